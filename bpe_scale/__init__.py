@@ -1,0 +1,61 @@
+"""A parallel, out-of-core, byte-level BPE trainer and corpus encoder.
+
+The names in `__all__` are the public API. They load on first use, so that `--help` is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from bpe_scale.errors import BpeError
+
+if TYPE_CHECKING:
+    from bpe_scale.jobs.convert import convert_tokenizer
+    from bpe_scale.jobs.count import count_shards
+    from bpe_scale.jobs.encode import encode_shards
+    from bpe_scale.jobs.evaluate import evaluate_tokenizers
+    from bpe_scale.jobs.export import export_tokens
+    from bpe_scale.jobs.extend import extend_tokenizer
+    from bpe_scale.jobs.shard import shard_corpus
+    from bpe_scale.jobs.train import train_tokenizer
+    from bpe_scale.tokenizer.tokenizer import Tokenizer
+    from bpe_scale.tokens.dataset import TokenDataset
+    from bpe_scale.tokens.verify import verify_tokens
+
+__all__ = [
+    "BpeError",
+    "TokenDataset",
+    "Tokenizer",
+    "convert_tokenizer",
+    "count_shards",
+    "encode_shards",
+    "evaluate_tokenizers",
+    "export_tokens",
+    "extend_tokenizer",
+    "shard_corpus",
+    "train_tokenizer",
+    "verify_tokens",
+]
+
+_HOMES = {
+    "TokenDataset": "tokens.dataset",
+    "Tokenizer": "tokenizer.tokenizer",
+    "convert_tokenizer": "jobs.convert",
+    "count_shards": "jobs.count",
+    "encode_shards": "jobs.encode",
+    "evaluate_tokenizers": "jobs.evaluate",
+    "export_tokens": "jobs.export",
+    "extend_tokenizer": "jobs.extend",
+    "shard_corpus": "jobs.shard",
+    "train_tokenizer": "jobs.train",
+    "verify_tokens": "tokens.verify",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

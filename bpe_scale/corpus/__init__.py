@@ -1,0 +1,1 @@
+"""Finding shards, cutting them into tasks and streaming their documents."""

@@ -1,0 +1,1 @@
+"""Counting distinct chunks in bounded memory."""

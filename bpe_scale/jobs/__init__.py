@@ -1,0 +1,1 @@
+"""Whole jobs: each plans tasks, runs them and commits the result."""

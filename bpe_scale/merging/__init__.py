@@ -1,0 +1,1 @@
+"""Learning merges from chunk counts, in memory or in rounds."""

@@ -1,0 +1,1 @@
+"""What every layer runs on: kernels, workers, the memory budget and safe files."""

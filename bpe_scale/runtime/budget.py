@@ -1,0 +1,110 @@
+"""The memory budget: how many workers run, and how many bytes each may allocate."""
+
+import logging
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Running, parse_size
+
+MIB = 1 << 20
+COORDINATOR_BYTES = 130 * MIB  # the interpreter and its libraries, which forked workers share
+WORKER_BYTES = 20 * MIB  # the pages of those that a worker comes to copy
+HUGE_PAGE = 2 * MIB
+CGROUPS = Path("/sys/fs/cgroup")
+
+log = logging.getLogger(__name__)
+
+
+class Share(NamedTuple):
+    workers: int
+    bytes: int  # for each of them
+
+
+class Budget:
+    def __init__(self, running: Running, held: int = 0) -> None:
+        """`held` is what the coordinator keeps throughout, such as a model."""
+        self.total = (
+            usable_memory() // 2 if running.memory is None else parse_size(running.memory, "--memory")
+        )
+        self.workers = running.workers or usable_cores()
+        self.free = self.total - COORDINATOR_BYTES - held  # for the coordinator while no worker runs
+        self._local = running.cluster is None
+
+    def share(self, least: int, tasks: int) -> Share:
+        """Divide the budget among as many workers as can each have `least` bytes."""
+        fitting = self.free // (least + WORKER_BYTES)
+        if fitting < 1:
+            needed = -(-(self.total - self.free + least + WORKER_BYTES) // MIB)
+            raise BpeError(
+                f"--memory {self.total // MIB}M is too small for this job. The least that works is --memory {needed}M."
+            )
+        if fitting < min(self.workers, tasks) and self._local:
+            log.warning(
+                "--memory %dM has room for %d of the %d workers. Using fewer workers.",
+                *(self.total // MIB, fitting, self.workers),
+            )
+            self.workers = fitting
+        workers = max(1, min(self.workers, fitting, tasks))
+        return Share(workers, self.free // workers - WORKER_BYTES)
+
+
+def allocate(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros straight from the system: they take memory once touched, and give it back when dropped.
+
+    Large arrays ask for huge pages, which make scattered access about twice as fast.
+    """
+    size = max(count * np.dtype(dtype).itemsize, 1)
+    slack = HUGE_PAGE if size >= HUGE_PAGE else 0
+    try:
+        pages = mmap.mmap(-1, size + slack, flags=mmap.MAP_PRIVATE)
+    except OSError:
+        raise BpeError(f"The system refuses {size // MIB}M more memory. Give a smaller --memory.") from None
+    if not slack:
+        return np.frombuffer(pages, dtype, count)
+    with suppress(AttributeError, OSError):  # only some systems have them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype, count, offset=-np.frombuffer(pages, np.uint8).ctypes.data % HUGE_PAGE)
+
+
+def usable_memory() -> int:
+    """The machine's memory, or its cgroup's limit if that is lower."""
+    limits = [
+        int(text) for text in _limits("memory", "memory.max", "memory.limit_in_bytes") if text.isdigit()
+    ]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or its cgroup's quota if that is lower."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [text.split() for text in _limits("cpu", "cpu.max")]
+    quotas += map(
+        list, zip(_limits("cpu", "cpu.cfs_quota_us"), _limits("cpu", "cpu.cfs_period_us"), strict=False)
+    )
+    return min([cores, *(-(-int(quota) // int(period)) for quota, period in quotas if quota.isdigit())])
+
+
+def _limits(controller: str, *names: str) -> Iterator[str]:
+    """What those files hold in this process's cgroup and its ancestors, under cgroup v1 or v2."""
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and controller not in controllers.split(","):
+                continue
+            inner = Path(group.lstrip("/"))
+            for folder in (inner, *inner.parents):
+                for name in names:
+                    with suppress(OSError):
+                        yield (
+                            (CGROUPS / (controller if controllers else "") / folder / name)
+                            .read_text()
+                            .strip()
+                        )

@@ -1,0 +1,89 @@
+"""Files that appear whole or not at all, and the hashes that name and check them."""
+
+import errno
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import xxhash
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import PathLike
+
+TEMPORARY = re.compile(r"\..+\.[0-9a-f]{12}\.partial")
+
+
+def checksum(content: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def file_checksum(path: Path) -> str:
+    digest = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def fingerprint(*facts: object) -> str:
+    """A name for JSON-like facts: equal facts give equal names, on any machine."""
+    return checksum(json.dumps(facts, sort_keys=True).encode())
+
+
+def local_path(path: PathLike, flag: str = "--out") -> Path:
+    if re.match(r"\w{2,}://", os.fspath(path)):
+        raise BpeError(
+            f"{flag} {path} is a URI. Give a local or mounted path, and copy the result from there."
+        )
+    return Path(path).expanduser()
+
+
+@contextmanager
+def explained(path: PathLike, doing: str = "write") -> Iterator[None]:
+    """Turn the system's errors about `path` into refusals."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        remedy = "Check the path and its permissions."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "The disk or a quota is full. Make room and run the same command again: it resumes."
+        raise BpeError(f"Cannot {doing} {path}: {cause}. {remedy}") from error
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Write under a temporary name, and take the real one only if the block ends well.
+
+    That survives any kill. Nothing waits for the disk, so after a power cut checksums decide what is whole.
+    """
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
+    with explained(path):
+        try:
+            with temporary.open("xb") as file:
+                yield file
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, json.dumps(value, indent=1).encode() + b"\n")
+
+
+def read_json(path: Path) -> Any:
+    with explained(path, "read"):
+        content = path.read_bytes()
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise BpeError(f"{path} is not valid JSON ({error}). Restore the file or make it again.") from None

@@ -1,0 +1,212 @@
+"""Settings: each field is at once a flag, a keyword argument and their one default.
+
+This module imports nothing heavy, because `--help` is built from it.
+"""
+
+import codecs
+import dataclasses
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeVar
+
+from bpe_scale.errors import BpeError
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
+Settings = TypeVar("Settings")
+
+MAX_VOCAB_SIZE = 2_000_000  # ids are packed into 21 bits
+MAX_TOKEN_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 1 << 30  # places in a text are 32-bit
+END_OF_TEXT = "<|endoftext|>"
+
+
+def option(default: Any, help: str, **flag: Any) -> Any:
+    """A field that is also a flag; `flag` goes to argparse."""
+    return dataclasses.field(default=default, metadata={"help": help, **flag})
+
+
+def flag_name(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def take(kind: type[Settings], options: dict[str, Any]) -> Settings:
+    """Build `kind` from its keywords in `options`, and remove them from there."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: options.pop(name) for name in names if name in options})
+
+
+def refuse_unknown(options: Mapping[str, Any]) -> None:
+    """Call this once every `take` is done."""
+    if options:
+        raise BpeError(f"There is no option {next(iter(options))!r}. Keywords mirror the flags; see --help.")
+
+
+def parse_size(size: int | str, flag: str) -> int:
+    """Bytes in a size such as 800M or 1.5GiB; K, M, G and T are powers of 1024."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?", str(size).strip().upper())
+    if not match or float(match[1]) == 0:
+        raise BpeError(f"{flag} {size} is not a size. Write it like 800M or 16G.")
+    return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2] or " ")))
+
+
+def require_integer(settings: object, field: str, least: int, most: int | None = None) -> None:
+    """Refuse a field that is set and is no whole number in the range."""
+    value = getattr(settings, field)
+    if value is None and getattr(type(settings), field) is None:
+        return
+    if not isinstance(value, Integral) or int(value) < least or (most is not None and int(value) > most):
+        wanted = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise BpeError(f"{flag_name(field)} is {value!r}. Give a whole number {wanted}.")
+    object.__setattr__(settings, field, int(value))
+
+
+def require_choices(settings: Any) -> None:
+    for field in dataclasses.fields(settings):
+        choices, value = field.metadata.get("choices"), getattr(settings, field.name)
+        if choices and value not in choices:
+            raise BpeError(f"{flag_name(field.name)} is {value!r}. Pick one of {', '.join(choices)}.")
+
+
+def unescape(text: str) -> str:
+    r"""Read \n, \r, \t, \0 and \\ in a flag's value, since shells make those characters hard to type."""
+    return re.sub(r"\\([nrt0\\])", lambda match: "\n\r\t\0\\"["nrt0\\".index(match[1])], text)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How shards become documents."""
+
+    column: str = option("text", "the column or JSON key that holds the text; a.b for a nested one")
+    encoding: str = option("utf-8", "the encoding of text and JSON Lines files")
+    lines: bool = option(False, "each line of a text file is a document; line ends are dropped")
+    document_separator: str | None = option(
+        None, r"text between the documents of a text file; \n and \t are read", metavar="TEXT", type=unescape
+    )
+    on_bad_record: str = option("error", "what to do with an unreadable record", choices=("error", "skip"))
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        try:
+            "a".encode(self.encoding)
+        except LookupError:
+            raise BpeError(f"--encoding {self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
+        object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
+        if self.document_separator == "":
+            raise BpeError("--document-separator is empty. Give the text that stands between documents.")
+        if self.lines and self.document_separator is not None:
+            raise BpeError("--lines and --document-separator both cut text into documents. Give one of them.")
+
+
+@dataclass(frozen=True)
+class Running:
+    """Where and with what a job runs. Nothing here changes its result."""
+
+    workers: int | None = option(None, "worker processes (default: the usable cores)", metavar="N", type=int)
+    memory: int | str | None = option(
+        None,
+        "memory for all processes together, such as 800M (default: half of what there is)",
+        metavar="SIZE",
+    )
+    work_dir: PathLike | None = option(None, "where to spill (default: inside the output)", metavar="DIR")
+    overwrite: bool = option(False, "replace a finished output that differs")
+    cluster: Any = option(None, "run the tasks on this Dask scheduler", metavar="ADDRESS")
+    quiet: bool = option(False, "show no progress")
+
+    def __post_init__(self) -> None:
+        require_integer(self, "workers", 1)
+        if self.memory is not None:
+            parse_size(self.memory, "--memory")
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Which share of a job this process takes, as one of several that write to one folder."""
+
+    rank: int | None = option(None, "which share to take, from 0", metavar="R", type=int)
+    world_size: int | None = option(None, "how many shares there are", metavar="N", type=int)
+
+    def __post_init__(self) -> None:
+        if (self.rank is None) != (self.world_size is None):
+            raise BpeError("--rank and --world-size go together. Give both or neither.")
+        require_integer(self, "world_size", 1, 99_999)
+        require_integer(self, "rank", 0, (self.world_size or 1) - 1)
+
+
+@dataclass(frozen=True)
+class Patterning:
+    """The split pattern, by name or written out."""
+
+    pattern: str | None = option(
+        None, "gpt2, cl100k, llama3, qwen2, o200k or none (default: a model's own, else gpt2)", metavar="NAME"
+    )
+    regex: str | None = option(None, "a split pattern of your own", metavar="RE")
+
+    def __post_init__(self) -> None:
+        if self.pattern is not None and self.regex is not None:
+            raise BpeError("--pattern and --regex both set the split pattern. Give one of them.")
+
+
+@dataclass(frozen=True)
+class Counting:
+    """What decides the chunks, beside the pattern."""
+
+    special: Sequence[str] | None = option(
+        None, f"special tokens; no values means none (default: {END_OF_TEXT})", metavar="TEXT", nargs="*"
+    )
+
+    def __post_init__(self) -> None:
+        if self.special is None:
+            return
+        special = (self.special,) if isinstance(self.special, str) else tuple(self.special)
+        for text in special:
+            if not isinstance(text, str) or not text or re.search("[\ud800-\udfff]", text):
+                raise BpeError(f"The special token {text!r} is not usable. Give valid, non-empty text.")
+        if len(set(special)) < len(special):
+            raise BpeError(
+                f"The special token {max(special, key=special.count)!r} is repeated. Give it once."
+            )
+        object.__setattr__(self, "special", special)
+
+
+@dataclass(frozen=True)
+class Learning:
+    """Which pairs may be merged."""
+
+    min_frequency: int = option(2, "stop when the best pair is rarer than this", metavar="N", type=int)
+    max_token_bytes: int = option(MAX_TOKEN_BYTES, "make no longer token", metavar="N", type=int)
+
+    def __post_init__(self) -> None:
+        require_integer(self, "min_frequency", 0, 1 << 62)
+        require_integer(self, "max_token_bytes", 1, MAX_TOKEN_BYTES)
+
+
+@dataclass(frozen=True)
+class Training:
+    """The shape of a new model."""
+
+    vocab_size: int = option(32768, "bytes, merges and special tokens together", metavar="N", type=int)
+    byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
+    eos: str | None = option(None, "the special token that ends a document", metavar="TOKEN")
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        require_integer(self, "vocab_size", 256, MAX_VOCAB_SIZE)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How documents become token files."""
+
+    dtype: str = option("uint32", "the type of a stored id", choices=("uint32", "uint16"))
+    eos: str | None = option(
+        None, "the token after each document, or none (default: the model's)", metavar="TOKEN"
+    )
+    bos: str | None = option(None, "a token before each document", metavar="TOKEN")
+    parse_special: bool = option(False, "turn special tokens' text in a document into those tokens")
+
+    def __post_init__(self) -> None:
+        require_choices(self)

@@ -1,0 +1,26 @@
+"""What decides how a document becomes chunks."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    """Text that becomes one id before any splitting. The flags mean what they do in tokenizer.json."""
+
+    text: str
+    id: int
+    special: bool = True  # found only with parse_special; left out by skip_special
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+    normalized: bool = False  # looked for after NFC, in what the other added tokens leave
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The steps in their order: added tokens, NFC, normalized added tokens, then each pattern in turn."""
+
+    patterns: tuple[str, ...] = ()  # in the syntax of `regex`; each splits the chunks of the one before
+    added: tuple[AddedToken, ...] = ()
+    nfc: bool = False
+    prefix_space: int | None = None  # after this many patterns, a space goes before what lacks one

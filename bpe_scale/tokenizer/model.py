@@ -1,0 +1,54 @@
+"""A byte-level BPE model as plain data: what formats read and write, and what the encoder applies."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bpe_scale.runtime.files import checksum, fingerprint
+from bpe_scale.runtime.kernels import I32
+from bpe_scale.splitting.rules import AddedToken, Rules
+
+_PRINTABLE = (*range(33, 127), *range(161, 173), *range(174, 256))
+BYTE_ORDERS = {"value": tuple(range(256)), "gpt2": (*_PRINTABLE, *sorted({*range(256)} - {*_PRINTABLE}))}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Trusted data: whoever builds one from a file has checked it."""
+
+    tokens: Sequence[bytes | None]  # by id: what the id decodes to, added tokens included; None in a gap
+    byte_ids: I32  # [byte] -> its id; -1 where the model lacks the byte
+    merges: I32  # rows of (left id, right id, resulting id), the first to apply first; no pair is repeated
+    rules: Rules
+    ignore_merges: bool = False  # a chunk that equals a token becomes that token, whatever the merges say
+    eos: str | None = None  # the text of an added token
+    bos: str | None = None
+    counts: Sequence[int] = ()  # how often each of the last len(counts) merges applied in training
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for models that give the same ids for the same reasons."""
+        lengths = np.array([len(token) if token else 0 for token in self.tokens], "<i4")
+        parts = b"".join(filter(None, self.tokens)), lengths.tobytes(), self.merges.astype("<i4").tobytes()
+        rules = dataclasses.asdict(self.rules)
+        return fingerprint([*map(checksum, parts)], self.byte_ids.tolist(), rules, self.ignore_merges)
+
+
+def model_from_pairs(
+    pairs: Sequence[Sequence[int]],
+    patterns: tuple[str, ...],
+    special: Sequence[str] = (),
+    byte_order: str = "value",
+) -> Model:
+    """The layout of a freshly trained model: the 256 bytes, a token for each merge, the special tokens."""
+    tokens = [bytes([byte]) for byte in BYTE_ORDERS[byte_order]]
+    for left, right in pairs:
+        tokens.append(tokens[left] + tokens[right])
+    merges = np.empty((len(pairs), 3), np.int32)
+    merges[:, :2], merges[:, 2] = np.reshape(pairs, (-1, 2)), np.arange(256, len(tokens))
+    added = tuple(AddedToken(text, id) for id, text in enumerate(special, len(tokens)))
+    byte_ids = np.argsort(BYTE_ORDERS[byte_order]).astype(np.int32)
+    return Model(tokens + [text.encode() for text in special], byte_ids, merges, Rules(patterns, added))

@@ -1,0 +1,1 @@
+"""Token files: writing, reading, checking and exporting them."""

@@ -1,0 +1,66 @@
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from bpe_scale.runtime.intrinsics import bytes_at_least, copy, fold, load64, lowest_bit, prefetch, window
+from bpe_scale.runtime.kernels import CHECKED, I32, U8, inline, kernel
+
+
+class Scaled(NamedTuple):
+    values: I32
+    factor: int
+
+
+@inline
+def scaled(table: Scaled, index: int) -> int:
+    return table.values[index] * table.factor
+
+
+@kernel
+def total(table: Scaled, low_bytes: U8) -> int:
+    result = 0
+    for index in range(len(table.values)):
+        prefetch(table.values, index + 1000)
+        low_bytes[index] = scaled(table, index)
+        result += scaled(table, index)
+    return result
+
+
+@kernel
+def hash_first_high_word(data: U8) -> int:
+    start = lowest_bit(bytes_at_least(data, 0, 128))
+    copy(data, 0, window(data, start, 8), 0, 8)
+    return fold(load64(data, 0), 3)
+
+
+def test_reads_widen_and_writes_truncate():
+    low_bytes = np.zeros(3, np.uint8)
+    assert total(Scaled(np.array([-1, 2**30, 300], np.int32), 8), low_bytes) == 8 * (2**30 + 299)
+    assert low_bytes.tolist() == [248, 0, 96]
+
+
+def test_intrinsics_compose():
+    data = np.zeros(64, np.uint8)
+    data[9:17] = 200
+    product = int.from_bytes(bytes([200] * 8)) * 3
+    assert hash_first_high_word(data) % 2**64 == (product >> 64) ^ (product % 2**64)
+
+
+def test_a_bound_kernel_sees_what_its_arrays_hold_now():
+    values = np.array([1, 2], np.int32)
+    call = total.bind(Scaled(values, 2), np.zeros(2, np.uint8))
+    values[0] = 10
+    assert call() == 24
+
+
+@pytest.mark.parametrize("values", [np.zeros(2, np.int64), np.zeros(4, np.int32)[::2]])
+def test_an_array_of_the_wrong_layout_never_reaches_machine_code(values):
+    with pytest.raises(TypeError, match="contiguous int32"):
+        total(Scaled(values, 1), np.zeros(2, np.uint8))
+
+
+@pytest.mark.skipif(not CHECKED, reason="needs NUMBA_BOUNDSCHECK=1")
+def test_the_bounds_check_catches_a_write_past_the_end():
+    with pytest.raises(IndexError):
+        total(Scaled(np.zeros(3, np.int32), 1), np.zeros(2, np.uint8))
