@@ -1,0 +1,77 @@
+"""Documents as flat arrays, a cache-sized batch at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.kernels import I64, U8
+
+BATCH_BYTES = 512 << 10
+BATCH_DOCUMENTS = 1 << 14
+
+
+class Batch(NamedTuple):
+    """At most BATCH_BYTES of text in BATCH_DOCUMENTS documents, or else one larger document."""
+
+    data: U8  # the documents end to end; it may be read-only
+    offsets: I64  # one more than there are documents, from 0 to len(data)
+    skipped: int = 0  # bad records, which stand here as empty documents
+    continued: int = 0  # how many of the documents carry on an earlier one
+    groups: Any = None  # an Arrow string array with each document's group, if that was asked for
+
+
+def to_utf8(text: str | bytes) -> bytes:
+    """A lone surrogate becomes U+FFFD, as in tiktoken."""
+    if isinstance(text, bytes | bytearray | memoryview):
+        return bytes(text)
+    if not isinstance(text, str):
+        raise BpeError(f"A document is of type {type(text).__name__}. Give str or bytes.")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def offsets_of(lengths: Any) -> I64:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def spans(offsets: Any) -> Iterator[tuple[int, int]]:
+    """The first document of each batch, and the one after its last."""
+    first, count = 0, len(offsets) - 1
+    while first < count:
+        limit = min(int(offsets[first]) + BATCH_BYTES, int(offsets[-1]))
+        fitting = int(offsets.searchsorted(offsets.dtype.type(limit), "right")) - 1
+        last = min(max(fitting, first + 1), first + BATCH_DOCUMENTS)
+        yield first, last
+        first = last
+
+
+def joined(documents: list[bytes]) -> Batch:
+    return Batch(np.frombuffer(b"".join(documents), np.uint8), offsets_of([*map(len, documents)]))
+
+
+def batches_of(texts: Iterable[str | bytes | None]) -> Iterator[Batch]:
+    """None is an empty document."""
+    held: list[bytes] = []
+    size = 0
+    for text in texts:
+        document = b"" if text is None else to_utf8(text)
+        if held and (size + len(document) > BATCH_BYTES or len(held) == BATCH_DOCUMENTS):
+            yield joined(held)
+            held, size = [], 0
+        held.append(document)
+        size += len(document)
+    if held:
+        yield joined(held)
+
+
+def arrow_batches(column: Any) -> Iterator[Batch]:
+    """An Array or ChunkedArray of any string or binary type. A null is an empty document."""
+    from bpe_scale.corpus.columns import column_batches
+
+    return column_batches(column)

@@ -1,0 +1,92 @@
+"""Arrow columns of any string or binary type, as batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_scale.corpus.batch import Batch, offsets_of, spans
+from bpe_scale.errors import BpeError
+
+STRINGS = pa.string(), pa.large_string(), pa.string_view()
+BINARIES = pa.binary(), pa.large_binary(), pa.binary_view()
+OFFSET_TYPES = {pa.string(): "i4", pa.binary(): "i4", pa.large_string(): "i8", pa.large_binary(): "i8"}
+
+
+def value_type(kind: Any) -> Any:
+    """The type under any dictionary or extension."""
+    if pa.types.is_dictionary(kind):
+        return value_type(kind.value_type)
+    return value_type(kind.storage_type) if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def holds_text(kind: Any) -> bool:
+    kind = value_type(kind)
+    return kind in STRINGS or kind in BINARIES or pa.types.is_fixed_size_binary(kind)
+
+
+def column_batches(column: Any) -> Iterator[Batch]:
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        raise BpeError(
+            f"The column is of type {type(column).__name__}. Give a pyarrow Array or ChunkedArray."
+        )
+    if not holds_text(column.type) and column.type != pa.null():
+        raise BpeError(f"The column holds {column.type}. Give one of strings or bytes.")
+    for array in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
+        yield from array_batches(array)
+
+
+def array_batches(array: Any) -> Iterator[Batch]:
+    """Plain arrays are not copied. Dictionaries and views, which may repeat a value, unfold a batch at a time."""
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if not len(array):
+        return
+    offsets = offsets_of(lengths(array))
+    if array.type in OFFSET_TYPES and offsets[-1] == len(data := _data(array)):
+        for first, last in spans(offsets):
+            yield Batch(data[offsets[first] : offsets[last]], offsets[first : last + 1] - offsets[first])
+        return
+    if pa.types.is_dictionary(array.type) and array.dictionary.type not in OFFSET_TYPES:
+        array = pa.DictionaryArray.from_arrays(array.indices, array.dictionary.cast(pa.large_binary()))
+    for first, last in spans(offsets):
+        part = array[first:last]
+        if offsets[first] == offsets[last]:
+            part = pa.nulls(1, pa.binary())
+        elif pa.types.is_dictionary(part.type):
+            part = part.dictionary_decode()
+        else:
+            part = part.cast(pa.large_binary()).drop_null()
+        yield Batch(_data(part), offsets[first : last + 1] - offsets[first])
+
+
+def lengths(array: Any) -> Any:
+    """The bytes in each value; 0 for a null, whatever its slot holds."""
+    kind, count, buffers = array.type, len(array), array.buffers()
+    if array.null_count == count:
+        return np.zeros(count, np.int64)
+    if kind in OFFSET_TYPES:
+        offsets = _offsets(array)
+        sizes = offsets[1:] - offsets[:-1]
+    elif pa.types.is_dictionary(kind):
+        indices = np.frombuffer(buffers[1], str(kind.index_type), array.offset + count)[array.offset :]
+        sizes = lengths(array.dictionary).take(indices.astype(np.intp), mode="clip")
+    elif pa.types.is_fixed_size_binary(kind):
+        sizes = np.full(count, kind.byte_width)
+    else:  # a view is 16 bytes that start with its length
+        sizes = np.frombuffer(buffers[1], np.int32, 4 * (array.offset + count))[4 * array.offset :: 4]
+    if not array.null_count:
+        return sizes
+    valid = np.frombuffer(buffers[0], np.uint8)[array.offset // 8 :]
+    return sizes * np.unpackbits(valid, count=array.offset % 8 + count, bitorder="little")[array.offset % 8 :]
+
+
+def _offsets(array: Any) -> Any:
+    offsets = np.frombuffer(array.buffers()[1], OFFSET_TYPES[array.type], array.offset + len(array) + 1)
+    return offsets[array.offset :]
+
+
+def _data(array: Any) -> Any:
+    offsets = _offsets(array)
+    return np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
