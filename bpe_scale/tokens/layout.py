@@ -1,0 +1,101 @@
+"""What a token folder holds, read from its manifest and checked.
+
+    NAME.bin       the ids of one task's documents, little-endian, with no header
+    NAME.offsets   little-endian u64: where each document starts, in tokens from 0, and then the end
+
+The manifest lists each NAME in the order of the documents.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import fingerprint, local_path
+from bpe_scale.runtime.outputs import Format, read_manifest
+from bpe_scale.settings import PathLike
+
+TOKENS = Format("tokens", 1)
+IDS, OFFSETS = ".bin", ".offsets"
+DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
+OFFSET_DTYPE = np.dtype("<i8")  # the same bytes as u64, and numpy mixes it with other integers
+REMEDY = "Restore it, or run the same encode command again: it redoes only what is damaged."
+
+
+class StoredFile(NamedTuple):
+    name: str
+    size: int  # bytes
+    checksum: str
+
+
+class Part(NamedTuple):
+    """What one task wrote."""
+
+    documents: int
+    tokens: int
+    ids: StoredFile
+    offsets: StoredFile
+
+
+class Layout(NamedTuple):
+    folder: Path
+    dtype: np.dtype[Any]
+    vocab_size: int
+    eos: int | None  # the id after each document that has tokens
+    bos: int | None  # the id before each of them
+    tokenizer: str  # its fingerprint
+    parts: list[Part]
+
+    def fingerprint(self) -> str:
+        """Equal for folders that hold the same files."""
+        return fingerprint(self.dtype.str, [(p.ids.checksum, p.offsets.checksum) for p in self.parts])
+
+    def check_size(self, file: StoredFile) -> Path:
+        """The file's path, if it is there and as long as the manifest says."""
+        path = self.folder / file.name
+        try:
+            size = path.stat().st_size
+        except OSError as error:
+            raise BpeError(f"Cannot read {path}: {error.strerror}. {REMEDY}") from None
+        if size != file.size:
+            raise BpeError(f"{path} has {size:,} bytes, and the manifest says {file.size:,}. {REMEDY}")
+        return path
+
+
+def read_layout(tokens: PathLike) -> Layout:
+    folder = local_path(tokens, "--tokens").absolute()
+    manifest = read_manifest(folder, TOKENS)
+    try:
+        dtype = DTYPES[manifest["dtype"]]
+        vocab_size = _whole(manifest, "vocab_size", 1 << 32)
+        eos, bos = (
+            None if manifest[name] is None else _whole(manifest, name, min(vocab_size, 256**dtype.itemsize))
+            for name in ("eos", "bos")
+        )
+        parts = [_part(task, dtype) for task in manifest["tasks"]]
+        return Layout(folder, dtype, vocab_size, eos, bos, str(manifest["tokenizer"]), parts)
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise BpeError(f"The manifest of {folder} is damaged ({cause}). Make the folder again.") from None
+
+
+def _whole(facts: dict[str, Any], name: str, limit: int = 1 << 60) -> int:
+    value = facts[name]
+    if type(value) is not int or not 0 <= value < limit:
+        raise ValueError(f"{name} is {value!r}")
+    return value
+
+
+def _part(task: dict[str, Any], dtype: np.dtype[Any]) -> Part:
+    documents, tokens = _whole(task, "documents"), _whole(task, "tokens")
+    if not task["name"].isprintable():
+        raise ValueError(f"a file is named {task['name']!r}")
+    ids, offsets = (
+        StoredFile(task["name"] + suffix, _whole(entry, "bytes"), str(entry["checksum"]))
+        for suffix in (IDS, OFFSETS)
+        for entry in [task["files"][suffix]]
+    )
+    if (ids.size, offsets.size) != (tokens * dtype.itemsize, (documents + 1) * OFFSET_DTYPE.itemsize):
+        raise ValueError(f"the counts of {task['name']} do not fit the sizes of its files")
+    return Part(documents, tokens, ids, offsets)

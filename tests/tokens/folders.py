@@ -1,0 +1,27 @@
+"""Token folders made from lists of ids, the way the encode job makes them."""
+
+import numpy as np
+
+from bpe_scale.runtime.files import fingerprint
+from bpe_scale.runtime.outputs import Output
+from bpe_scale.settings import Ranking
+from bpe_scale.tokens.layout import TOKENS
+from bpe_scale.tokens.writer import write_tokens
+
+
+def as_batch(documents):
+    ids = np.array([id for document in documents for id in document], np.uint32)
+    return ids, np.cumsum([len(document) for document in documents], dtype=np.int64)
+
+
+def make_folder(folder, parts, dtype="uint32", eos=None, bos=None, vocab_size=1000):
+    """`parts` has a list of documents for each file. Documents that are not empty get `bos` and `eos`."""
+    before, after = ([] if id is None else [id] for id in (bos, eos))
+    parts = [[[*before, *document, *after] if document else [] for document in part] for part in parts]
+    keys = [fingerprint(index, part, dtype) for index, part in enumerate(parts)]
+    output = Output(folder, TOKENS, keys, fingerprint(keys), Ranking())
+    facts = {"dtype": dtype, "vocab_size": vocab_size, "eos": eos, "bos": bos, "parse_special": False}
+    with output.claim(overwrite=True):
+        receipts = {i: write_tokens(output.stem(i), dtype, [as_batch(part)]) for i, part in enumerate(parts)}
+        output.commit({**facts, "tokenizer": "0123456789abcdef"}, receipts)
+    return folder
