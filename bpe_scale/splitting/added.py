@@ -1,0 +1,203 @@
+"""Cut pieces at added tokens, as the `tokenizers` library does: leftmost first, then longest."""
+
+from collections.abc import Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_scale.runtime.intrinsics import bytes_equal, copy, lowest_bit, without_lowest_bit
+from bpe_scale.runtime.kernels import I32, U8, inline, kernel
+from bpe_scale.splitting.chunks import DOCUMENTS, ORDINARY, PIECES, Chunks, pieces_as_chunks
+from bpe_scale.splitting.rules import AddedToken
+from bpe_scale.splitting.scan import REPLACEMENT, decode
+
+LSTRIP, RSTRIP, SINGLE_WORD, FOUND = 1, 2, 4, 8  # a node's flags; FOUND: a token ends here
+WHITE, WORD = 1, 2  # kinds of character
+MOST_HEADS = 16  # with more, walking the trie at every byte is as quick
+ANY = -1
+
+
+class Trie(NamedTuple):
+    """The tokens' bytes. Nodes are numbered breadth first, so a node's children are neighbours."""
+
+    heads: I32  # pairs of (first byte, second byte or ANY) that every token starts with; empty: no filter
+    roots: I32  # [byte] -> the node that it leads to from the root; 0 for none
+    children: I32  # [node] -> its first child; the next entry ends them
+    labels: U8  # [node] -> the byte that leads to it
+    flags: U8  # [node]
+    ids: I32  # [node] -> the token's id, or ORDINARY for one that stays text yet hides what it overlaps
+    kinds: U8  # [code point] -> WHITE, WORD or 0; empty if no token looks at its neighbours
+
+
+def build_trie(tokens: Mapping[bytes, AddedToken], parse_special: bool) -> Trie:
+    nodes = [(0, sorted(tokens))]  # a depth, and the texts that share that many bytes
+    children, labels, flags, ids = [], [0], [], []
+    for depth, texts in nodes:
+        if len(texts[0]) == depth:
+            token = tokens[texts.pop(0)]
+            flags.append(
+                FOUND | token.lstrip * LSTRIP | token.rstrip * RSTRIP | token.single_word * SINGLE_WORD
+            )
+            ids.append(token.id if parse_special or not token.special else ORDINARY)
+        else:
+            flags.append(0)
+            ids.append(ORDINARY)
+        children.append(len(nodes))
+        for byte, group in groupby(texts, lambda text: text[depth]):  # noqa: B023
+            nodes.append((depth + 1, list(group)))
+            labels.append(byte)
+    children.append(len(nodes))
+    roots = np.zeros(256, np.int32)
+    roots[labels[1 : children[1]]] = range(1, children[1])
+    kinds = _kinds() if any(flag & ~FOUND for flag in flags) else np.zeros(0, np.uint8)
+    small = np.array(labels, np.uint8), np.array(flags, np.uint8)
+    return Trie(_heads(tokens), roots, np.array(children, np.int32), *small, np.array(ids, np.int32), kinds)
+
+
+def _heads(tokens: Mapping[bytes, AddedToken]) -> I32:
+    for length in (2, 1):
+        heads = {(*text[:length], ANY)[:2] for text in tokens}
+        if len(heads) <= MOST_HEADS:
+            return np.array(sorted(heads), np.int32).ravel()
+    return np.zeros(0, np.int32)
+
+
+def _kinds() -> U8:
+    import regex
+
+    everything = "".join(map(chr, range(0x110000)))
+    kinds = np.zeros(0x110000, np.uint8)
+    for kind, pattern in ((WHITE, r"\s+"), (WORD, r"\w+")):
+        for match in regex.finditer(pattern, everything):
+            kinds[match.start() : match.end()] = kind
+    return kinds
+
+
+@inline
+def _character_at(text: U8, at: int, end: int) -> int:
+    """As scan.decode, for any character."""
+    return text[at] << 3 | 1 if text[at] < 0x80 else decode(text, at, end)
+
+
+@inline
+def _character_before(text: U8, start: int, end: int) -> int:
+    at = end - 1
+    while at > max(start, end - 4) and text[at] >> 6 == 2:
+        at -= 1
+    character = _character_at(text, at, end)
+    return character if character & 7 == end - at else REPLACEMENT << 3 | 1
+
+
+@inline
+def _white_before(kinds: U8, text: U8, start: int, at: int) -> int:
+    while at > start:
+        character = _character_before(text, start, at)
+        if kinds[character >> 3] != WHITE:
+            break
+        at -= character & 7
+    return at
+
+
+@inline
+def _white_after(kinds: U8, text: U8, at: int, end: int) -> int:
+    while at < end:
+        character = _character_at(text, at, end)
+        if kinds[character >> 3] != WHITE:
+            break
+        at += character & 7
+    return at
+
+
+@inline
+def _touches_word(kinds: U8, text: U8, start: int, at: int, stop: int, end: int) -> bool:
+    if at > start and kinds[_character_before(text, start, at) >> 3] == WORD:
+        return True
+    return stop < end and kinds[_character_at(text, stop, end) >> 3] == WORD
+
+
+@inline
+def _candidates(heads: I32, text: U8, block: int) -> int:
+    """A word whose bit k says whether a token may start at block + k."""
+    found = 0 if len(heads) else -1
+    for head in range(0, len(heads), 2):
+        second = -1 if heads[head + 1] == ANY else bytes_equal(text, block + 1, heads[head + 1])
+        found |= bytes_equal(text, block, heads[head]) & second
+    return found
+
+
+@inline
+def _longest(trie: Trie, text: U8, at: int, end: int) -> int:
+    """The end << 32 | the node of the longest token that starts at `at`; 0 if there is none."""
+    best, node = 0, trie.roots[text[at]]
+    while node:
+        at += 1
+        if trie.flags[node]:
+            best = at << 32 | node
+        node, last = trie.children[node], trie.children[node + 1]
+        while node < last and trie.labels[node] != text[at]:
+            node += 1
+        if node == last or at == end:
+            break
+    return best
+
+
+@inline
+def _append(chunks: Chunks, pieces: int, end: int, token: int) -> int:
+    chunks.piece_ends[pieces], chunks.piece_tokens[pieces] = end, token
+    return pieces + 1
+
+
+@inline
+def _cut_piece(trie: Trie, chunks: Chunks, start: int, end: int, pieces: int) -> int:
+    text = chunks.text
+    done = searched = stripped = block = start  # where the last piece, match and stripping ended
+    while block < end:
+        found = _candidates(trie.heads, text, block)
+        while found:
+            at, found = block + lowest_bit(found), without_lowest_bit(found)
+            match = _longest(trie, text, at, end) if searched <= at < end else 0
+            if not match:
+                continue
+            stop, node = match >> 32, match & 0xFFFFFFFF
+            flags, searched = trie.flags[node], stop
+            found = found >> (stop - block) << (stop - block) if stop - block < 64 else 0
+            if trie.ids[node] == ORDINARY:
+                continue
+            if flags & SINGLE_WORD and _touches_word(trie.kinds, text, start, at, stop, end):
+                continue
+            if flags & LSTRIP:
+                at = max(_white_before(trie.kinds, text, done, at), done)
+            if flags & RSTRIP:
+                stop = stripped = _white_after(trie.kinds, text, max(stop, stripped), end)
+            if at >= stop:
+                continue
+            if at > done:
+                pieces = _append(chunks, pieces, at, ORDINARY)
+            elif at < done:  # a token in the white space that the one before stripped takes it back
+                chunks.piece_ends[pieces - 1] = at
+            pieces, done = _append(chunks, pieces, stop, trie.ids[node]), stop
+        block += 64
+    return _append(chunks, pieces, end, ORDINARY) if done < end else pieces
+
+
+@kernel
+def cut_at_added(trie: Trie, chunks: Chunks) -> int:
+    """Cut each ordinary piece at the trie's tokens."""
+    _, _, piece_ends, piece_tokens, document_ends, sizes = chunks
+    # The old pieces wait at the arrays' far end. There are fewer pieces than bytes, so none is overwritten.
+    waiting = len(piece_ends) - sizes[PIECES]
+    copy(piece_ends, waiting, piece_ends, 0, sizes[PIECES])
+    copy(piece_tokens, waiting, piece_tokens, 0, sizes[PIECES])
+    old = pieces = start = 0
+    for document in range(sizes[DOCUMENTS]):
+        while old < document_ends[document]:
+            end, token = piece_ends[waiting + old], piece_tokens[waiting + old]
+            if token == ORDINARY:
+                pieces = _cut_piece(trie, chunks, start, end, pieces)
+            else:
+                pieces = _append(chunks, pieces, end, token)
+            old, start = old + 1, end
+        document_ends[document] = pieces
+    pieces_as_chunks(chunks, pieces)
+    return 0

@@ -1,0 +1,157 @@
+"""Apply `Rules` to batches of documents: a fixed list of kernels over reusable arrays."""
+
+import functools
+import re
+from collections.abc import Callable
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.budget import allocate
+from bpe_scale.runtime.kernels import I64, U8
+from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
+from bpe_scale.splitting.automaton import compile_pattern
+from bpe_scale.splitting.chunks import CHUNKS, DOCUMENTS, Chunks, Rewriting, open_documents, prefix_spaces
+from bpe_scale.splitting.rules import Rules
+from bpe_scale.splitting.scan import PADDING, Automaton, Scratch, scan
+
+__all__ = ["SCRATCH_PER_BYTE", "Chunks", "Splitter", "growth"]
+
+# Three arrays of bytes and three of places, if every byte is a piece. Multiply by `growth`.
+SCRATCH_PER_BYTE = 3 * 1 + 3 * 4
+LEAST_CAPACITY = 1 << 12
+KEPT_CAPACITY = 1 << 22  # larger arrays are given back once a much smaller text comes
+MOST_CAPACITY = (1 << 31) - 2 * PADDING
+
+Step = Callable[[], int]
+_INVALID = re.compile("[\udc80-\udcff]")
+
+
+def growth(rules: Rules) -> int:
+    """How many times longer a text can become under these rules."""
+    return (3 if rules.nfc else 1) * (1 if rules.prefix_space is None else 2)
+
+
+class _Tables(NamedTuple):
+    raw: Trie | None
+    normalized: Trie | None
+    automata: list[Automaton | None]
+
+
+@functools.lru_cache(8)
+def _tables(rules: Rules, parse_special: bool) -> _Tables:
+    tries = []
+    for normalized in (False, True):
+        tokens = {token.text.encode(): token for token in rules.added if token.normalized == normalized}
+        tokens.pop(b"", None)
+        wanted = any(parse_special or not token.special for token in tokens.values())
+        tries.append(build_trie(tokens, parse_special) if wanted else None)
+    return _Tables(tries[0], tries[1], [compile_pattern(pattern) for pattern in rules.patterns])
+
+
+class Splitter:
+    """Turns documents into `Chunks`, which the next call overwrites. It serves one thread at a time."""
+
+    def __init__(self, rules: Rules, parse_special: bool) -> None:
+        self._rules, self._parse_special = rules, parse_special
+        self._sizes = range(0)  # the texts that the arrays suit
+
+    def load(self) -> None:
+        """Get the tables and kernels ready. Call this before forking workers, so that they share them."""
+        self._resize(0, 1)
+
+    def split(self, data: U8, offsets: I64) -> Chunks:
+        """Document i is data[offsets[i] : offsets[i + 1]]; the offsets run from 0 to len(data)."""
+        size, documents = len(data), len(offsets) - 1
+        if size not in self._sizes or documents > len(self._document_ends):
+            self._resize(size, documents)
+        while True:
+            self._chunks.text[:size] = data
+            self._chunks.document_ends[:documents] = offsets[1:]
+            if self._run(documents):
+                return self._chunks
+
+    def split_one(self, text: bytes) -> Chunks:
+        size = len(text)
+        if size not in self._sizes:
+            self._resize(size, 1)
+        while True:
+            self._text[:size] = text
+            self._document_ends[0] = size
+            if self._run(1):
+                return self._chunks
+
+    def _run(self, documents: int) -> bool:
+        """False if the text outgrew the arrays, which are then larger and empty."""
+        self._counts[DOCUMENTS] = documents
+        for step in self._steps:
+            if needed := step():
+                self._resize(needed, documents)
+                return False
+        return True
+
+    def _resize(self, size: int, documents: int) -> None:
+        if size > MOST_CAPACITY:
+            raise BpeError(f"A text of {size:,} bytes is too long to split at once. Cut it into documents.")
+        self._sizes = range(0)
+        capacity = min(max(2 * size, LEAST_CAPACITY), MOST_CAPACITY)  # untouched pages cost nothing
+        length = capacity + PADDING
+        text, columns, states = (allocate(length, np.uint8) for _ in range(3))
+        starts, piece_ends, piece_tokens = (allocate(length, np.int32) for _ in range(3))
+        document_ends = allocate(max(2 * documents, LEAST_CAPACITY), np.int32)
+        chunks = Chunks(text, starts, piece_ends, piece_tokens, document_ends, np.zeros(3, np.int32))
+        self._steps = self._bind(chunks, Scratch(columns, states))
+        self._chunks = chunks
+        # A memoryview is several times quicker than an array to store one item in.
+        self._text, self._document_ends, self._counts = text.data, document_ends.data, chunks.sizes.data
+        self._sizes = range(capacity // 16 if capacity > KEPT_CAPACITY else 0, capacity + 1)
+
+    def _bind(self, chunks: Chunks, scratch: Scratch) -> list[Step]:
+        rules, tables = self._rules, _tables(self._rules, self._parse_special)
+        rewriting = Rewriting(scratch.columns, np.zeros(0, np.int32))
+        steps = [open_documents.bind(chunks)]
+        if tables.raw:
+            steps.append(cut_at_added.bind(tables.raw, chunks))
+        if tables.normalized:
+            steps.append(cut_at_added.bind(tables.normalized, chunks))
+        later = [
+            _scanning(automaton, chunks, scratch) if automaton else functools.partial(_match, pattern, chunks)
+            for pattern, automaton in zip(rules.patterns, tables.automata, strict=True)
+        ]
+        if rules.prefix_space is not None:
+            later.insert(rules.prefix_space, prefix_spaces.bind(chunks, rewriting))
+        return steps + later
+
+
+def _scanning(automaton: Automaton, chunks: Chunks, scratch: Scratch) -> Step:
+    """The step that splits each chunk by a compiled pattern."""
+    call = scan.bind(automaton, chunks.text, chunks.starts[1:], chunks.sizes[CHUNKS:], scratch, chunks.starts)
+    sizes = chunks.sizes.data
+
+    def step() -> int:
+        sizes[CHUNKS] = call()
+        return 0
+
+    return step
+
+
+def _match(pattern: str, chunks: Chunks) -> int:
+    """The step that splits each chunk by a pattern that only `regex` can run."""
+    import regex
+
+    matches, text, starts = regex.compile(pattern).finditer, chunks.text.data, chunks.starts.data
+    found = 0
+    for start, end in pairwise(chunks.starts[: chunks.sizes[CHUNKS] + 1].copy().data):
+        exact = str(text[start:end], "utf-8", "surrogateescape")  # one character for each invalid byte
+        done = 0
+        edges = (edge for match in matches(_INVALID.sub("\ufffd", exact)) for edge in match.span())
+        for edge in chain(edges, [len(exact)]):
+            if edge > done:
+                starts[found] = start
+                start += len(exact[done:edge].encode("utf-8", "surrogateescape"))
+                found, done = found + 1, edge
+        starts[found] = end
+    chunks.sizes[CHUNKS] = found
+    return 0
