@@ -1,0 +1,64 @@
+"""The split patterns that have names."""
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Patterning
+
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_LLAMA3 = _CONTRACTION + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES
+
+NAMED: dict[str, tuple[str, ...]] = {
+    "gpt2": (r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",),
+    # `\s++` leaves no final newline for `$` to stand before, so here it is the text's end, as in tiktoken.
+    "cl100k": (
+        r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*+"
+        r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s",
+    ),
+    "llama3": (_LLAMA3,),
+    "qwen2": (_LLAMA3.replace("{1,3}", ""),),
+    "o200k": (
+        f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES,
+    ),
+    "none": (),
+}
+
+
+def resolve(patterning: Patterning) -> tuple[str, ...] | None:
+    """The patterns that the settings ask for, or None if they leave that open."""
+    name, own = patterning.pattern, patterning.regex
+    if own is not None:
+        return (_checked(own),)
+    if name is None:
+        return None
+    if not isinstance(name, str) or name not in NAMED:
+        raise BpeError(
+            f"There is no pattern named {name!r}. Pick one of {', '.join(NAMED)}, or give yours with --regex."
+        )
+    return NAMED[name]
+
+
+def name_of(patterns: tuple[str, ...]) -> str | None:
+    return next((name for name, named in NAMED.items() if named == tuple(patterns)), None)
+
+
+def _checked(pattern: object) -> str:
+    from bpe_scale.splitting import syntax
+
+    if not isinstance(pattern, str) or not pattern:
+        raise BpeError(f"--regex is {pattern!r}. Give a pattern as text, or --pattern none for no splitting.")
+    if pattern in NAMED:
+        raise BpeError(f"--regex {pattern} would match only that word. Write --pattern {pattern}.")
+    if any("\ud800" <= letter <= "\udfff" for letter in pattern):
+        raise BpeError(f"--regex {syntax.quoted(pattern)} is not valid text. Give it in UTF-8.")
+    syntax.check(pattern)
+    sets = [text for kind, text in syntax.tokens(pattern) if kind == "set"]
+    if "(?V1)" not in pattern and any("&&[" in text or "&&\\" in text for text in sets):
+        raise BpeError(
+            f"--regex {syntax.quoted(pattern)} has && in a set, which `regex` reads as two ampersands. "
+            "For what is in A but not in B, write (?:(?![B])[A])."
+        )
+    return pattern
