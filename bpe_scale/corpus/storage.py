@@ -1,0 +1,196 @@
+"""Listing and reading files, on this machine or behind a URI."""
+
+import functools
+import io
+import logging
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import explained
+
+URI = re.compile(
+    r"(?P<scheme>[\w+]{2,}://)(?P<user>[^/]*@)?(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?"
+)
+RETRY_PAUSES = 0.5, 2.0  # seconds
+REQUEST_BYTES = 8 << 20  # a request to a store costs about as much as this many bytes
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+
+class Place(NamedTuple):
+    """A file or folder."""
+
+    path: str  # absolute, or a URI without credentials and options, which thus stay out of manifests
+    store: str = ""  # for a URI: its scheme, credentials, host and options
+    size: int = -1  # -1 for a folder
+    times: tuple[int, ...] = ()  # of the last change to its content and, if local, to its inode
+
+    @property
+    def base(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.path.removeprefix(os.getcwd() + "/")
+
+    def child(self, base: str) -> "Place":
+        return Place(f"{self.path.removesuffix('/')}/{base}", self.store)
+
+
+def place_of(text: str) -> Place:
+    if not (uri := URI.fullmatch(text)):
+        return Place(os.path.abspath(os.path.expanduser(text)))
+    if uri["scheme"] == "file://":
+        from urllib.parse import unquote
+
+        return Place(os.path.abspath(unquote(uri["path"])))
+    store = "".join(uri[part] or "" for part in ("scheme", "user", "host", "query"))
+    return Place(uri["scheme"] + uri["host"] + uri["path"].rstrip("/"), store)
+
+
+def look_up(place: Place) -> Place | None:
+    """The place with its size and times, if it exists."""
+    if place.store:
+        system, path = _resolve(place)
+        return _described(place, _retrying(place, lambda: system.get_file_info(path)))
+    with explained(place.name, "read"):
+        try:
+            status = os.stat(place.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    if stat.S_ISDIR(status.st_mode):
+        return place
+    if not stat.S_ISREG(status.st_mode):
+        raise BpeError(f"{place.name} is a pipe or device, which cannot be read twice. Save it to a file.")
+    return Place(place.path, "", status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
+
+
+def list_folder(folder: Place) -> list[Place]:
+    """What it holds. A link that leads nowhere, a pipe or a device has no times."""
+    if folder.store:
+        from pyarrow.fs import FileSelector
+
+        system, path = _resolve(folder)
+        infos = _retrying(folder, lambda: system.get_file_info(FileSelector(path)))
+        return [found for info in infos if (found := _described(folder.child(info.base_name), info))]
+    with explained(folder.name, "read"), os.scandir(folder.path) as entries:
+        return [
+            ((entry.is_file() or entry.is_dir()) and look_up(Place(entry.path))) or Place(entry.path, size=0)
+            for entry in entries
+        ]
+
+
+@contextmanager
+def open_file(place: Place) -> Iterator[Any]:
+    """A seekable Arrow file, which is as it was when it was listed."""
+    with explained(place.name, "read"):
+        file = pa.PythonFile(_Remote(place), "r") if place.store else pa.OSFile(os.fsencode(place.path))
+    with file:
+        if not place.store:
+            status = os.fstat(file.fileno())
+            _require_unchanged(place, (status.st_size, status.st_mtime_ns) == (place.size, place.times[0]))
+        yield file
+
+
+def read_bytes(place: Place, start: int, count: int) -> bytes:
+    with open_file(place) as file, explained(place.name, "read"):
+        return bytes(file.read_at(count, max(start, 0)))
+
+
+def _require_unchanged(place: Place, unchanged: bool) -> None:
+    if not unchanged:
+        raise BpeError(f"{place.name} changed while the job ran. Run it again once the file is complete.")
+
+
+def _described(place: Place, info: Any) -> Place | None:
+    if info.is_file:
+        return place._replace(size=info.size, times=(info.mtime_ns or 0,))
+    return place if info.type.name == "Directory" else None
+
+
+def _resolve(place: Place) -> tuple[Any, str]:
+    """Its file system, and its path there."""
+    system, root = _retrying(place, lambda: _connect(place.store, os.getpid()))
+    return system, root + place.path.partition("://")[2].partition("/")[2]
+
+
+@functools.cache
+def _connect(store: str, process: int) -> tuple[Any, str]:
+    """One client for each process: a forked worker must neither use nor close its parent's connections."""
+    from pyarrow import fs
+
+    scheme = store.partition(":")[0]
+    try:
+        if scheme in ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss"):
+            system, root = fs.FileSystem.from_uri(store)
+        else:
+            import fsspec
+
+            other, root = fsspec.url_to_fs(store)
+            system = fs.PyFileSystem(fs.FSSpecHandler(other))
+    except (ImportError, ValueError, NotImplementedError) as error:
+        raise BpeError(
+            f"Cannot open {scheme}:// addresses: {error}. Check the URI. Schemes that pyarrow lacks need "
+            "fsspec and its package for that store."
+        ) from None
+    return system, root.removesuffix("/") + "/"
+
+
+def _retrying(place: Place, action: Callable[[], Result]) -> Result:
+    pauses = list(RETRY_PAUSES)
+    while True:
+        try:
+            return action()
+        except BpeError:
+            raise
+        except Exception as error:  # each store's client has errors of its own
+            if not pauses:
+                raise BpeError(
+                    f"Cannot read {place.name}, after {len(RETRY_PAUSES) + 1} tries: {error}. Check the "
+                    "address, the credentials and the network, then run the same command again."
+                ) from None
+            log.debug("Reading %s failed (%s). Trying again.", place.name, error)
+            time.sleep(pauses.pop(0))
+
+
+class _Remote(io.RawIOBase):
+    """A file in a store. Each read stands alone, so one that fails is repeated and the stream goes on."""
+
+    def __init__(self, place: Place) -> None:
+        self._place, self._position = place, 0
+        self._file: Any = None
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._place.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._place.size - self._position, 0)
+        size = left if size < 0 else min(size, left)
+        content = _retrying(self._place, lambda: self._fetch(size)) if size else b""
+        self._position += size
+        return content
+
+    def _fetch(self, size: int) -> bytes:
+        file, self._file = self._file, None  # one that fails is not used again
+        if file is None:
+            system, path = _resolve(self._place)
+            _require_unchanged(
+                self._place, _described(self._place, system.get_file_info(path)) == self._place
+            )
+            file = system.open_input_file(path)
+        content: bytes = file.read_at(size, self._position)
+        if len(content) != size:
+            raise OSError(f"got {len(content)} of {size} bytes")
+        self._file = file
+        return content

@@ -1,0 +1,98 @@
+"""What Parquet and Arrow shards share: finding a column by name, and checking its rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.columns import STRINGS, array_batches, holds_text, value_type
+from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.parts import Guard
+from bpe_scale.corpus.utf8 import emptied, invalid_documents
+from bpe_scale.errors import BpeError
+
+FieldPath = tuple[str, ...]  # a column's name, then those of the struct fields within it
+
+
+def listing(names: Iterable[str]) -> str:
+    quoted = [f'"{name[:60]}"' for name in names]
+    if len(quoted) > 12:
+        quoted[11:] = [f"{len(quoted) - 11:,} more"]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), quoted[-1]]))
+
+
+def _leaves(fields: Iterable[Any], above: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _leaves(field.type, (*above, field.name))
+        else:
+            yield (*above, field.name), field.type
+
+
+def find_column(shard: Shard, schema: Any, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
+    """Its path and type. --column takes text, and any other flag takes single values."""
+    kind_of = "text " if flag == "--column" else ""
+    leaves = list(_leaves(schema))
+    usable = [
+        (path, kind)
+        for path, kind in leaves
+        if kind == pa.null() or (holds_text(kind) if kind_of else not pa.types.is_nested(value_type(kind)))
+    ]
+    named = [leaf for leaf in leaves if ".".join(leaf[0]) == name]
+    if len(named) > 1:
+        raise BpeError(f'{shard.name} has {len(named)} columns named "{name}". Rename all but one.')
+    if named and named[0] in usable:
+        return named[0]
+    cause = f'holds {named[0][1]} in column "{name}"' if named else f'has no column "{name}"'
+    if not usable:
+        raise BpeError(f"{shard.name} {cause}, and has no {kind_of}column. Leave it out of --shards.")
+    names = listing(".".join(path) for path, _ in usable)
+    raise BpeError(f"{shard.name} {cause}. Its {kind_of}columns are {names}; pick one with {flag}.")
+
+
+def column_at(rows: Any, path: FieldPath) -> Any:
+    array = rows.column(path[0])
+    for name in path[1:]:
+        array = array.flatten()[
+            array.type.get_field_index(name)
+        ]  # unlike field(), this keeps a parent's nulls
+    return array
+
+
+def row_batches(tables: Iterable[Any], text: FieldPath, group: FieldPath | None) -> Iterator[Batch]:
+    """The documents of Arrow record batches, unchecked."""
+    for rows in tables:
+        batches = array_batches(column_at(rows, text))
+        if group is None:
+            yield from batches
+            continue
+        groups, first = column_at(rows, group), 0
+        for batch in batches:
+            count = len(batch.offsets) - 1
+            names = groups[first : first + count].cast(pa.string())
+            names.validate(full=True)
+            yield batch._replace(groups=names)
+            first += count
+
+
+def checked(
+    batches: Iterable[Batch], kind: Any, guard: Guard, first_row: Callable[[], int]
+) -> Iterator[Batch]:
+    """Refuse documents that are too large and, in a column of strings, those that are not UTF-8."""
+    is_string, row, index = value_type(kind) in STRINGS, 0, 0
+
+    def place() -> str:
+        return f"row {first_row() + row + index:,} (from 0)"
+
+    for batch in batches:
+        if len(batch.data) > guard.limit and (large := np.diff(batch.offsets) > guard.limit).any():
+            index = int(large.argmax())
+            raise guard.too_large(place())
+        if is_string and (invalid := invalid_documents(batch)):
+            index = invalid[0][0]
+            guard.bad_record(place, "the text is not valid UTF-8", "Repair it, store the column as binary")
+            batch = emptied(batch, [document for document, _ in invalid])
+        yield batch
+        row += len(batch.offsets) - 1
