@@ -13,17 +13,20 @@ MAX_LENGTH = 10_000  # characters
 MAX_DEPTH = 50  # groups inside one another
 MAX_UNROLLED = 100_000  # `regex` writes out the required turns of each repeat, at some hundred bytes each
 
-ESCAPE = r"\\(?:[pP]\{[^}]*\}|[pP][CLMNPSZ]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)"
-_TOKEN = re.compile(
+_ESCAPE = (
+    r"\\(?:[pPN]\{[-\w &.:=/^]*\}|[pP][CLMNPSZ]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}"
+    r"|0[0-7]{0,2}|[0-7]{3}|[0-9]{2}|.)"
+)
+TOKEN = re.compile(
     r"(?P<flags>\(\?[a-zA-Z]*(?:-[a-zA-Z]+)?\))"
     r"|(?P<open>\((?:\?(?:<[=!]|P?<\w+>|[a-zA-Z]*(?:-[a-zA-Z]+)?:|[^()]?)|\*)?)"
     r"|(?P<close>\))|(?P<bar>\|)"
     r"|(?P<repeat>(?:[*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})[+?]?)"
     r"|(?P<set>\[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^\]])*+\])"
-    rf"|(?P<single>{ESCAPE}|\{{[0-9deis](?=[^{{}}]*\}})|.)",
+    rf"|(?P<single>{_ESCAPE}|\{{[0-9deis]|.)",
     re.DOTALL,
 )
-_MEMBER = re.compile(rf"{ESCAPE}|\[:|.", re.DOTALL)
+_MEMBER = re.compile(rf"{_ESCAPE}|\[:|.", re.DOTALL)
 _CONTROLS = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 _CLASSES = {"d": "Nd", "s": "White_Space", "w": "Word", "h": "Blank"}
 
@@ -33,7 +36,7 @@ class Unsupported(Exception):
 
 
 class Token(NamedTuple):
-    kind: str  # a group name of _TOKEN
+    kind: str  # a group name of TOKEN
     text: str
 
 
@@ -86,15 +89,19 @@ def quoted(pattern: str) -> str:
 
 
 def tokens(pattern: str) -> Iterator[Token]:
-    return (Token(str(match.lastgroup), match[0]) for match in _TOKEN.finditer(pattern))
+    return (Token(str(match.lastgroup), match[0]) for match in TOKEN.finditer(pattern))
+
+
+def check_length(pattern: str) -> None:
+    if len(pattern) > MAX_LENGTH:
+        raise BpeError(f"The pattern {quoted(pattern)} has over {MAX_LENGTH:,} characters. Shorten it.")
 
 
 def check(pattern: str) -> None:
     """Refuse a pattern that is not valid, or so large that even `regex` should not be given it."""
     import regex
 
-    if len(pattern) > MAX_LENGTH:
-        raise BpeError(f"The pattern {quoted(pattern)} has over {MAX_LENGTH:,} characters. Shorten it.")
+    check_length(pattern)
     try:
         _check_size(pattern)
         regex.compile(pattern)
@@ -145,16 +152,16 @@ def with_flags(flags: frozenset[str], opener: str) -> frozenset[str]:
     return flags.union(match[1]).difference(match[2])
 
 
-def can_be_empty(tree: Tree) -> bool:
+def _can_be_empty(tree: Tree) -> bool:
     match tree:
         case Series(items):
-            return all(map(can_be_empty, items))
+            return all(map(_can_be_empty, items))
         case Either(branches):
-            return any(map(can_be_empty, branches))
+            return any(map(_can_be_empty, branches))
         case Repeat(body, least):
-            return least == 0 or can_be_empty(body)
+            return least == 0 or _can_be_empty(body)
         case Atomic(body):
-            return can_be_empty(body)
+            return _can_be_empty(body)
     return isinstance(tree, Ahead)
 
 
@@ -201,7 +208,7 @@ def _repeated(body: Tree, repeat: str) -> Tree:
     least, most, suffix = bounds(repeat)
     if least == most == 1:  # `regex` drops such a repeat, even a possessive one
         return body
-    if most not in (0, 1) and can_be_empty(body):  # engines disagree on when such a loop ends
+    if most not in (0, 1) and _can_be_empty(body):  # engines disagree on when such a loop ends
         raise Unsupported(f"the repeat {repeat} of something that can be empty")
     loop = Repeat(body, least, most, lazy=suffix == "?")
     return Atomic(loop) if suffix == "+" else loop
@@ -213,7 +220,7 @@ def points_of(item: str, flags: frozenset[str] = frozenset()) -> Points:
         return ALL if "s" in flags else ALL ^ _NEWLINE.points
     if item in ("^", r"\A", r"\b", r"\B", r"\G", r"\m", r"\M"):
         raise Unsupported(f"the anchor {item}")
-    if re.fullmatch(r"\\[1-9g]", item):
+    if re.fullmatch(r"\\(?:[1-9][0-9]?|g)", item):
         raise Unsupported(f"the back-reference {item}")
     if item[0] == "{" and len(item) > 1:
         raise Unsupported(f"the fuzzy match {item}...}}")
@@ -228,7 +235,7 @@ def points_of(item: str, flags: frozenset[str] = frozenset()) -> Points:
 
 
 def members(item: str) -> tuple[bool, list[tuple[str, ...]]]:
-    """Whether a set is negated, and its members: `[^a-z\\d]` has ("a", "z") and ("\\d",)."""
+    r"""Whether a set is negated, and its members: `[^a-z\d]` has ("a", "z") and ("\d",)."""
     negated = item[1] == "^"
     waiting = _MEMBER.findall(item[1 + negated : -1])[::-1]
     parts: list[tuple[str, ...]] = []
@@ -250,14 +257,16 @@ def code_point(member: str) -> int | None:
         return ord(member[-1])
     if member[1] in "xuU" and len(member) > 2:
         return int(member[2:], 16)
+    if re.fullmatch(r"\\(?:0[0-7]*|[0-7]{3})", member):
+        return int(member[1:], 8)
     return _CONTROLS.get(member[1])
 
 
 def _class(escape: str, flags: frozenset[str]) -> Points:
     letter, name = escape[1], escape[2:].removeprefix("{").removesuffix("}")
-    points = None if escape == r"\H" else unicode.named(_CLASSES.get(letter.lower(), name.removeprefix("^")))
+    points = unicode.named(name.removeprefix("^") if letter in "pP" else _CLASSES.get(letter.lower(), ""))
     if points is None:
-        raise Unsupported(f"the {'property' if name else 'escape'} {escape}")
+        raise Unsupported(f"the {'property' if letter in 'pP' else 'escape'} {escape}")
     if "i" in flags and unicode.in_any_case(points) != points:  # its meaning then depends on what is near it
         raise Unsupported(f"{escape} under (?i)")
     return ALL ^ points if letter.isupper() != name.startswith("^") else points

@@ -106,7 +106,7 @@ def _walk(graph: Graph, viable: Table) -> Table:
     fresh = np.where(goal[graph.advancing] == ended, GAP, goal[graph.advancing])
     walk = _minimal(Machine(np.where(goal == ended, fresh, goal), starts))
     _require(len(walk.moves), CHUNK_START, "forward states")
-    return walk.moves | walk.outputs * CHUNK_START
+    return np.where(walk.outputs, walk.moves | CHUNK_START, walk.moves)
 
 
 def _distinct(rows: Table) -> tuple[Table, Table]:
