@@ -1,0 +1,43 @@
+"""A model cut down to its first merges."""
+
+import dataclasses
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.tokenizer.model import Model
+
+
+def cut_model(model: Model, vocab_size: int) -> Model:
+    """Drop the newest tokens until `vocab_size` ids are left; later ids, as of special tokens, move down.
+
+    Learning is greedy, so for a model that we trained this is the model that the smaller size gives.
+    """
+    excess = len(model.tokens) - vocab_size
+    if excess <= 0:
+        return model
+    added = {token.id for token in model.rules.added}
+    if model.ignore_merges:  # a token need have no merge, and its id tells its age
+        by_age = [id for id, token in enumerate(model.tokens) if token and len(token) > 1]
+    else:
+        by_age = [*dict.fromkeys(model.merges[:, 2].tolist())]
+    by_age = [id for id in by_age if id not in added]
+    if excess > len(by_age):
+        raise BpeError(
+            f"--vocab-size {vocab_size} is too small: with no merges, this model still has "
+            f"{len(model.tokens) - len(by_age):,} ids. Give at least that."
+        )
+    kept = np.ones(len(model.tokens), bool)
+    kept[by_age[-excess:]] = False
+    new_ids = (np.cumsum(kept) - 1).astype(np.int32)
+    kept_merges = kept[model.merges].sum(axis=1) == 3
+    counted = kept_merges[len(kept_merges) - len(model.counts) :]
+    moved = tuple(dataclasses.replace(token, id=int(new_ids[token.id])) for token in model.rules.added)
+    return dataclasses.replace(
+        model,
+        tokens=[token for token, keep in zip(model.tokens, kept.tolist(), strict=True) if keep],
+        byte_ids=np.where(model.byte_ids < 0, model.byte_ids, new_ids[model.byte_ids]),
+        merges=new_ids[model.merges[kept_merges]],
+        rules=dataclasses.replace(model.rules, added=moved),
+        counts=[count for count, keep in zip(model.counts, counted.tolist(), strict=True) if keep],
+    )

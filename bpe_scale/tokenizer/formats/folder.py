@@ -1,0 +1,167 @@
+"""Our tokenizer folder: Hugging Face's two files, and a manifest for what they cannot hold.
+
+    tokenizer.json, tokenizer_config.json
+    bpe_scale.json       written last: the other files' checksums, the job's facts, each merge's count
+    .bpe_scale/saving    the checksums of what a save is about to write; gone when that save is done
+
+The manifest counts only while tokenizer.json has the checksum that it states. Otherwise the folder is
+read as any other from Hugging Face.
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime import outputs
+from bpe_scale.runtime.files import (
+    TEMPORARY,
+    checksum,
+    explained,
+    file_checksum,
+    read_json,
+    write_atomically,
+    write_json,
+)
+from bpe_scale.tokenizer.formats import hf
+from bpe_scale.tokenizer.formats.checks import RESTORE, about, field
+from bpe_scale.tokenizer.formats.spelling import ALPHABET
+from bpe_scale.tokenizer.formats.steps import same_patterns
+from bpe_scale.tokenizer.formats.vocabulary import collision, spells_other_text
+from bpe_scale.tokenizer.model import Model
+
+FORMAT = outputs.Format("tokenizer", 1, stem="bpe_scale")
+MANIFEST = f"{FORMAT.stem}.json"
+SAVING = f"{outputs.STATE}/saving"
+
+
+def check_special(texts: Iterable[str]) -> None:
+    """Refuse, before training, a special token that an ordinary one could share its spelling with."""
+    for text in texts:
+        if text in {*ALPHABET} or spells_other_text(text):
+            raise BpeError(collision(text))
+
+
+def check_replaceable(folder: Path, overwrite: bool) -> None:
+    """The quick refusal before a long job, whose result is not known yet."""
+    with explained(folder):
+        if folder.exists() and not folder.is_dir():
+            raise BpeError(f"{folder} is a file, and a tokenizer is a folder. Pick another --out.")
+        if not overwrite and not (folder / SAVING).exists():
+            _refuse_conflicts(folder, dict.fromkeys((hf.TOKENIZER, hf.CONFIG), ""))
+
+
+def stored_facts(folder: Path) -> dict[str, Any] | None:
+    """What the job that finished this folder recorded; None if no job did, or a file has changed since."""
+    manifest = _whole_manifest(folder)
+    return manifest["facts"] if manifest else None
+
+
+def save_folder(
+    model: Model,
+    folder: Path,
+    overwrite: bool,
+    facts: Mapping[str, Any] = {},
+    extra: Mapping[str, bytes] = {},
+) -> None:
+    """`extra` is further files, by name."""
+    # tokenizer.json is what makes a folder open, so it follows the files that go with it.
+    with about(f"Cannot write {folder}"):
+        files = {**extra, hf.CONFIG: hf.write_config(model), hf.TOKENIZER: hf.write_tokenizer(model)}
+    checksums = {name: checksum(content) for name, content in files.items()}
+    manifest = {
+        **FORMAT.header(),
+        "files": checksums,
+        "facts": dict(facts),
+        "patterns": model.rules.patterns,
+        "roles": hf.roles(model),
+        "counts": [*map(int, model.counts)],
+    }
+    check_replaceable(folder, overwrite=True)
+    with outputs.locked(folder), explained(folder):
+        old = _whole_manifest(folder)
+        if old and checksums.items() <= old["files"].items() and not facts:
+            (folder / SAVING).unlink(missing_ok=True)
+            return  # the same model, and the manifest that is there says more about it
+        if not overwrite:
+            _refuse_conflicts(folder, checksums)
+        write_json(folder / SAVING, checksums)
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+        members = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in manifest.items())
+        write_atomically(folder / MANIFEST, f"{{\n{members}\n}}\n".encode())
+        (folder / SAVING).unlink()
+        for path in [*folder.iterdir()]:
+            superseded = old and path.name in old["files"] and path.name not in files
+            if superseded or (TEMPORARY.fullmatch(path.name) and path.name[1:-21] in (*files, MANIFEST)):
+                path.unlink()
+
+
+def with_folder_facts(model: Model, folder: Path, content: bytes) -> Model:
+    """Complete the model that `content`, the folder's tokenizer.json, holds."""
+    path = folder / MANIFEST
+    manifest = _read_manifest(path) if path.is_file() else None
+    if manifest is None or manifest["files"].get(hf.TOKENIZER) != checksum(content):
+        return hf.with_roles(model, hf.read_config(folder))
+    # During a save, tokenizer_config.json can be the next model's.
+    config = {} if (folder / SAVING).exists() else hf.read_config(folder)
+    model = hf.with_roles(model, config or manifest["roles"])
+    patterns, counts = tuple(manifest["patterns"]), manifest["counts"]
+    with about(path):
+        if len(counts) > len(model.merges) or not same_patterns(patterns, model.rules.patterns):
+            raise BpeError(f"It does not describe the {hf.TOKENIZER} beside it. Delete it, or restore it.")
+    return dataclasses.replace(
+        model, rules=dataclasses.replace(model.rules, patterns=patterns), counts=counts
+    )
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    manifest = FORMAT.read(path)
+    with about(path):
+        for name in ("files", "facts", "roles"):
+            field(manifest, name, dict)
+        for name, kind in (("patterns", str), ("counts", int)):
+            if {*map(type, field(manifest, name, list))} - {kind}:
+                raise BpeError(f'"{name}" holds a value of the wrong kind. {RESTORE}')
+    return manifest
+
+
+def _whole_manifest(folder: Path) -> dict[str, Any] | None:
+    """The manifest, if it is ours and every file is as it says."""
+    with suppress(BpeError, OSError):
+        manifest = _read_manifest(folder / MANIFEST)
+        found = {
+            path.name: file_checksum(path) for path in folder.iterdir() if path.name in manifest["files"]
+        }
+        if hf.TOKENIZER in found and found == manifest["files"]:
+            return manifest
+    return None
+
+
+def _refuse_conflicts(folder: Path, checksums: dict[str, str]) -> None:
+    """A file may go if it equals its replacement, or if a save that was cut short wrote it."""
+    begun = {}
+    with suppress(BpeError):
+        begun = read_json(folder / SAVING)
+    if begun == checksums:
+        return  # this very save, which was allowed when it began
+    if not isinstance(begun, dict) or _whole_manifest(folder):
+        begun = {}
+    conflicts = [
+        name
+        for name, wanted in checksums.items()
+        if (folder / name).exists() and file_checksum(folder / name) not in (wanted, begun.get(name))
+    ]
+    if (folder / MANIFEST).exists():
+        try:
+            FORMAT.read(folder / MANIFEST)
+        except BpeError:
+            conflicts.append(MANIFEST)
+    if conflicts:
+        raise BpeError(
+            f"{folder} already holds a different tokenizer ({', '.join(conflicts)}). "
+            "Pass --overwrite to replace it, or pick another --out."
+        )

@@ -1,0 +1,104 @@
+"""GPT-2's two files: vocab.json and merges.txt, or encoder.json and vocab.bpe."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from bpe_scale.errors import BpeError
+from bpe_scale.splitting.patterns import NAMED
+from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.tokenizer.formats import hf, sidecar
+from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, read_content, shown
+from bpe_scale.tokenizer.formats.spelling import ALPHABET
+from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.ranks import unreachable_tokens
+
+NAMES = (("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe"))
+_HEADER = "#version"  # only this opens a comment: GPT-2 has merges that start with #
+_CLASSES = ("GPT2", "Roberta", "Bart")  # transformers' classes that split as GPT-2 does
+
+
+def pair_of(path: Path) -> tuple[Path, Path] | None:
+    """Both files, from the name of either. A prefix, as in gpt2-vocab.json, carries over."""
+    for names in NAMES:
+        for name in names:
+            if path.name.endswith(name):
+                vocab, merges = (path.with_name(path.name.removesuffix(name) + other) for other in names)
+                return vocab, merges
+    return None
+
+
+def read(vocab_path: Path, merges_path: Path, patterns: tuple[str, ...] | None) -> Model:
+    contents = read_content(vocab_path), read_content(merges_path)
+    with about(vocab_path):
+        if not isinstance(vocab := hf.parse(contents[0]), dict):
+            raise BpeError(f"It holds no JSON object of tokens and ids. {RESTORE}")
+    try:
+        lines = sidecar.plain_lines(contents[1]).decode().split("\n")
+    except UnicodeDecodeError as error:
+        raise BpeError(f"{merges_path} is not UTF-8 at byte {error.start:,}. Save it as UTF-8.") from None
+    merges = [*filter(None, map(str.strip, lines[lines[0].startswith(_HEADER) :]))]
+
+    stored = sidecar.read(vocab_path, *contents)
+    config = stored.roles if stored else hf.read_config(vocab_path.parent)
+    with about(f"{vocab_path} with {merges_path.name}"):
+        if stored:
+            rules = stored.rules
+            if any(vocab.get(token.text) != token.id for token in rules.added):
+                raise BpeError(f"It lacks a special token of {sidecar.path_of(vocab_path).name}. {RESTORE}")
+        else:
+            added = _added(vocab, merges, config, vocab_path.with_name("added_tokens.json"))
+            prefix_space = 0 if field(config, "add_prefix_space", bool, False) else None
+            rules = Rules(_own_patterns(config) if patterns is None else patterns, added, False, prefix_space)
+        return hf.with_roles(read_vocabulary(vocab, merges, rules), config)
+
+
+def write(model: Model) -> dict[str, bytes]:
+    """The files by name. The sidecar is first, so that a folder written in part is refused."""
+    sidecar.check_plain(model)
+    if model.ignore_merges and (lost := unreachable_tokens(model)):
+        raise BpeError(
+            f"No merges lead to the token {shown(model.tokens[lost[0]])}, and this format has no "
+            "ignore_merges, so ids would change. Use --to hf."
+        )
+    texts = spell_vocabulary(model)
+    lines = [f"{texts[left]} {texts[right]}\n" for left, right, _ in model.merges.tolist()]
+    if any(line.startswith(_HEADER) for line in lines):
+        raise BpeError(
+            f"A merge starts with {_HEADER}, so readers would skip it and ids would change. Use --to hf."
+        )
+    vocab = json.dumps({text: id for id, text in enumerate(texts) if text}, ensure_ascii=False).encode()
+    merges = "".join([f"{_HEADER}: 0.2\n", *lines]).encode()
+    vocab_name, merges_name = NAMES[0]
+    beside = sidecar.path_of(Path(vocab_name)).name
+    return {beside: sidecar.write(model, vocab, merges), vocab_name: vocab, merges_name: merges}
+
+
+def _own_patterns(config: dict[str, Any]) -> tuple[str, ...]:
+    if not (name := field(config, "tokenizer_class", str, "GPT2")).startswith(_CLASSES):
+        raise BpeError(
+            f"These files store no pattern, and the class {shown(name)} in {hf.CONFIG} may not split as "
+            "GPT-2 does. Give the model's tokenizer.json, or name the pattern with --pattern."
+        )
+    return NAMED["gpt2"]
+
+
+def _added(
+    vocab: dict[str, Any], merges: list[str], config: dict[str, Any], old: Path
+) -> tuple[AddedToken, ...]:
+    """What transformers' files declare; else the entries like <|this|> or [THIS] that no merge makes."""
+    declared = hf.read_added([*field(config, "added_tokens_decoder", dict, {}).values()], vocab)
+    if not declared and old.is_file():
+        raise BpeError(f"{old.name} is not read, and ids depend on it. Give the model's tokenizer.json.")
+    made = "\n".join(merges).replace(" ", "").split("\n")
+    unmade = sorted({*vocab}.difference(ALPHABET, made, [token.text for token in declared]))
+    special = [text for text in unmade if text[:1] + text[-1:] in ("<>", "[]")]
+    for text in sorted({*unmade} - {*special}):
+        if any(text[:cut] in vocab and text[cut:] in vocab for cut in range(1, min(len(text), 256))):
+            raise BpeError(
+                f"No merge makes the token {shown(text)}, so the merges are cut short or another model's. "
+                "Use the merges that were saved with this vocabulary."
+            )
+    check_ids([vocab[text] for text in special])
+    return declared or tuple(AddedToken(text, vocab[text]) for text in sorted(special, key=vocab.__getitem__))

@@ -1,0 +1,120 @@
+"""Hugging Face's tokenizer.json, in the layout "1.0", and tokenizer_config.json."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import read_json
+from bpe_scale.splitting.rules import AddedToken
+from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown
+from bpe_scale.tokenizer.formats.steps import not_implemented, read_steps, write_steps
+from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
+from bpe_scale.tokenizer.model import Model
+
+TOKENIZER, CONFIG = "tokenizer.json", "tokenizer_config.json"
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def parse(content: bytes) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise BpeError(f"It is not valid JSON ({error}). {RESTORE}") from None
+
+
+def read_tokenizer(document: Any) -> Model:
+    if (version := field(document, "version", str, "1.0")) != "1.0":
+        raise BpeError(
+            f"It has the layout {shown(version)}, and only '1.0' is read. Use a file in that layout."
+        )
+    bpe = field(document, "model", dict)
+    if (kind := field(bpe, "type", str, "BPE" if "merges" in bpe else "WordPiece or Unigram")) != "BPE":
+        raise BpeError(f"It holds a {shown(kind)} model. Give a byte-level BPE model.")
+    rules = read_steps(document)
+    for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
+        if bpe.get(option):
+            raise not_implemented(f"The BPE option {option}")
+    vocab = field(bpe, "vocab", dict)
+    rules = dataclasses.replace(rules, added=read_added(field(document, "added_tokens", list, []), vocab))
+    return read_vocabulary(vocab, field(bpe, "merges", list), rules, field(bpe, "ignore_merges", bool, False))
+
+
+def read_added(entries: list[Any], vocab: dict[str, Any]) -> tuple[AddedToken, ...]:
+    """`tokenizers` ignores an entry's "id": it takes the vocabulary's, or counts on from its size."""
+    added: dict[str, AddedToken] = {}
+    next_id = len(vocab)
+    for entry in entries:
+        if not (text := field(entry, "content", str)):
+            continue
+        id = added[text].id if text in added else vocab.get(text)
+        if id is None:
+            id, next_id = next_id, next_id + 1
+        added[text] = AddedToken(text, id, **{flag: field(entry, flag, bool) for flag in _FLAGS})
+    check_ids([token.id for token in added.values()])
+    return tuple(added.values())
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """What transformers knows beside the model. Older releases name the roles in a second file."""
+    config: dict[str, Any] = {}
+    for path in (folder / "special_tokens_map.json", folder / CONFIG):
+        if path.is_file():
+            if not isinstance(members := read_json(path), dict):
+                raise BpeError(f"{path} holds no JSON object. {RESTORE}")
+            config |= members
+    return config
+
+
+def with_roles(model: Model, config: dict[str, Any]) -> Model:
+    """The model with the eos and bos that `config` names, where those are added tokens."""
+    texts = [token.text for token in model.rules.added]
+    named = [config.get("eos_token"), config.get("bos_token")]
+    contents = [role.get("content") if isinstance(role, dict) else role for role in named]
+    eos, bos = (text if text in texts else None for text in contents)
+    return dataclasses.replace(model, eos=eos, bos=bos)
+
+
+def roles(model: Model) -> dict[str, str]:
+    return {role: text for role, text in (("bos_token", model.bos), ("eos_token", model.eos)) if text}
+
+
+def write_tokenizer(model: Model) -> bytes:
+    """One token or merge a line, in the order of ids, so that two files compare well."""
+    texts = spell_vocabulary(model)
+    quote = json.JSONEncoder(ensure_ascii=False).encode
+    quoted = [quote(text) if text else None for text in texts]
+    added = [
+        {"id": token.id, "content": token.text, **{flag: getattr(token, flag) for flag in _FLAGS}}
+        for token in model.rules.added
+    ]
+    bpe = {
+        "type": "BPE",
+        "dropout": None,
+        "unk_token": None,
+        "continuing_subword_prefix": None,
+        "end_of_word_suffix": None,
+        "fuse_unk": False,
+        "byte_fallback": False,
+        "ignore_merges": model.ignore_merges,
+    }
+    head = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
+    opening = json.dumps(head | write_steps(model.rules) | {"model": bpe}, indent=2, ensure_ascii=False)
+    vocab = ",".join(f"\n      {text}: {id}" for id, text in enumerate(quoted) if text)
+    merges = ",".join(
+        f"\n      [{quoted[left]}, {quoted[right]}]" for left, right, _ in model.merges.tolist()
+    )
+    closing = "\n  }\n}"
+    tables = f',\n    "vocab": {{{vocab}\n    }},\n    "merges": [{merges}\n    ]'
+    return f"{opening.removesuffix(closing)}{tables}{closing}\n".encode()
+
+
+def write_config(model: Model) -> bytes:
+    # The class GPT2Tokenizer would put its own pattern in place of the file's.
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "clean_up_tokenization_spaces": False,
+        **roles(model),
+    }
+    return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()

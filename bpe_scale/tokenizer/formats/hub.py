@@ -1,0 +1,39 @@
+"""hf://owner/name: a model's tokenizer files, through huggingface_hub and its cache."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from bpe_scale.errors import BpeError
+from bpe_scale.tokenizer.formats.hf import CONFIG, TOKENIZER
+
+ADDRESS = re.compile(r"hf:/+(.*?)(?:@(.+?))?/*", re.DOTALL)  # a Path keeps one of the two slashes
+_CHOICES = ((TOKENIZER,), ("vocab.json", "merges.txt"), ("vocab.txt",))
+
+
+def download(repository: str, revision: str | None) -> Path:
+    """The cached file that `load_model` reads; those that go with it are beside it."""
+    try:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+    except ImportError:
+        raise BpeError("hf:// needs huggingface_hub. Install it: pip install huggingface_hub") from None
+
+    cause = "it has no tokenizer.json, and no vocab.json with merges.txt"
+    try:
+        for names in _CHOICES:
+            try:
+                paths = [Path(hf_hub_download(repository, name, revision=revision)) for name in names]
+            except EntryNotFoundError as error:
+                if isinstance(error, FileNotFoundError):  # offline, so a later choice may be the wrong one
+                    raise
+                continue
+            with suppress(EntryNotFoundError):
+                hf_hub_download(repository, CONFIG, revision=revision)
+            return paths[0]
+    except Exception as error:  # the library raises its HTTP client's errors too, whichever client that is
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+    raise BpeError(
+        f"Cannot get hf://{repository}: {cause}. Check the name and the connection, set HF_TOKEN for a "
+        "gated model, or give a local file."
+    )

@@ -1,0 +1,114 @@
+"""Find a tokenizer's files, tell their format, and read them."""
+
+import gc
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import explained, local_path
+from bpe_scale.runtime.outputs import STATE
+from bpe_scale.settings import PathLike
+from bpe_scale.splitting.patterns import name_of
+from bpe_scale.tokenizer.formats import folder, gpt2, hf, hub, pickled, tiktoken, zbpe
+from bpe_scale.tokenizer.formats.checks import about, read_content, shown
+from bpe_scale.tokenizer.formats.steps import same_patterns
+from bpe_scale.tokenizer.model import Model
+
+_FORMATS = "a tokenizer.json, a vocab.json with its merges.txt, a tiktoken rank file, ZBPE or bpe_results.pkl"
+_IN_A_FOLDER = (hf.TOKENIZER, *(names[0] for names in gpt2.NAMES), "*.tiktoken", "*.zbpe", "bpe_results.pkl")
+_RANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=*[ \t]+\d+\s")
+_JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
+
+
+def load_model(source: PathLike, patterns: tuple[str, ...] | None = None) -> Model:
+    """Read a folder, a file or hf://owner/name. `patterns` is for formats that store none."""
+    if not isinstance(source, str | os.PathLike):
+        raise BpeError(f"The tokenizer {shown(source)} is no path. Give a folder, a file or hf://owner/name.")
+    address = hub.ADDRESS.fullmatch(os.fspath(source))
+    path = hub.download(address[1], address[2]) if address else local_path(source, "--tokenizer")
+    with explained(path, "read"), _no_collections():
+        model = _read(_main_file(path), patterns)
+    own = model.rules.patterns
+    if patterns is not None and not same_patterns(patterns, own):
+        raise BpeError(
+            f"{source} stores its own pattern ({name_of(own) or shown(own)}), and another would "
+            "change its ids. Leave out --pattern and --regex."
+        )
+    return model
+
+
+def _main_file(path: Path) -> Path:
+    if not path.exists():
+        raise BpeError(
+            f"There is no tokenizer at {path}. Train one, or give a folder, a file or hf://owner/name."
+        )
+    if not path.is_dir():
+        return path
+    if (path / folder.SAVING).exists() and not (path / hf.TOKENIZER).exists():
+        raise BpeError(f"{path} is unfinished. Run its job again to finish it.")
+    for name in (*_IN_A_FOLDER, "vocab.txt"):
+        found = sorted(file for file in path.glob(name) if not file.name.startswith("."))
+        if len(found) > 1:
+            raise BpeError(f"{path} holds {found[0].name} and {found[1].name}. Give one of the files.")
+        if found:
+            return found[0]
+    if (path / STATE).is_dir():
+        raise BpeError(f"{path} is unfinished or holds no tokenizer. Run its job again to finish it.")
+    raise BpeError(f"{path} holds no tokenizer. Give a folder with {_FORMATS}.")
+
+
+def _read(path: Path, patterns: tuple[str, ...] | None) -> Model:
+    content, suffix = read_content(path), path.suffix.lower()
+    if not content:
+        raise BpeError(f"{path} is empty. Restore the file or export it again.")
+    if content.startswith(b"version https://git-lfs"):
+        raise BpeError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+    pair = gpt2.pair_of(path)
+    if pair and (path == pair[1] or pair[1].exists()):
+        return gpt2.read(*pair, patterns)
+    if content.startswith(zbpe.MAGIC) or suffix == ".zbpe":
+        with about(path):
+            return zbpe.read(content, patterns)
+    if content.startswith(b"\x80") or suffix in (".pkl", ".pickle"):
+        with about(path):
+            return pickled.read(content, patterns)
+    if _JSON.match(content) or suffix == ".json":
+        return _read_json(path, content)
+    if _RANK_LINE.match(content) or suffix == ".tiktoken":
+        return tiktoken.read(path, content, patterns)
+    if path.name.lower().endswith("vocab.txt") or re.search(rb"^\[UNK\]\r?$", content, re.MULTILINE):
+        raise BpeError(
+            f"{path} is a WordPiece vocabulary, as BERT has, which serves only as a base for `extend`. "
+            "To encode, give a byte-level BPE model."
+        )
+    raise BpeError(f"{path} is in no format that bpe_scale reads. Give {_FORMATS}.")
+
+
+def _read_json(path: Path, content: bytes) -> Model:
+    with about(path):
+        document = hf.parse(content)
+        if not isinstance(document, dict) or not isinstance(document.get("model"), dict):
+            pair = gpt2.pair_of(path)
+            raise BpeError(
+                f"It needs {pair[1].name} beside it. Put that file there."
+                if pair
+                else f"It holds no model. Give the folder, or {_FORMATS}."
+            )
+        model = hf.read_tokenizer(document)
+    # Under another name, the files beside it may be another model's.
+    return folder.with_folder_facts(model, path.parent, content) if path.name == hf.TOKENIZER else model
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Parsing makes a list for each merge and no cycles, so the collector's passes over them are waste."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
