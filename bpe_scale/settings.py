@@ -210,3 +210,37 @@ class Encoding:
 
     def __post_init__(self) -> None:
         require_choices(self)
+
+
+@dataclass(frozen=True)
+class Exporting:
+    """How token files become a training stack's."""
+
+    val_fraction: float = option(0.0, "the share of documents to hold out", metavar="F", type=float)
+    shuffle: int | None = option(None, "shuffle the documents with this seed", metavar="SEED", type=int)
+    tokenizer_name: str | None = option(
+        None, "the name in datatrove's metadata (default: the tokenizer's fingerprint)", metavar="NAME"
+    )
+    overwrite: bool = option(False, "replace a finished export that differs")
+    quiet: bool = option(False, "show no progress")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.val_fraction, int | float) or not 0 <= self.val_fraction < 1:
+            raise BpeError(f"--val-fraction is {self.val_fraction!r}. Give a number from 0 to below 1.")
+        if isinstance(self.shuffle, bool):
+            raise BpeError(f"--shuffle is {self.shuffle}. Give a seed such as 0, or leave it out.")
+        require_integer(self, "shuffle", 0, (1 << 64) - 1)
+        name = self.tokenizer_name
+        if name is not None and not (isinstance(name, str) and name.isprintable() and "|" not in name):
+            raise BpeError(f"--tokenizer-name is {name!r}. Give one line of text without a |.")
+
+
+@dataclass(frozen=True)
+class Converting:
+    """What a conversion changes, beside the format."""
+
+    vocab_size: int | None = option(None, "keep only the merges that fit this size", metavar="N", type=int)
+    overwrite: bool = option(False, "replace files that differ")
+
+    def __post_init__(self) -> None:
+        require_integer(self, "vocab_size", 1, MAX_VOCAB_SIZE)

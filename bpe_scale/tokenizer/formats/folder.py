@@ -83,7 +83,8 @@ def save_folder(
     check_replaceable(folder, overwrite=True)
     with outputs.locked(folder), explained(folder):
         old = _whole_manifest(folder)
-        if old and checksums.items() <= old["files"].items() and not facts:
+        same = old and checksums.items() <= old["files"].items() and manifest["counts"] in ([], old["counts"])
+        if same and not facts:
             (folder / SAVING).unlink(missing_ok=True)
             return  # the same model, and the manifest that is there says more about it
         if not overwrite:

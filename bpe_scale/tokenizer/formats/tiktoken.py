@@ -2,6 +2,7 @@
 
 import binascii
 import hashlib
+import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -96,7 +97,16 @@ def pattern_for(model: Model) -> str:
         return model.rules.patterns[0]
     from bpe_scale.splitting.dialect import to_oniguruma
 
-    pattern = to_oniguruma(model.rules.patterns[0])
+    own = model.rules.patterns[0]
+    try:
+        # tiktoken's engine reads this spelling alike. The translator repeats nothing that can be empty.
+        pattern, _ = to_oniguruma(own), to_oniguruma(f"(?:{own})+")
+    except BpeError:
+        raise _refusal(
+            "The pattern can match empty text, or has a part that engines read differently"
+        ) from None
+    if re.search(r"\\[1-9]", pattern):
+        raise _refusal("The pattern has a back-reference")
     return rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+"
 
 

@@ -1,0 +1,36 @@
+"""Write a tokenizer in another format, or cut it down to a smaller vocabulary."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from bpe_scale.cli.command import add_settings, new_parser, run
+from bpe_scale.cli.display import print_summary
+from bpe_scale.settings import Converting, Patterning
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = new_parser("convert", __doc__)
+    parser.add_argument("source", metavar="SOURCE", help="a tokenizer's folder or file, or hf://owner/name")
+    parser.add_argument("--to", required=True, metavar="FORMAT", help="hf, gpt2, tiktoken or zbpe")
+    parser.add_argument("--out", required=True, metavar="PATH", help="a folder for hf and gpt2, else a file")
+    add_settings(parser, Converting, Patterning)
+    return run(parser, _convert, argv)
+
+
+def _convert(**flags: Any) -> None:
+    from bpe_scale.jobs.convert import convert_tokenizer
+
+    done = convert_tokenizer(**flags)
+    print_summary(
+        {
+            "vocabulary": done.vocab_size,
+            "merges": done.merges,
+            "files": ", ".join(path.name for path in done.files),
+            "output": done.out,
+        }
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,120 @@
+"""Write a tokenizer in another format, with the same ids or not at all."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import checksum, explained, file_checksum, local_path, write_atomically
+from bpe_scale.settings import END_OF_TEXT, Converting, PathLike, Patterning, refuse_unknown, take
+from bpe_scale.splitting.patterns import name_of, resolve
+from bpe_scale.tokenizer.formats import folder, gpt2, hf, sidecar, tiktoken, zbpe
+from bpe_scale.tokenizer.formats.checks import about, shown
+from bpe_scale.tokenizer.formats.cut import cut_model
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+
+log = logging.getLogger(__name__)
+
+Export = tuple[dict[Path, bytes], str | None]  # files in the order of writing; what a user must be told
+
+
+class Converted(NamedTuple):
+    out: Path
+    files: list[Path]
+    vocab_size: int
+    merges: int
+
+
+def convert_tokenizer(source: Tokenizer | PathLike, to: str, out: PathLike, **options: Any) -> Converted:
+    """Write `source` to the folder `out` as hf or gpt2, or to the file `out` as tiktoken or zbpe.
+
+    The keywords mirror the flags of `convert`.
+    """
+    settings, patterns = take(Converting, options), resolve(take(Patterning, options))
+    refuse_unknown(options)
+    if to not in ("hf", *_EXPORTS):
+        raise BpeError(f"--to is {to!r}. Pick one of hf, {', '.join(_EXPORTS)}.")
+    path, model = local_path(out).absolute(), model_of(source, patterns)
+    if settings.vocab_size is not None:
+        model = _cut(model, settings.vocab_size)
+    if to == "hf":
+        folder.save_folder(model, path, settings.overwrite)
+        written = [path / name for name in (hf.TOKENIZER, hf.CONFIG, folder.MANIFEST)]
+    else:
+        with explained(path):
+            if path.exists() and path.is_dir() != (to == "gpt2"):
+                found, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
+                raise BpeError(f"{out} is a {found}, and --to {to} writes a {wanted}. Pick another --out.")
+        with about(f"Cannot convert {source} to {to}"):
+            files, caveat = _EXPORTS[to](model, path)
+        _write(files, settings.overwrite)
+        if caveat:
+            log.warning("%s", caveat)
+        written = [*reversed(files)]
+    return Converted(path, written, len(model.tokens), len(model.merges))
+
+
+def _cut(model: Model, vocab_size: int) -> Model:
+    if vocab_size > len(model.tokens):
+        log.warning("The model has only %s ids, so --vocab-size cuts nothing.", f"{len(model.tokens):,}")
+    cut = cut_model(model, vocab_size)
+    added = {token.id for token in cut.rules.added}
+    if not np.array_equal(cut.byte_ids, model.byte_ids) or any(
+        token and token != model.tokens[id] for id, token in enumerate(cut.tokens) if id not in added
+    ):
+        raise BpeError(
+            "The model's ids are not in the order of its merges, so --vocab-size would change the ids of "
+            "tokens that stay. Convert it whole."
+        )
+    return cut
+
+
+def _write(files: dict[Path, bytes], overwrite: bool) -> None:
+    for path, content in files.items():
+        with explained(path):
+            if not overwrite and path.exists() and file_checksum(path) != checksum(content):
+                raise BpeError(f"{path} exists and differs. Pass --overwrite, or pick another --out.")
+    for path, content in files.items():
+        with explained(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+
+
+def _as_gpt2(model: Model, out: Path) -> Export:
+    files = {out / name: content for name, content in gpt2.write(model).items()}
+    needs = []
+    if (name := name_of(model.rules.patterns)) != "gpt2":
+        needs.append(f"the pattern {name or model.rules.patterns[0]}")
+    if {*_special(model)} - {END_OF_TEXT}:
+        needs.append(f"the special tokens {[*_special(model)]}")
+    caveat = (
+        "These files store no pattern and mark no special tokens. bpe_scale finds them in "
+        f"{next(iter(files)).name}; give any other library {' and '.join(needs)}."
+    )
+    return files, caveat if needs else None
+
+
+def _as_tiktoken(model: Model, out: Path) -> Export:
+    content, beside = tiktoken.write(model), sidecar.path_of(out)
+    caveat = (
+        f"A rank file stores no pattern and no special tokens. bpe_scale finds them in {beside.name}; give "
+        f"tiktoken.Encoding pat_str={tiktoken.pattern_for(model)!r}, special_tokens={_special(model)}."
+    )
+    # A sidecar beside another file is refused, so with this order a write that is cut short never opens.
+    return {beside: sidecar.write(model, content), out: content}, caveat
+
+
+def _as_zbpe(model: Model, out: Path) -> Export:
+    files, names = {out: zbpe.write(model)}, (*_special(model),)
+    caveat = f"ZBPE stores no names: {shown(names)} keep their ids and load as {zbpe.SPECIAL}."
+    return files, caveat if names != zbpe.SPECIAL else None
+
+
+def _special(model: Model) -> dict[str, int]:
+    return {token.text: token.id for token in sorted(model.rules.added, key=lambda token: token.id)}
+
+
+_EXPORTS = {"gpt2": _as_gpt2, "tiktoken": _as_tiktoken, "zbpe": _as_zbpe}
