@@ -26,6 +26,15 @@ def holds_text(kind: Any) -> bool:
     return kind in STRINGS or kind in BINARIES or pa.types.is_fixed_size_binary(kind)
 
 
+def without_utf8(array: Any) -> Any:
+    """The same buffers as binary, so that Arrow's checks leave the judging of UTF-8 to us."""
+    if isinstance(array, pa.ExtensionArray):
+        return without_utf8(array.storage)
+    if pa.types.is_dictionary(array.type):
+        return pa.DictionaryArray.from_arrays(array.indices, without_utf8(array.dictionary), safe=False)
+    return array.view(BINARIES[STRINGS.index(array.type)]) if array.type in STRINGS else array
+
+
 def column_batches(column: Any) -> Iterator[Batch]:
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         raise BpeError(

@@ -1,0 +1,126 @@
+"""Arrow IPC shards, in the file layout or the stream layout that `datasets` saves.
+
+A part of a file is a run of record batches, and a part of a stream is a range of bytes that holds whole ones.
+Local shards are mapped and their pages handed back as we go, so even one huge record batch streams.
+"""
+
+import mmap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from bpe_scale.corpus import batch as batching
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.columns import without_utf8
+from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.parts import MIB, Guard, Part, decoding, even_runs, refuse_pointer
+from bpe_scale.corpus.storage import open_file, read_bytes
+from bpe_scale.corpus.tables import checked, column_at, find_column, row_batches
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import checksum
+from bpe_scale.settings import Reading
+
+FILE_MAGIC = b"ARROW1"
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+@contextmanager
+def _opened(shard: Shard) -> Iterator[tuple[Any, Any, Callable[[], None]]]:
+    """The source, a reader of it, and a function that hands back the pages that were read."""
+    with open_file(shard.place) as source, decoding(shard):
+        pages = None if shard.place.store else mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
+        source = pa.BufferReader(pages) if pages else source
+        open_layout = pa.ipc.open_file if source.read_at(6, 0) == FILE_MAGIC else pa.ipc.open_stream
+        source.seek(0)
+        yield (
+            source,
+            open_layout(source, options=OPTIONS),
+            lambda: pages.madvise(mmap.MADV_DONTNEED) if pages else None,
+        )
+
+
+def _is_file(reader: Any) -> bool:
+    return isinstance(reader, pa.ipc.RecordBatchFileReader)
+
+
+def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
+    size = shard.place.size
+    tail = read_bytes(shard.place, size - 4096, 4096)
+    refuse_pointer(shard, tail)
+    if not tail.endswith((FILE_MAGIC, END_OF_STREAM)):
+        raise BpeError(f"{shard.name} is truncated or is not an Arrow file. Fetch or write it again.")
+    with _opened(shard) as (source, reader, release):
+        find_column(shard, reader.schema, reading.column)
+        start, allocated = source.tell(), pa.total_allocated_bytes()
+        count = reader.num_record_batches if _is_file(reader) else 1
+        first = (reader.get_batch(0) if count else None) if _is_file(reader) else next(iter(reader), None)
+        unfolded = first.get_total_buffer_size() if first else 0
+        is_copied = bool(shard.place.store) or pa.total_allocated_bytes() > allocated  # as when compressed
+        if _is_file(reader):
+            edges, sizes = list(range(count + 1)), [max(size // max(count, 1), unfolded * is_copied)] * count
+            largest = max(sizes, default=0)
+        elif shard.place.store or reader.stats.num_dictionary_batches:  # cannot be entered midway
+            edges, sizes, largest = [0, size], [size], unfolded
+        else:
+            edges, expansion = [start], max(unfolded / (source.tell() - start), 1)
+            source.seek(start)
+            for _ in pa.ipc.MessageReader.open_stream(source):
+                edges.append(source.tell())
+                release()
+            sizes = [int((edges[i + 1] - edges[i]) * expansion) for i in range(len(edges) - 1)]
+            largest = max(sizes, default=0)
+    # The batch in use and the next are held together, the next both compressed and not.
+    memory = 8 * MIB + 3 * largest * is_copied
+    return [
+        Part(shard, edges[start], edges[stop], sum(sizes[start:stop]), memory, checksum(tail))
+        for start, stop in even_runs(sizes, task_bytes)
+    ]
+
+
+def _stored_batches(source: Any, reader: Any, start: int, stop: int) -> Iterator[Any]:
+    if _is_file(reader):
+        yield from map(reader.get_batch, range(start, stop))
+        return
+    if start:
+        source.seek(start)
+    while source.tell() < stop and (rows := next(iter(reader), None)) is not None:
+        yield rows
+
+
+def record_batches(part: Part) -> Iterator[Any]:
+    """Slices of about a batch's size. Their buffers are as the file has them, and not yet validated."""
+    with _opened(part.shard) as (source, reader, release):
+        for rows in _stored_batches(source, reader, part.start, part.stop):
+            rows.validate()
+            fitting = 4 * batching.BATCH_BYTES * len(rows) // (rows.get_total_buffer_size() + 1)
+            step = max(1, min(fitting, batching.BATCH_DOCUMENTS))
+            for first in range(0, len(rows), step):
+                yield rows.slice(first, step)
+                release()
+
+
+def schema_of(shard: Shard) -> Any:
+    with _opened(shard) as (_, reader, _):
+        return reader.schema
+
+
+def rows_before(part: Part) -> int:
+    return sum(map(len, record_batches(part._replace(start=0, stop=part.start))))
+
+
+def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
+    schema = schema_of(part.shard)
+    text, kind = find_column(part.shard, schema, guard.reading.column)
+    group = None if group_by is None else find_column(part.shard, schema, group_by, "--by")[0]
+
+    def sound() -> Iterator[Any]:
+        for rows in record_batches(part):
+            for path in filter(None, (text, group)):
+                without_utf8(column_at(rows, path)).validate(full=True)
+            yield rows
+
+    with decoding(part.shard):
+        yield from checked(row_batches(sound(), text, group), kind, guard, lambda: rows_before(part))

@@ -1,0 +1,180 @@
+"""Text files: one document each, or cut at line ends or a separator. A part is a range of bytes."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_scale.corpus import batch as batching
+from bpe_scale.corpus.batch import Batch, joined, spans, to_utf8
+from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.parts import Guard, Part
+from bpe_scale.corpus.streams import (
+    LINE_EDGES,
+    UTF8,
+    Edges,
+    byte_ranges,
+    head,
+    locate,
+    runs,
+    separator_edges,
+    undecodable,
+)
+from bpe_scale.corpus.utf8 import emptied, invalid_documents
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import checksum
+from bpe_scale.runtime.intrinsics import bytes_equal, copy, lowest_bit
+from bpe_scale.runtime.kernels import I64, U8, inline, kernel
+from bpe_scale.settings import Reading
+
+LF, CR = 10, 13
+POINTER_SIZES = range(120, 150)  # of a Git LFS pointer
+
+_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_AFTER_NON_SPACE = b"".join(b"(?<!%b.)" % re.escape(space.encode()) for space in _SPACES)
+_LETTERS = [  # the common ones of Latin, Cyrillic, kana, Han and Hangul
+    rb"[A-Za-z]",
+    rb"\xd0[\x90-\xbf]",
+    rb"\xe3\x81[\x81-\xbf]",
+    rb"[\xe5-\xe9\xeb\xec][\x80-\xbf]{2}",
+    rb"\xe4[\xb8-\xbf][\x80-\xbf]",
+]
+# Where no named pattern's chunks change: before a space that follows a non-space, before a line end that
+# follows a letter, and before a letter that follows a non-space and one LF.
+CHUNK_EDGES = Edges(
+    re.compile(
+        rb"(?s)(?= %b)|(?=[\r\n])(?:%b)|\n%b(?=%b)"
+        % (
+            _AFTER_NON_SPACE,
+            b"|".join(b"(?<=%b)" % letter for letter in _LETTERS),
+            _AFTER_NON_SPACE,
+            b"|".join(_LETTERS),
+        )
+    ),
+    4,
+)
+
+
+def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
+    parts = byte_ranges(shard, reading, task_bytes)
+    if reading.lines or reading.document_separator is not None:
+        _separate.load()
+    elif shard.place.size < batching.BATCH_BYTES and shard.place.size not in POINTER_SIZES:
+        return parts  # to look into every small file would be to read the corpus twice
+    start = head(shard, reading)
+    separator = to_utf8(reading.document_separator or "")
+    if separator not in start and separator.replace(b"\n", b"\r\n") in start:
+        spelt = ascii(separator.replace(b"\n", b"\r\n").decode())
+        raise BpeError(
+            f"{shard.name} has CRLF line ends, which --document-separator does not match. Give {spelt}."
+        )
+    digest = checksum(start[:4096])
+    return [part._replace(digest=digest) for part in parts]
+
+
+@inline
+def _separator_width(text: U8, at: int, separator: U8) -> int:
+    """Of the one that starts there, or 0."""
+    if len(separator) == 0:
+        if text[at] == CR:
+            return 2 if at + 1 < len(text) and text[at + 1] == LF else 1
+        return 1 if text[at] == LF else 0
+    if at + len(separator) > len(text):
+        return 0
+    for index in range(len(separator)):
+        if text[at + index] != separator[index]:
+            return 0
+    return len(separator)
+
+
+@kernel
+def _separate(text: U8, separator: U8, data: U8, offsets: I64, starts: I64) -> int:
+    """Copy documents to `data` until `offsets` is full, and return how many. No separator means line ends.
+
+    `starts` gets where each began in the text, then where the next begins.
+    """
+    size = len(text)
+    one, other = (separator[0], separator[0]) if len(separator) else (LF, CR)
+    at = count = offsets[0] = starts[0] = 0
+    while at < size and count + 1 < len(offsets):
+        width = 0
+        while at < size:
+            if at + 64 <= size:
+                skip = lowest_bit(bytes_equal(text, at, one) | bytes_equal(text, at, other))
+                at += skip
+                if skip == 64:
+                    continue
+            width = _separator_width(text, at, separator)
+            if width:
+                break
+            at += 1
+        copy(data, offsets[count], text, starts[count], at - starts[count])
+        offsets[count + 1] = offsets[count] + at - starts[count]
+        at += width
+        count += 1
+        starts[count] = at
+    return count
+
+
+def _unnamed(batch: Batch, group_by: str | None) -> Batch:
+    return batch if group_by is None else batch._replace(groups=pa.nulls(len(batch.offsets) - 1, pa.string()))
+
+
+def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
+    """The documents between separators or line ends. Nothing after the last of those is no document."""
+    separator = to_utf8(guard.reading.document_separator or "")
+    for run in runs(part, separator_edges(separator) if separator else LINE_EDGES, guard, guard.limit):
+        text, position = np.frombuffer(run.text, np.uint8), run.position
+        while len(text):
+            data = np.empty(len(text), np.uint8)
+            offsets, starts = np.empty((2, batching.BATCH_DOCUMENTS + 1), np.int64)
+            count = _separate(text, np.frombuffer(separator, np.uint8), data, offsets, starts)
+            for first, last in spans(offsets[: count + 1]):
+                batch = Batch(
+                    data[offsets[first] : offsets[last]], offsets[first : last + 1] - offsets[first]
+                )
+                yield _unnamed(_checked(batch, position + starts[first:last], part, guard), group_by)
+            text, position = text[starts[count] :], position + int(starts[count])
+
+
+def _checked(batch: Batch, positions: I64, part: Part, guard: Guard) -> Batch:
+    if len(batch.data) > guard.limit and (large := np.diff(batch.offsets) > guard.limit).any():
+        raise guard.too_large(locate(part, guard, int(positions[large.argmax()])))
+    if invalid := invalid_documents(batch):
+        index, offset = invalid[0]
+        undecodable(guard, functools.partial(locate, part, guard, int(positions[index]) + offset))
+        return emptied(batch, [index for index, _ in invalid])
+    return batch
+
+
+def read_files(
+    parts: Sequence[Part], reading: Reading, max_document_bytes: int, divided: bool, group_by: str | None
+) -> Iterator[Batch]:
+    """Files that are one document each. If `divided`, a large one comes in pieces."""
+    held: list[bytes] = []
+    size = skipped = continued = 0
+    for part in parts:
+        for text, is_first in _pieces(part, Guard(part.shard, reading, max_document_bytes), divided):
+            if held and (
+                size + len(text or b"") > batching.BATCH_BYTES or len(held) == batching.BATCH_DOCUMENTS
+            ):
+                yield _unnamed(joined(held)._replace(skipped=skipped, continued=continued), group_by)
+                held, size, skipped, continued = [], 0, 0, 0
+            held.append(text or b"")
+            size += len(held[-1])
+            skipped += text is None
+            continued += not is_first
+    if held:
+        yield _unnamed(joined(held)._replace(skipped=skipped, continued=continued), group_by)
+
+
+def _pieces(part: Part, guard: Guard, divided: bool) -> Iterator[tuple[bytes | None, bool]]:
+    """Each piece, or None for a bad file, and whether it starts the document."""
+    is_plain = not part.shard.codec and guard.reading.encoding in UTF8
+    if is_plain and not divided and part.shard.place.size > guard.limit + len("\ufeff".encode()):
+        raise guard.too_large("line 1")
+    for index, run in enumerate(runs(part, CHUNK_EDGES if divided else None, guard, guard.limit)):
+        batch = _checked(joined([run.text]), np.array([run.position]), part, guard)
+        yield None if batch.skipped else run.text, part.start == index == 0
