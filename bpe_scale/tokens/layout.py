@@ -20,7 +20,7 @@ TOKENS = Format("tokens", 1)
 IDS, OFFSETS = ".bin", ".offsets"
 DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 OFFSET_DTYPE = np.dtype("<i8")  # the same bytes as u64, and numpy mixes it with other integers
-REMEDY = "Restore it, or run the same encode command again: it redoes only what is damaged."
+REMEDY = "Restore the files, or run the same encode command again: it redoes only what is damaged."
 
 
 class StoredFile(NamedTuple):
@@ -68,7 +68,7 @@ def read_layout(tokens: PathLike) -> Layout:
     manifest = read_manifest(folder, TOKENS)
     try:
         dtype = DTYPES[manifest["dtype"]]
-        vocab_size = _whole(manifest, "vocab_size", 1 << 32)
+        vocab_size = _whole(manifest, "vocab_size", 1 << 31)
         eos, bos = (
             None if manifest[name] is None else _whole(manifest, name, min(vocab_size, 256**dtype.itemsize))
             for name in ("eos", "bos")

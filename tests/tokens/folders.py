@@ -1,5 +1,7 @@
 """Token folders made from lists of ids, the way the encode job makes them."""
 
+import json
+
 import numpy as np
 
 from bpe_scale.runtime.files import fingerprint
@@ -25,3 +27,15 @@ def make_folder(folder, parts, dtype="uint32", eos=None, bos=None, vocab_size=10
         receipts = {i: write_tokens(output.stem(i), dtype, [as_batch(part)]) for i, part in enumerate(parts)}
         output.commit({**facts, "tokenizer": "0123456789abcdef"}, receipts)
     return folder
+
+
+def edit_manifest(folder, edit):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    edit(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def overwrite(path, place, content):
+    with path.open("r+b") as file:
+        file.seek(place)
+        file.write(content)

@@ -1,0 +1,132 @@
+"""Rewrite a token folder in the layout of a training stack, in one streaming pass over its ids."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import fingerprint, local_path
+from bpe_scale.runtime.progress import progress_bar
+from bpe_scale.settings import Exporting, PathLike, refuse_unknown, take
+from bpe_scale.tokens.layout import DTYPES, Layout, read_layout
+from bpe_scale.tokens.order import Shuffle, held_out
+from bpe_scale.tokens.stacks import STACKS, Split, Writer, place_delimiter
+from bpe_scale.tokens.staging import Staging, staged_export
+from bpe_scale.tokens.stream import Block, read_blocks, read_lengths
+
+log = logging.getLogger(__name__)
+
+
+class Exported(NamedTuple):
+    folder: Path
+    files: list[Path]
+    dtype: str
+    documents: dict[str, int]  # by split: "train", and "val" if any are held out
+    tokens: dict[str, int]
+    empty: int  # documents of no tokens, which are left out
+
+
+def export_tokens(tokens: PathLike, to: str, out: PathLike, **options: Any) -> Exported:
+    """Write the documents of `tokens` to the folder `out`, for megatron, datatrove, llmc or nanogpt.
+
+    The keywords mirror the flags of `export`.
+    """
+    settings = take(Exporting, options)
+    refuse_unknown(options)
+    if to not in STACKS:
+        raise BpeError(f"--to is {to!r}. Pick one of {', '.join(STACKS)}.")
+    layout, folder = read_layout(tokens), local_path(out).absolute()
+    if folder.resolve() == layout.folder.resolve():
+        raise BpeError(f"--out {out} is the token folder itself. Pick another folder.")
+    dtype = _check_fit(layout, to)
+    splits = _plan_splits(layout, settings, DTYPES["uint16" if dtype == "uint16" else "uint32"])
+    if STACKS[to].needs_val and len(splits) == 1:
+        log.warning("Training on a %s export needs a validation file too. --val-fraction makes one.", to)
+    documents = {split.name: split.documents for split in splits}
+    counts = {split.name: split.tokens for split in splits}
+    facts = {"to": to, "dtype": dtype, "shuffle": settings.shuffle, "documents": documents, "tokens": counts}
+    job = fingerprint(layout.fingerprint(), facts, settings.tokenizer_name)
+    with staged_export(folder, job, facts, settings.overwrite) as staging:
+        _copy(layout, to, splits, settings, staging)
+    empty = sum(part.documents for part in layout.parts) - sum(documents.values())
+    return Exported(folder, [folder / name for name in staging.staged], dtype, documents, counts, empty)
+
+
+def _check_fit(layout: Layout, to: str) -> str:
+    """Refuse what the format cannot hold. Returns the type of its ids."""
+    dtype = "uint16" if layout.vocab_size <= 1 << 16 else STACKS[to].wide
+    if dtype is None:
+        raise BpeError(
+            f"{layout.folder} has a vocabulary of {layout.vocab_size:,} tokens, and {to} stores ids below "
+            "65,536. Pick another --to, or encode with a smaller tokenizer."
+        )
+    if layout.eos is None and layout.bos is None:
+        fault = f"{layout.folder} has no token between its documents"
+        if STACKS[to].needs_delimiter:
+            raise BpeError(f"{fault}, and {to} expects one. Encode again with --eos TOKEN.")
+        log.warning("%s, so the export has none either.", fault)
+    return dtype
+
+
+def _lengths(layout: Layout) -> Iterator[NDArray[np.int64]]:
+    """Of the documents that have tokens. Empty ones get no number, so they change no split and no order."""
+    return (lengths[lengths > 0] for part in layout.parts for lengths in read_lengths(layout, part))
+
+
+def _plan_splits(layout: Layout, settings: Exporting, dtype: np.dtype[Any]) -> list[Split]:
+    """Headers need each split's size in advance, and the offsets alone give it."""
+    total = sum(map(len, _lengths(layout)))
+    if total == 0:
+        raise BpeError(f"{layout.folder} holds no tokens. Encode a corpus that has text.")
+    held = held_tokens = 0
+    if settings.val_fraction:
+        if total == 1:
+            raise BpeError(
+                f"{layout.folder} has one document, and --val-fraction holds out whole ones. "
+                "Encode with --lines or --document-separator to cut a text file into documents."
+            )
+        held, first = min(max(round(settings.val_fraction * total), 1), total - 1), 0
+        for lengths in _lengths(layout):
+            held_tokens += int(lengths[held_out(first, len(lengths), held, total)].sum())
+            first += len(lengths)
+    doubled = layout.eos is not None and layout.eos == layout.bos  # each document then loses one of the two
+    train_tokens = sum(part.tokens for part in layout.parts) - held_tokens
+    tokenizer = settings.tokenizer_name or layout.tokenizer
+    return [
+        Split(name, not held, documents, tokens - doubled * documents, dtype, tokenizer)
+        for name, documents, tokens in (("train", total - held, train_tokens), ("val", held, held_tokens))
+        if documents
+    ]
+
+
+def _copy(layout: Layout, to: str, splits: list[Split], settings: Exporting, staging: Staging) -> None:
+    stack = STACKS[to]
+    total, held = sum(split.documents for split in splits), sum(split.documents for split in splits[1:])
+    writers = [stack.writer(split, staging.create) for split in splits]
+    shuffles = [
+        Shuffle(settings.shuffle, staging.scratch / split.name)
+        for split in splits
+        if settings.shuffle is not None
+    ]
+    sinks: list[Writer] = [*shuffles] or writers
+    tokens, first = sum(split.tokens for split in splits), 0
+    with progress_bar("Exporting", tokens, settings.quiet, " tokens") as advance:
+        for block in (block for part in layout.parts for block in read_blocks(layout, part)):
+            block = Block(block.ids.astype(splits[0].dtype, copy=False), block.lengths)
+            block = place_delimiter(block, layout.bos, layout.eos, stack.delimiter_first)
+            is_val = held_out(first, len(block.lengths), held, total)
+            for sink, chosen in zip(sinks, (~is_val, is_val), strict=False):
+                if chosen.any():
+                    sink.write(block if chosen.all() else block.take(np.flatnonzero(chosen)))
+            first += len(block.lengths)
+            advance(len(block.ids))
+    if shuffles:
+        with progress_bar("Shuffling", tokens, settings.quiet, " tokens") as advance:
+            for shuffle, writer in zip(shuffles, writers, strict=True):
+                for block in shuffle.blocks():
+                    writer.write(block)
+                    advance(len(block.ids))

@@ -1,0 +1,124 @@
+"""Which documents are held out, and the order of a shuffle.
+
+Both come from hashing a document's number. So they need no table, and depend neither on how the documents
+are spread over files nor on a library's random generator.
+"""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpe_scale.tokens.stream import Block
+
+Keys = NDArray[np.uint64]
+HELD_BYTES = 16 << 20  # a shuffle spills past this; sorting needs about three times as much
+_FRAME = struct.Struct("qq")  # documents and tokens; their keys, lengths and ids follow
+
+
+def scramble(numbers: NDArray[Any]) -> Keys:
+    """SplitMix64's output function. It is one to one, so distinct numbers never tie."""
+    keys: Keys = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def held_out(first: int, count: int, held: int, total: int) -> NDArray[np.bool_]:
+    """For `count` documents from number `first` on, whether each is among the `held` of all `total`.
+
+    The corpus is cut into `held` even stretches, and a hash picks one document in each. That gives the exact
+    number, covers every source, and does not fall into step with a corpus that alternates between sources.
+    """
+    mask = np.zeros(count, np.bool_)
+    if held:
+        stretch = first * held // total
+        start, remainder = divmod(stretch * total, held)  # in Python, since the product can pass 64 bits
+        steps = np.arange(count * held // total + 4)
+        edges = start - first + (remainder + steps * total) // held
+        picks = edges[:-1] + (scramble(stretch + steps[:-1]) >> np.uint64(1)).astype(np.int64) % np.diff(
+            edges
+        )
+        mask[picks[(picks >= 0) & (picks < count)]] = True
+    return mask
+
+
+class Shuffle:
+    """Takes all the documents, then gives them back in the order of a hash of the seed and their numbers."""
+
+    def __init__(self, seed: int, spill: Path) -> None:
+        self._salt, self._count = scramble(np.array([seed], np.uint64)), 0
+        self._sorter = _Sorter(spill, 56)
+
+    def write(self, block: Block) -> None:
+        numbers = np.arange(self._count, self._count + len(block.lengths))
+        self._count += len(numbers)
+        self._sorter.add(scramble(scramble(numbers) ^ self._salt), block)
+
+    def blocks(self) -> Iterator[Block]:
+        return self._sorter.blocks()
+
+
+class _Sorter:
+    """A radix sort on disk. What does not fit is dealt to 256 files by the key's byte at `shift`.
+
+    Each file is then sorted likewise by the next byte. All reading and writing is in sequence, where fetching
+    documents in a permuted order would cost a seek for each. One level serves 4 GB, and two serve 1 TB.
+    """
+
+    def __init__(self, stem: Path, shift: int) -> None:
+        self._stem, self._shift = stem, shift
+        self._held: list[tuple[Keys, Block]] = []
+        self._held_bytes = 0
+        self._buckets: dict[int, Path] = {}
+
+    def add(self, keys: Keys, block: Block) -> None:
+        self._held.append((keys, block))
+        self._held_bytes += keys.nbytes + block.lengths.nbytes + block.ids.nbytes
+        self._dtype = block.ids.dtype
+        # One document alone is never dealt out, however large: no further byte would make it smaller.
+        if self._held_bytes > HELD_BYTES and (len(self._held) > 1 or len(keys) > 1):
+            self._spill()
+
+    def blocks(self) -> Iterator[Block]:
+        if self._held and self._buckets:
+            self._spill()
+        elif self._held:
+            yield self._drain()[1]
+        for _, path in sorted(self._buckets.items()):
+            sorter = _Sorter(path, self._shift - 8)
+            for keys, block in _frames(path, self._dtype):
+                sorter.add(keys, block)
+            path.unlink()
+            yield from sorter.blocks()
+
+    def _drain(self) -> tuple[Keys, Block]:
+        keys = np.concatenate([keys for keys, _ in self._held])
+        joined = Block(*map(np.concatenate, zip(*(block for _, block in self._held), strict=True)))
+        self._held, self._held_bytes = [], 0
+        order = np.argsort(keys)
+        return keys[order], joined.take(order)
+
+    def _spill(self) -> None:
+        keys, block = self._drain()
+        bounds = block.bounds()
+        edges = np.searchsorted((keys >> np.uint64(self._shift)).astype(np.uint8), np.arange(257))
+        for byte in np.flatnonzero(np.diff(edges)).tolist():
+            first, last = edges[byte : byte + 2]
+            ids = block.ids[bounds[first] : bounds[last]]
+            path = self._buckets.setdefault(byte, self._stem.with_name(f"{self._stem.name}-{byte}"))
+            with path.open("ab") as file:
+                file.write(_FRAME.pack(last - first, len(ids)))
+                file.writelines(array.data for array in (keys[first:last], block.lengths[first:last], ids))
+
+
+def _frames(path: Path, dtype: np.dtype[Any]) -> Iterator[tuple[Keys, Block]]:
+    with path.open("rb") as file:
+        while header := file.read(_FRAME.size):
+            documents, tokens = _FRAME.unpack(header)
+            keys = np.frombuffer(file.read(8 * documents), np.uint64)
+            lengths = np.frombuffer(file.read(8 * documents), np.int64)
+            yield keys, Block(np.frombuffer(file.read(tokens * dtype.itemsize), dtype), lengths)

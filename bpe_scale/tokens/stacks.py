@@ -1,0 +1,139 @@
+"""The files that training stacks read. Each writer takes one split's documents, block by block."""
+
+import struct
+from collections.abc import Callable
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.tokens.stream import Block
+
+Create = Callable[[str], BinaryIO]  # opens a new file of the export, which is closed when the export ends
+LLMC_SHARD_TOKENS = 100_000_000
+
+
+class Split(NamedTuple):
+    """What a writer knows before the first document."""
+
+    name: str  # "train" or "val"
+    alone: bool  # whether it is the only split
+    documents: int
+    tokens: int
+    dtype: np.dtype[Any]  # little-endian, of 2 or 4 bytes; ids are below 2^31, so the sign does not matter
+    tokenizer: str
+
+
+class Writer(Protocol):
+    def write(self, block: Block) -> None: ...
+
+
+class MegatronWriter:
+    """NAME.bin and NAME.idx, with one sequence for each document."""
+
+    def __init__(self, split: Split, create: Create) -> None:
+        self._ids, self._index = create(f"{split.name}.bin"), create(f"{split.name}.idx")
+        self._total, self._done = split.documents, 0
+        dtype_code = {2: 8, 4: 4}[split.dtype.itemsize]  # uint16 or int32
+        header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, dtype_code, split.documents, split.documents + 1)
+        self._start = self._index.write(header)
+
+    def write(self, block: Block) -> None:
+        if block.lengths.max() >= 1 << 31:
+            raise BpeError("A document has 2^31 tokens or more, which Megatron cannot index. Split it.")
+        count = len(block.lengths)
+        places = self._ids.tell() + block.bounds()[:-1] * block.ids.itemsize
+        numbers = np.arange(self._done, self._done + count) + 1
+        # Three arrays follow the header. The last starts with a 0, which the gap before it supplies.
+        for start, values in (
+            (0, block.lengths.astype("<i4")),
+            (4 * self._total, places.astype("<i8")),
+            (12 * self._total + 8, numbers.astype("<i8")),
+        ):
+            self._index.seek(self._start + start + self._done * values.itemsize)
+            self._index.write(values.data)
+        self._ids.write(block.ids.data)
+        self._done += count
+
+
+class DatatroveWriter:
+    """NAME.ds with its index and metadata. Readers take all of a folder, so two splits get one each."""
+
+    def __init__(self, split: Split, create: Create) -> None:
+        name = f"{split.name}.ds" if split.alone else f"{split.name}/{split.name}.ds"
+        self._ids, self._index = create(name), create(f"{name}.index")
+        metadata = f"{split.tokenizer}|{split.dtype.itemsize}\n{split.tokens}\n{_readable(split.tokens)}"
+        create(f"{name}.metadata").write(metadata.encode())
+
+    def write(self, block: Block) -> None:
+        ends = self._ids.tell() // block.ids.itemsize + np.cumsum(block.lengths)
+        self._index.write(ends.astype("<u8").data)
+        self._ids.write(block.ids.data)
+
+
+class LlmcWriter:
+    """Shards with a header each. They are even, since llm.c stops at a shard shorter than one batch."""
+
+    def __init__(self, split: Split, create: Create) -> None:
+        self._split, self._create = split, create
+        self._shards = -(-split.tokens // LLMC_SHARD_TOKENS)
+        self._open(0)
+
+    def write(self, block: Block) -> None:
+        ids = block.ids
+        while len(ids):
+            if not self._room:
+                self._file.close()
+                self._open(self._shard + 1)
+            fitting, ids = ids[: self._room], ids[self._room :]
+            self._file.write(fitting.data)
+            self._room -= len(fitting)
+
+    def _open(self, shard: int) -> None:
+        split, self._shard = self._split, shard
+        self._room = (split.tokens + shard) // self._shards
+        self._file = self._create(f"tokens_{split.name}_{shard + (split.name == 'train'):06}.bin")
+        magic, version = {2: (20240520, 1), 4: (20240801, 7)}[split.dtype.itemsize]
+        self._file.write(struct.pack("<3i1012x", magic, version, self._room))
+
+
+class NanogptWriter:
+    def __init__(self, split: Split, create: Create) -> None:
+        self._ids = create(f"{split.name}.bin")
+
+    def write(self, block: Block) -> None:
+        self._ids.write(block.ids.data)
+
+
+class Stack(NamedTuple):
+    writer: Callable[[Split, Create], Writer]
+    wide: str | None  # what its reader calls ids of 4 bytes; None if it has none
+    delimiter_first: bool = False  # before each document, where the others have it after
+    needs_delimiter: bool = False
+    needs_val: bool = False
+
+
+STACKS = {
+    "megatron": Stack(MegatronWriter, "int32"),
+    "datatrove": Stack(DatatroveWriter, "uint32", needs_delimiter=True),
+    "llmc": Stack(LlmcWriter, "uint32", delimiter_first=True, needs_delimiter=True, needs_val=True),
+    "nanogpt": Stack(NanogptWriter, None, needs_val=True),
+}
+
+
+def place_delimiter(block: Block, bos: int | None, eos: int | None, first: bool) -> Block:
+    """Leave one delimiter on the wanted side of each document. Two different tokens both stay."""
+    if bos is not None and bos == eos:
+        bounds = block.bounds()
+        return Block(np.delete(block.ids, bounds[1:] - 1 if first else bounds[:-1]), block.lengths - 1)
+    wanted, other = (bos, eos) if first else (eos, bos)
+    if wanted is None and other is not None:
+        return Block(np.roll(block.ids, 1 if first else -1), block.lengths)  # "a.bc." becomes ".a.bc"
+    return block
+
+
+def _readable(tokens: int) -> str:
+    """Three digits and a metric prefix, as in 1.23 MT."""
+    tokens = round(tokens, 3 - len(str(tokens)))
+    thousands, digits = divmod(len(str(tokens)) - 1, 3)
+    return f"{tokens / 1000**thousands:.{2 - digits}f} {' kMGTPE'[thousands].strip()}T"

@@ -1,0 +1,104 @@
+"""Read token files from start to end in bounded memory, checking them on the way.
+
+Nothing is mapped here, so the pages that were read do not count towards the process's memory.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import explained
+from bpe_scale.tokens.layout import OFFSET_DTYPE, REMEDY, Layout, Part, StoredFile
+
+BLOCK_TOKENS = 1 << 20
+BLOCK_DOCUMENTS = 1 << 17
+
+
+class Block(NamedTuple):
+    """Whole documents, joined."""
+
+    ids: NDArray[Any]
+    lengths: NDArray[np.int64]
+
+    def bounds(self) -> NDArray[np.int64]:
+        """Where each document starts, and then the end."""
+        return np.concatenate(([0], np.cumsum(self.lengths)))
+
+    def take(self, order: NDArray[np.int64]) -> "Block":
+        """The documents at those indices. Arrow copies them as it would strings, one move for each."""
+        buffers = [None, pa.py_buffer(self.bounds() * self.ids.itemsize), pa.py_buffer(self.ids)]
+        documents = pa.Array.from_buffers(pa.large_binary(), len(self.lengths), buffers)
+        taken = documents.take(pa.Array.from_buffers(pa.int64(), len(order), [None, pa.py_buffer(order)]))
+        lengths = self.lengths[order]
+        return Block(np.frombuffer(taken.buffers()[2], self.ids.dtype, lengths.sum()), lengths)
+
+
+def read_lengths(layout: Layout, part: Part) -> Iterator[NDArray[np.int64]]:
+    """The lengths of a part's documents, many at a time."""
+    with _opened(layout, part.offsets) as reader:
+        bounds = reader.read(1, OFFSET_DTYPE)
+        reader.require(bounds[0] == 0, "it does not start at 0")
+        for done in range(0, part.documents, BLOCK_DOCUMENTS):
+            ends = reader.read(min(BLOCK_DOCUMENTS, part.documents - done), OFFSET_DTYPE)
+            bounds = np.concatenate((bounds[-1:], ends))
+            rising = (bounds[:-1] <= ends).all() and ends[-1] <= part.tokens
+            reader.require(rising, "its offsets fall or pass the last token")
+            yield np.diff(bounds)
+        reader.require(bounds[-1] == part.tokens, "its last offset is not the number of tokens")
+
+
+def read_blocks(layout: Layout, part: Part) -> Iterator[Block]:
+    """A part's documents that have tokens. A block holds at most BLOCK_TOKENS, or one larger document."""
+    with _opened(layout, part.ids) as reader:
+        for lengths in read_lengths(layout, part):
+            lengths = lengths[lengths > 0]
+            ends, first = np.cumsum(lengths), 0
+            while first < len(lengths):
+                start = ends[first] - lengths[first]
+                last = max(first + 1, int(np.searchsorted(ends, start + BLOCK_TOKENS, "right")))
+                yield Block(_read_ids(reader, layout, ends[last - 1] - start), lengths[first:last])
+                first = last
+
+
+def check_ids(layout: Layout, part: Part) -> Iterator[int]:
+    """Read a part's ids whatever its offsets say. Yields the number of bytes at each step."""
+    with _opened(layout, part.ids) as reader:
+        for done in range(0, part.tokens, BLOCK_TOKENS):
+            yield _read_ids(reader, layout, min(BLOCK_TOKENS, part.tokens - done)).nbytes
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.digest = file, xxhash.xxh3_64()
+
+    def read(self, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        content = self._file.read(count * dtype.itemsize)
+        self.require(len(content) == count * dtype.itemsize, "it ends early")
+        self.digest.update(content)
+        return np.frombuffer(content, dtype)
+
+    def require(self, sound: object, fault: str) -> None:
+        if not sound:
+            raise BpeError(f"{self._file.name} is damaged: {fault}. {REMEDY}")
+
+
+@contextmanager
+def _opened(layout: Layout, stored: StoredFile) -> Iterator[_Reader]:
+    """The block must read the whole file."""
+    path = layout.check_size(stored)
+    with explained(path, "read"), path.open("rb") as file:
+        yield (reader := _Reader(file))
+        reader.require(reader.digest.hexdigest() == stored.checksum, "its checksum is not the manifest's")
+
+
+def _read_ids(reader: _Reader, layout: Layout, count: int) -> NDArray[Any]:
+    ids = reader.read(count, layout.dtype)
+    largest = int(ids.max())
+    reader.require(largest < layout.vocab_size, f"the id {largest:,} is outside the vocabulary")
+    return ids

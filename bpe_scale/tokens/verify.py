@@ -1,0 +1,39 @@
+"""Check every file of a token folder against its manifest."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.progress import progress_bar
+from bpe_scale.settings import PathLike, refuse_unknown
+from bpe_scale.tokens.layout import REMEDY, read_layout
+from bpe_scale.tokens.stream import check_ids, read_lengths
+
+SHOWN_FAULTS = 20
+
+
+class Verified(NamedTuple):
+    folder: Path
+    files: int
+    documents: int
+    tokens: int
+
+
+def verify_tokens(tokens: PathLike = "tokens", *, quiet: bool = False, **options: object) -> Verified:
+    """Check sizes, checksums, offsets and the range of the ids. A `BpeError` names the files that fail."""
+    refuse_unknown(options)
+    layout = read_layout(tokens)
+    parts, faults = layout.parts, []
+    with progress_bar("Verifying", sum(p.ids.size + p.offsets.size for p in parts), quiet) as advance:
+        for part in parts:
+            for steps in check_ids(layout, part), (lengths.nbytes for lengths in read_lengths(layout, part)):
+                try:
+                    for size in steps:
+                        advance(size)
+                except BpeError as error:
+                    faults.append(str(error).removesuffix(REMEDY).rstrip())
+    if faults:
+        verdict = f"{len(faults):,} of {2 * len(parts):,} files failed the check. {REMEDY}"
+        raise BpeError("\n".join([*faults[:SHOWN_FAULTS], verdict]))
+    documents = sum(part.documents for part in parts)
+    return Verified(layout.folder, 2 * len(parts), documents, sum(part.tokens for part in parts))
