@@ -78,7 +78,7 @@ def from_oniguruma(pattern: str) -> str:
         whole = _join(_read(pattern), reading=True)
     except Unsupported as reason:
         raise BpeError(
-            f"The pattern {syntax.quoted(pattern)} has {reason}, which is not implemented for tokenizer.json. "
+            f"The pattern {syntax.quoted(pattern)} has {reason}, which we cannot read in tokenizer.json. "
             "Write the pattern without it, or use the tokenizers library."
         ) from None
     translated = f"(?>{whole.text})" if whole.shy else whole.text
@@ -165,13 +165,17 @@ def _join(tokens: Iterator[Token], reading: bool) -> Part:
         elif kind == "close":
             if len(groups) == 1:
                 raise Unsupported("a ) that closes no group")
-            opener = groups.pop()[0]
-            groups[-1][1][-1].append(group := _enclose(opener, _either(branches)))
-            empty_capture |= opener == "(" and group.empty
+            opener, body = groups.pop()[0], _either(branches)
+            if opener.startswith("(?<") and body.empty and not reading:  # Oniguruma fails to load some
+                raise Unsupported("a look-behind that can be empty")
+            groups[-1][1][-1].append(_enclose(opener, body))
+            empty_capture |= opener == "(" and body.empty
         elif kind == "repeat":
             if previous in ("open", "bar", "repeat"):
                 raise Unsupported(f"the repeat {text} straight after another, or after nothing")
             branches[-1].append(_repeat(branches[-1].pop(), text, reading))
+        elif previous == "reference" and text.isdigit():  # it must not become part of the group's number
+            branches[-1].append(Part(f"[{text}]"))
         elif kind == "reference":
             branches[-1].append(Part(text, empty=empty_capture))
         else:

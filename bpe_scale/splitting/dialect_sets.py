@@ -1,6 +1,8 @@
 """The part of `dialect` for items that match one character: sets, escapes and the characters themselves."""
 
+import functools
 import re
+from typing import NamedTuple
 
 from bpe_scale.splitting import syntax, unicode
 from bpe_scale.splitting.syntax import Unsupported
@@ -16,7 +18,26 @@ _ALIKE = re.compile(
     r"[^\\]|\\(?:[tnvfradDsS]|x[0-7][0-9a-fA-F]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|[ -/:-@\[-`{-~])"
 )
 _ONIGURUMA_ITEM = re.compile(r"\\(?:[pPx]\{[^}]*\}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|.)|.", re.DOTALL)
-_UNSHARED_NAMES = {"WORD"}
+_UNSHARED_NAMES = {"WORD", "SURROGATE"}  # one differs in Oniguruma, the other is unknown to tokenizers 1.0
+
+
+class _Set(NamedTuple):
+    """A union: of members that can share a pair of brackets, and of expressions that cannot."""
+
+    members: str = ""
+    others: tuple[str, ...] = ()
+
+    def expression(self) -> str:
+        options = [*self.others]
+        if self.members:
+            options.insert(0, "[" + "\\" * self.members.startswith("^") + self.members + "]")
+        if not options:
+            raise Unsupported("&& with nothing on one side")
+        # Branches that overlap would make a backtracking engine try each of them in turn.
+        return options[0] if len(options) == 1 else rf"(?:(?={'|'.join(options)})[\s\S])"
+
+    def negated(self) -> "_Set":
+        return _Set("", (rf"(?:(?!{self.expression()})[\s\S])" if self.others else f"[^{self.members}]",))
 
 
 def write(item: str, flags: frozenset[str]) -> str:
@@ -65,6 +86,7 @@ def _shared_property(member: str) -> bool:
     return unicode.named(match[1]) is not None
 
 
+@functools.lru_cache(maxsize=256)
 def _ask_regex(item: str, flags: frozenset[str]) -> Points:
     """A pattern with such an item runs on `regex`, so that is where its meaning comes from."""
     import regex
@@ -90,9 +112,10 @@ def read(pattern: str, at: int) -> tuple[str, int]:
     """The Oniguruma item that starts at `at` in our spelling, and where it ends."""
     item, end = _next_item(pattern, at)
     if item == "[":
-        return _read_set(pattern, end, depth=1)
+        found, end = _read_set(pattern, end, depth=1)
+        return found.expression(), end
     if item in (r"\w", r"\W", r"\h", r"\H"):
-        return _read_class(item, BARE_ONIGURUMA_WORD), end
+        return _read_class(item, BARE_ONIGURUMA_WORD).expression(), end
     return r"\{" if item == "{" else _read_member(item), end
 
 
@@ -102,8 +125,9 @@ def _next_item(pattern: str, at: int) -> tuple[str, int]:
     return match[0], match.end()
 
 
-def _read_class(escape: str, word: str) -> str:
-    return "[" + "^" * escape[1].isupper() + (word if escape[1] in "wW" else "0-9A-Fa-f") + "]"
+def _read_class(escape: str, word: str) -> _Set:
+    members = _Set(word if escape[1] in "wW" else "0-9A-Fa-f")
+    return members.negated() if escape[1].isupper() else members
 
 
 def _read_member(item: str) -> str:
@@ -122,29 +146,25 @@ def _read_member(item: str) -> str:
     raise Unsupported(f"the escape {syntax.quoted(item)[1:-1]}")
 
 
-def _read_set(pattern: str, at: int, depth: int) -> tuple[str, int]:
+def _read_set(pattern: str, at: int, depth: int) -> tuple[_Set, int]:
     """Oniguruma's sets nest and intersect. Ours do neither, so look-ahead stands in."""
     if depth > syntax.MAX_DEPTH:
         raise Unsupported(f"over {syntax.MAX_DEPTH} sets inside one another")
     negated = pattern.startswith("^", at)
     first = at = at + negated
-    operands: list[list[str]] = [[]]  # the members and inner sets on each side of &&
+    conditions, union = "", _Set()
     while at == first or not pattern.startswith("]", at):
         if pattern.startswith("&&", at):
-            operands.append([])
-            at += 2
+            conditions, union, at = f"{conditions}(?={union.expression()})", _Set(), at + 2
         else:
             member, at = _read_range(pattern, at, depth)
-            operands[-1].append(member)
-    *conditions, whole = map(_union, operands)
+            union = _Set(union.members + member.members, union.others + member.others)
     if conditions:
-        whole = "(?:" + "".join(f"(?={condition})" for condition in conditions) + whole + ")"
-    if negated:
-        whole = "[^" + whole[1:] if _is_plain(whole) else rf"(?:(?!{whole})[\s\S])"
-    return whole, at + 1
+        union = _Set("", (f"(?:{conditions}{union.expression()})",))
+    return union.negated() if negated else union, at + 1
 
 
-def _read_range(pattern: str, at: int, depth: int) -> tuple[str, int]:
+def _read_range(pattern: str, at: int, depth: int) -> tuple[_Set, int]:
     """One member of a set, as a set of its own."""
     item, at = _next_item(pattern, at)
     if item == "[" and pattern.startswith(":", at):
@@ -160,18 +180,4 @@ def _read_range(pattern: str, at: int, depth: int) -> tuple[str, int]:
     ends = ["\\" + end if end in "]-" else _read_member(end) for end in ends]
     if len(ends) == 2 and (item == "[" or None in map(syntax.code_point, ends)):
         raise Unsupported("a range that does not end in two characters")
-    return "[" + "\\" * (ends[0] == "^") + "-".join(ends) + "]", at
-
-
-def _is_plain(expression: str) -> bool:
-    return expression.startswith("[") and not expression.startswith("[^")
-
-
-def _union(members: list[str]) -> str:
-    if not members:
-        raise Unsupported("&& with nothing on one side")
-    plain = "".join(member[1:-1] for member in members if _is_plain(member))
-    options = [f"[{plain}]"] * bool(plain) + [member for member in members if not _is_plain(member)]
-    if len(options) == 1:
-        return options[0]
-    return "(?:" + "(?!" + "".join(f"(?!{option})" for option in options) + r")[\s\S])"
+    return _Set("-".join(ends)), at

@@ -4,7 +4,6 @@ A node is *viable* at a place in the text if a match can be finished from it the
 ends up on the first viable way at each fork, so once viability is known, a match is a walk with no retreat.
 """
 
-from collections.abc import Iterable
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
@@ -123,7 +122,7 @@ class Graph:
             if (number := waiting.pop()) in copies:
                 continue
             node = self.nodes[number]
-            ways: Iterable[int] = ()
+            ways: tuple[int, ...] = ()
             if isinstance(node, Fork):
                 ways = node.yes, node.no
             elif node and through_reads:

@@ -22,7 +22,7 @@ TOKEN = re.compile(
     r"|(?P<open>\((?:\?(?:<[=!]|P?<\w+>|[a-zA-Z]*(?:-[a-zA-Z]+)?:|[^()]?)|\*)?)"
     r"|(?P<close>\))|(?P<bar>\|)"
     r"|(?P<repeat>(?:[*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})[+?]?)"
-    r"|(?P<set>\[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^\]])*+\])"
+    r"|(?P<set>\[\^?+\]?+(?:\[:\^?[-\w &.=/]*:\]|\\.|[^\]])*+\])"
     rf"|(?P<single>{_ESCAPE}|\{{[0-9deis]|.)",
     re.DOTALL,
 )
@@ -139,8 +139,9 @@ def bounds(repeat: str) -> tuple[int, int | None, str]:
     if repeat[0] != "{":
         return int(repeat[0] == "+"), 1 if repeat[0] == "?" else None, repeat[1:]
     counts, _, suffix = repeat[1:].partition("}")
-    least, most = counts.split(",")[0], counts.split(",")[-1]
-    return int(least or 0), int(most) if most else None, suffix
+    # `int` raises on thousands of digits, and any count above 2^32 is refused anyway.
+    numbers = [int(min(float(count), 1 << 40)) if count else None for count in counts.split(",")]
+    return numbers[0] or 0, numbers[-1], suffix
 
 
 def with_flags(flags: frozenset[str], opener: str) -> frozenset[str]:

@@ -31,17 +31,34 @@ def named(name: str) -> Points | None:
 @functools.lru_cache(maxsize=256)
 def in_any_case(points: Points) -> Points:
     """The set, and all that its members match under (?i)."""
-    digits = f"{points:b}"[::-1]
-    for point, others in _rows()["case"].items():
-        if digits.startswith("1", int(point, 16)):
-            points |= _read(others)
-    return points
+    member = (points & span(0, _cases()[-1][0])).to_bytes(SIZE // 8, "little")
+    added = {
+        other
+        for point, other in _cases()
+        if member[point >> 3] >> (point & 7) & 1 and not member[other >> 3] >> (other & 7) & 1
+    }
+    return points | sum(1 << other for other in added)
+
+
+@functools.cache
+def _cases() -> list[tuple[int, int]]:
+    """Each ordered pair of code points that match under (?i), sorted."""
+    return [
+        (int(point, 16), other)
+        for point, listing in _rows()["case"].items()
+        for first, last in _runs(listing)
+        for other in range(first, last + 1)
+    ]
+
+
+def _runs(listing: str) -> list[tuple[int, int]]:
+    ends = (run.split("-") for run in listing.split())
+    return [(int(run[0], 16), int(run[-1], 16)) for run in ends]
 
 
 @functools.lru_cache(maxsize=64)
 def _read(listing: str) -> Points:
-    runs = [[int(end, 16) for end in run.split("-")] for run in listing.split()]
-    return sum(span(run[0], run[-1]) for run in runs)
+    return sum(span(first, last) for first, last in _runs(listing))
 
 
 @functools.cache

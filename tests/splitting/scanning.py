@@ -1,10 +1,14 @@
-"""Drive the scan kernel from a test."""
+"""Split with the compiled tables, and with the reference."""
 
 from itertools import pairwise
 
 import numpy as np
 
+from bpe_scale.splitting import syntax
+from bpe_scale.splitting.graph import Graph
 from bpe_scale.splitting.scan import PADDING, Scratch, scan
+from bpe_scale.splitting.tables import build_tables
+from tests import reference
 
 
 def scan_pieces(automaton, pieces):
@@ -16,3 +20,17 @@ def scan_pieces(automaton, pieces):
     starts = np.zeros(len(data), np.int32)
     found = scan(automaton, data, ends, np.array([len(pieces)], np.int32), scratch, starts)
     return [text[start:end] for start, end in pairwise(starts[: found + 1].tolist())]
+
+
+def tables_of(pattern):
+    """Compile without the cache, which would keep a megabyte for each random pattern."""
+    syntax.check(pattern)
+    return build_tables(Graph(syntax.parse(pattern)))
+
+
+def scan_texts(automaton, texts):
+    return [chunk.decode() for chunk in scan_pieces(automaton, [text.encode() for text in texts])]
+
+
+def split_texts(pattern, texts):
+    return [chunk for text in texts for chunk in reference.split(pattern, text)]

@@ -1,0 +1,64 @@
+import random
+
+import pytest
+import tiktoken
+from tiktoken_ext import openai_public
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Patterning
+from bpe_scale.splitting.automaton import compile_pattern
+from bpe_scale.splitting.patterns import NAMED, name_of, resolve
+from tests.splitting.samples import REAL, random_texts
+from tests.splitting.scanning import scan_pieces, scan_texts
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_a_name_leads_to_its_patterns_and_back(name):
+    assert name_of(resolve(Patterning(pattern=name))) == name
+
+
+def test_settings_without_a_name():
+    assert resolve(Patterning()) is None
+    assert resolve(Patterning(regex=r"\d+")) == (r"\d+",)
+    assert name_of((r"\d+",)) is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        (Patterning(pattern="gpt-2"), "gpt2, cl100k, llama3, qwen2, o200k, none"),
+        (Patterning(pattern=r"\w+"), "--regex"),
+        (Patterning(pattern=["gpt2"]), "Pick one"),
+        (Patterning(regex="o200k"), "--pattern o200k"),
+        (Patterning(regex=""), "--pattern none"),
+        (Patterning(regex=b"a"), "as text"),
+        (Patterning(regex="\udce9"), "UTF-8"),
+        (Patterning(regex="(a"), "syntax of `regex`"),
+        (Patterning(regex=r"[\p{L}&&[^\p{Han}]]+"), "two ampersands"),
+    ],
+)
+def test_a_bad_name_or_regex_is_refused_with_the_remedy(settings, remedy):
+    with pytest.raises(BpeError, match=remedy):
+        resolve(settings)
+
+
+def test_cl100k_and_llama3_differ_on_trailing_space():
+    assert scan_texts(compile_pattern(REAL["cl100k"]), ["a\n "]) == ["a", "\n "]
+    assert scan_texts(compile_pattern(REAL["llama3"]), ["a\n "]) == ["a", "\n", " "]
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs"), [("gpt2", "r50k_base"), ("cl100k", "cl100k_base"), ("o200k", "o200k_base")]
+)
+def test_named_patterns_split_as_tiktoken_does(name, theirs, monkeypatch):
+    """With every run of bytes in its vocabulary, tiktoken gives one token for each chunk."""
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
+    texts = [text.encode() for text in random_texts(random.Random(0), 1500)] + [b"a \n", b"\n \n", b"a\n\n "]
+    runs = {text[start:end] for text in texts for end in range(len(text) + 1) for start in range(end)}
+    ranks = {run: rank for rank, run in enumerate(sorted(runs))}
+    pattern = getattr(openai_public, theirs)()["pat_str"]
+    encoding = tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+    chunks = [
+        c for text in texts for c in encoding.decode_tokens_bytes(encoding.encode_ordinary(text.decode()))
+    ]
+    assert scan_pieces(compile_pattern(REAL[name]), texts) == chunks
