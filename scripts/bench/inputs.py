@@ -1,0 +1,131 @@
+"""Inputs in the form that each library reads fastest. They are made on first use, outside any timing."""
+
+import base64
+import functools
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bench.digests import BYTE_OF
+from bench.programs import SPECIAL
+
+HUB_MODELS = {
+    "gpt2": "openai-community/gpt2",
+    "roberta-base": "FacebookAI/roberta-base",
+    "pythia-70m": "EleutherAI/pythia-70m",
+    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+RANK_MODELS = ("cl100k", "o200k")
+SHORT_LINES = 220_000  # a tenth of them warm the process up
+
+
+class MissingInput(Exception):
+    pass
+
+
+def hub_file(model, name):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(HUB_MODELS[model], name))
+    except Exception as error:
+        raise MissingInput(f"cannot download {name} of {HUB_MODELS[model]}: {error}") from None
+
+
+def _texts(shard):
+    return pq.read_table(shard, columns=["text"])["text"].to_pylist()
+
+
+def _write_shard(path, texts, rows_per_group=1024):
+    pq.write_table(pa.table({"text": pa.array(texts, pa.string())}), path, row_group_size=rows_per_group)
+
+
+def _made_once(make):
+    """`make` fills a folder that is named after it and its arguments. Callers get the folder."""
+
+    @functools.wraps(make)
+    def folder_of(self, *arguments):
+        folder = self.work / "-".join([make.__name__, *(Path(argument).name for argument in arguments)])
+        if not folder.exists():
+            unfinished = folder.with_suffix(".partial")
+            unfinished.mkdir(exist_ok=True)
+            make(self, unfinished, *arguments)
+            unfinished.rename(folder)
+        return folder
+
+    return folder_of
+
+
+class Inputs:
+    def __init__(self, corpus, ranks, work):
+        self.corpus, self.ranks, self.work = corpus, ranks, work
+
+    def shards(self, name):
+        if not any((self.corpus / name).glob("*.parquet")):
+            raise MissingInput(f"{self.corpus / name} has no shards. Run scripts/make_corpus.py")
+        return self.corpus / name
+
+    def model(self, name):
+        if name in HUB_MODELS:
+            return hub_file(name, "tokenizer.json")
+        if not (path := self.ranks / f"{name}_base.tiktoken").exists():
+            raise MissingInput(f"{path} is missing. Give its folder with --ranks")
+        return path
+
+    @_made_once
+    def tiny(self, folder, shards):
+        """What a run on this costs is start-up."""
+        _write_shard(folder / "00000.parquet", [text[:1000] for text in _texts(min(shards.iterdir()))[:2]])
+
+    @_made_once
+    def text(self, folder, shards):
+        for shard in shards.iterdir():
+            (folder / f"{shard.stem}.txt").write_bytes("".join(_texts(shard)).encode())
+
+    @_made_once
+    def separated(self, folder, shards):
+        for shard in shards.iterdir():
+            (folder / f"{shard.stem}.txt").write_bytes(SPECIAL.join(_texts(shard)).encode())
+
+    @_made_once
+    def lines(self, folder, shards):
+        """The documents that gigabpe sees in `text`: its lines, with their ends."""
+        for path in self.text(shards).iterdir():
+            with path.open("rb") as file:
+                _write_shard(folder / f"{path.stem}.parquet", list(file), 1 << 18)
+
+    @_made_once
+    def encodable(self, folder, shards):
+        """Without the documents that hold a byte which one of the models lacks."""
+        vocabularies = [json.loads(self.model(name).read_bytes())["model"]["vocab"] for name in HUB_MODELS]
+        lacking = bytes(
+            byte for letter, byte in BYTE_OF.items() if any(letter not in v for v in vocabularies)
+        )
+        holds_one = re.compile(b"[%s]" % re.escape(lacking)).search
+        for shard in shards.iterdir():
+            _write_shard(
+                folder / shard.name, [text for text in _texts(shard) if not holds_one(text.encode())]
+            )
+
+    @_made_once
+    def short_lines(self, folder, shards):
+        lines = [line for text in _texts(min(shards.iterdir())) for line in text.split("\n") if line.strip()]
+        (folder / "lines.txt").write_bytes("\n".join(lines[:SHORT_LINES]).encode())
+
+    @_made_once
+    def gpt2_pair(self, folder):
+        for name in "vocab.json", "merges.txt":
+            shutil.copy(hub_file("gpt2", name), folder / name)
+
+    @_made_once
+    def gpt2_ranks(self, folder):
+        vocabulary = json.loads(hub_file("gpt2", "vocab.json").read_bytes())
+        del vocabulary[SPECIAL]
+        rows = (
+            b"%s %d\n" % (base64.b64encode(bytes(map(BYTE_OF.get, t))), id) for t, id in vocabulary.items()
+        )
+        (folder / "gpt2.tiktoken").write_bytes(b"".join(rows))

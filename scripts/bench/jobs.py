@@ -1,0 +1,145 @@
+"""The table of jobs, and the rivals in each. Every ratio and every output is held against a job's first."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from bench import digests, programs
+from bench.inputs import HUB_MODELS, RANK_MODELS
+
+DATA = Path(__file__).resolve().parents[2] / "data"
+
+
+class Rival(NamedTuple):
+    name: str
+    command: tuple  # run in an empty folder
+    digest: Callable[[Path], str] | None = None
+    twin: tuple | None = None  # our untimed command that must give this output, if the job's first does not
+    slow: bool = False
+    cold: bool = False  # runs with an empty compile cache
+
+    @property
+    def is_command(self):
+        """One of ours that takes --verbose and uses the compile cache."""
+        return self.command[1] == "-m" and "--help" not in self.command and not self.cold
+
+
+class Job(NamedTuple):
+    title: str
+    rivals: Callable[..., list[Rival]]  # from the inputs, the shards and the number of workers
+    corpus: str = "mix"
+    less_tiny: bool = False  # subtract each rival's time on a tiny shard
+    ratios: bool = True
+
+
+def _ours(command, shards, workers, *flags):
+    common = "--shards", shards, "--out", "out", "--workers", workers
+    return sys.executable, "-m", f"bpe_scale.{command}", *common, *flags
+
+
+def _program(function, *arguments):
+    return sys.executable, "-P", programs.__file__, function.__name__, *arguments
+
+
+def _our_encode(inputs, shards, workers, model):
+    pattern = ("--pattern", model) if model in RANK_MODELS else ()
+    return _ours("encode", shards, workers, "--tokenizer", inputs.model(model), *pattern, "--eos", "none")
+
+
+def _reading(shards):
+    return Rival("reading the Parquet alone", _program(programs.read_parquet, shards))
+
+
+def train(inputs, shards, workers, size):
+    def ours(documents, *flags):
+        return _ours("train", documents, workers, "--vocab-size", size, *flags)
+
+    def peer(name, program, source, **facts):
+        return Rival(name, _program(program, source, size), digests.learned, **facts)
+
+    ties = "--byte-order", "gpt2"  # how all but rustbpe break them
+    return [
+        Rival("bpe_scale", ours(shards), digests.learned),
+        peer("gigabpe", programs.train_gigabpe, inputs.text(shards), twin=ours(inputs.lines(shards), *ties)),
+        peer("gigatoken", programs.train_gigatoken, shards, twin=ours(shards, *ties), slow=True),
+        peer("rustbpe", programs.train_rustbpe, shards, slow=True),
+        peer("tokenizers", programs.train_tokenizers, shards, twin=ours(shards, *ties), slow=True),
+        _reading(shards),
+    ]
+
+
+def encode(inputs, shards, workers, model):
+    def peer(name, *program, slow=False):
+        return Rival(name, _program(*program), digests.tokens, slow=slow)
+
+    path, giga = inputs.model(model), programs.encode_gigatoken
+    rivals = [
+        Rival("bpe_scale", _our_encode(inputs, shards, workers, model), digests.tokens),
+        peer("gigatoken", giga, shards, path, "one"),
+        peer("gigatoken, a call a shard", giga, shards, path, "many"),
+        peer("gigatoken, from text files", giga, inputs.separated(shards), path, "many"),
+    ]
+    if model == "gpt2":
+        ranks = inputs.gpt2_ranks() / "gpt2.tiktoken"
+        rivals.append(peer("tiktoken", programs.encode_tiktoken, shards, ranks, slow=True))
+        rivals.append(peer("tokenizers", programs.encode_tokenizers, shards, path, slow=True))
+    return [*rivals, _reading(shards)]
+
+
+def models(inputs, shards, workers):
+    documents = inputs.encodable(shards)
+    return [
+        Rival(name, _our_encode(inputs, documents, workers, name)) for name in (*HUB_MODELS, *RANK_MODELS)
+    ]
+
+
+def warm_calls(inputs, shards, workers, work):
+    lines = inputs.short_lines(shards) / "lines.txt"
+
+    def rival(name, way):
+        library = name.partition(",")[0]
+        model = inputs.gpt2_ranks() / "gpt2.tiktoken" if library == "tiktoken" else inputs.gpt2_pair()
+        return Rival(name, _program(programs.warm_calls, library, model, way, work, lines), digests.returned)
+
+    if work == "sentence":
+        return [rival("bpe_scale", "each"), rival("tiktoken", "each")]
+    batches = [rival(name, "batch") for name in ("bpe_scale", "tiktoken", "transformers")]
+    return [*batches, rival("bpe_scale, a call a line", "each"), rival("tiktoken, a call a line", "each")]
+
+
+def scale_count(inputs, shards, workers):
+    return [Rival(f"--workers {n}", _ours("count", shards, n), digests.counts) for n in (workers, 1)]
+
+
+def scale_encode(inputs, shards, workers):
+    return [
+        Rival(f"--workers {n}", _our_encode(inputs, shards, n, "gpt2"), digests.tokens) for n in (workers, 1)
+    ]
+
+
+def start_up(inputs, shards, workers):
+    small = {"train": _ours("train", DATA, workers), "encode": _our_encode(inputs, DATA, workers, "gpt2")}
+    return [
+        Rival("train --help", (sys.executable, "-m", "bpe_scale.train", "--help")),
+        *(Rival(name, command) for name, command in small.items()),
+        *(Rival(f"{name}, cold compile cache", command, cold=True) for name, command in small.items()),
+    ]
+
+
+JOBS = {
+    "train": Job("Train 32,768 tokens on mix", partial(train, size=32768)),
+    "train-large": Job("Train 131,072 tokens on mix", partial(train, size=131072)),
+    "train-cjk": Job("Train 32,768 tokens on cjk", partial(train, size=32768), "cjk"),
+    "encode": Job("Encode mix to files with GPT-2", partial(encode, model="gpt2")),
+    "encode-o200k": Job("Encode mix to files with o200k", partial(encode, model="o200k")),
+    "encode-cjk": Job("Encode cjk with GPT-2, start-up aside", partial(encode, model="gpt2"), "cjk", True),
+    "models": Job("Encode mix with other models", models),
+    "lines": Job("Encode 198,000 short lines in a warm process", partial(warm_calls, work="encode")),
+    "lines-decode": Job("Decode 198,000 short lines in a warm process", partial(warm_calls, work="decode")),
+    "sentence": Job("Encode one sentence 200,000 times", partial(warm_calls, work="sentence")),
+    "scale-count": Job("Count mix, start-up aside", scale_count, less_tiny=True),
+    "scale-encode": Job("Encode mix, start-up aside", scale_encode, less_tiny=True),
+    "start-up": Job("Start-up, and small jobs on data/", start_up, ratios=False),
+}

@@ -1,0 +1,201 @@
+"""The programs that the benchmark times beside our commands, one for each library and job.
+
+    python programs.py NAME ARGUMENT...
+
+Each runs in a process of its own, in an empty folder where it leaves its output, and imports only what it
+needs. RAYON_NUM_THREADS holds the number of cores.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+SPECIAL = "<|endoftext|>"
+SENTENCE = "The quick brown fox didn't jump over 13 lazy dogs, but it thought about tokenizing them."
+SENTENCE_CALLS = 200_000
+
+
+def _threads():
+    return int(os.environ["RAYON_NUM_THREADS"])
+
+
+def _files(folder):
+    return sorted(map(str, Path(folder).iterdir()))
+
+
+def _batches(shard):
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(shard, pre_buffer=False, buffer_size=1 << 20)
+    return (batch["text"] for batch in file.iter_batches(1024, columns=["text"], use_threads=False))
+
+
+def _documents(shards):
+    return (text for shard in _files(shards) for batch in _batches(shard) for text in batch.to_pylist())
+
+
+def _tiktoken(ranks):
+    import tiktoken.load
+    from tiktoken_ext.openai_public import r50k_pat_str
+
+    ranks = tiktoken.load.load_tiktoken_bpe(ranks)
+    return tiktoken.Encoding("gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
+
+
+def read_parquet(shards):
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_threads()) as pool:
+        list(pool.map(lambda shard: sum(map(len, _batches(shard))), _files(shards)))
+
+
+# Training leaves tokenizer.json or, where a library cannot write one, the learned tokens in hexadecimal.
+
+
+def _save_learned(tokens):
+    Path("learned.txt").write_text("\n".join(token.hex() for token in tokens))
+
+
+def train_gigabpe(texts, size):
+    import gigabpe
+
+    settings = {"special_tokens": [SPECIAL], "min_frequency": 2, "pretokenizer": "bytelevel"}
+    gigabpe.train_tokenizer(_files(texts), int(size), "tokenizer.json", threads=_threads(), **settings)
+
+
+def train_gigatoken(shards, size):
+    import gigatoken
+
+    _, merges = gigatoken.train_bpe(gigatoken.ParquetFileSource(_files(shards)), int(size), [SPECIAL])
+    _save_learned(left + right for left, right in merges)
+
+
+def train_rustbpe(shards, size):
+    import rustbpe
+    from tiktoken_ext.openai_public import r50k_pat_str
+
+    tokenizer = rustbpe.Tokenizer()
+    tokenizer.train_from_iterator(_documents(shards), int(size) - 1, pattern=r50k_pat_str)  # no special token
+    _save_learned(bytes(token) for token, _ in tokenizer.get_mergeable_ranks()[256:])
+
+
+def train_tokenizers(shards, size):
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    settings = {"special_tokens": [SPECIAL], "min_frequency": 2, "show_progress": False}
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=int(size), initial_alphabet=alphabet, **settings)
+    tokenizer.train_from_iterator(_documents(shards), trainer)
+    tokenizer.save("tokenizer.json")
+
+
+# Encoding leaves what we leave: uint32 ids, and 64-bit offsets from 0.
+
+
+def _save_tokens(number, ids, lengths):
+    import numpy as np
+
+    np.asarray(ids, np.uint32).tofile(f"{number:05}.bin")
+    np.concatenate(([0], np.cumsum(lengths))).astype(np.int64).tofile(f"{number:05}.offsets")
+
+
+def _encode_batches(shards, encode):
+    """`encode` turns a list of texts into a sequence of ids for each."""
+    import numpy as np
+
+    for number, batch in enumerate(batch for shard in _files(shards) for batch in _batches(shard)):
+        rows = [np.asarray(row, np.uint32) for row in encode(batch.to_pylist())]
+        _save_tokens(number, np.concatenate(rows), [len(row) for row in rows])
+
+
+def encode_gigatoken(folder, model, calls):
+    """`calls` is "one" for all files at once, or "many" for a call a file, which holds less."""
+    import awkward
+    import gigatoken
+
+    tokenizer = (gigatoken.Tokenizer.from_tiktoken if model.endswith(".tiktoken") else gigatoken.Tokenizer)(
+        model
+    )
+    files = _files(folder)
+    for number, group in enumerate([files] if calls == "one" else [[file] for file in files]):
+        if group[0].endswith(".parquet"):
+            rows = tokenizer.encode_files(gigatoken.ParquetFileSource(group))
+        else:
+            rows = tokenizer.encode_files(gigatoken.TextFileSource(group, separator=SPECIAL.encode()))
+        _save_tokens(number, awkward.flatten(rows).to_numpy(), awkward.num(rows).to_numpy())
+        del rows
+
+
+def encode_tokenizers(shards, model):
+    from tokenizers import Tokenizer
+
+    encode = Tokenizer.from_file(model).encode_batch_fast
+    _encode_batches(shards, lambda texts: [row.ids for row in encode(texts, add_special_tokens=False)])
+
+
+def encode_tiktoken(shards, ranks):
+    from concurrent.futures import ThreadPoolExecutor
+    from functools import partial
+
+    encode = partial(_tiktoken(ranks).encode_to_numpy, disallowed_special=())
+    with ThreadPoolExecutor(_threads()) as pool:
+        _encode_batches(shards, lambda texts: pool.map(encode, texts))
+
+
+# Calls in a warm process time themselves, and leave their seconds and their result.
+
+
+def _each(function):
+    return lambda items: [function(item) for item in items]
+
+
+def _calls(library, model):
+    """A library's ways to encode and decode a list of texts, by one call ("batch") or a call each."""
+    if library == "bpe_scale":
+        from bpe_scale import Tokenizer
+
+        ours = Tokenizer.load(model)
+        return {
+            "batch": (ours.encode_batch, ours.decode_batch),
+            "each": (_each(ours.encode), _each(ours.decode)),
+        }
+    if library == "tiktoken":
+        from functools import partial
+
+        peer = _tiktoken(model)
+        batch = [
+            partial(call, num_threads=_threads()) for call in (peer.encode_ordinary_batch, peer.decode_batch)
+        ]
+        return {"batch": batch, "each": (_each(peer.encode_ordinary), _each(peer.decode))}
+    from transformers import GPT2Tokenizer
+
+    peer = GPT2Tokenizer.from_pretrained(model)
+    return {
+        "batch": (
+            lambda texts: peer(texts, add_special_tokens=False, return_attention_mask=False)["input_ids"],
+            lambda rows: peer.batch_decode(rows, clean_up_tokenization_spaces=False),
+        )
+    }
+
+
+def warm_calls(library, model, way, work, lines):
+    """The warm-up takes other lines than the timed call, so that no cache has seen those."""
+    encode, decode = _calls(library, model)[way]
+    texts = Path(lines).read_bytes().decode().split("\n")
+    warm_up, texts = texts[: len(texts) // 10], texts[len(texts) // 10 :]
+    decode(encode(warm_up))
+    if work == "sentence":
+        texts = [SENTENCE] * SENTENCE_CALLS
+    call, argument = (decode, encode(texts)) if work == "decode" else (encode, texts)
+    start = time.perf_counter()
+    result = call(argument)
+    Path("seconds").write_text(str(time.perf_counter() - start))
+    Path("result.json").write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

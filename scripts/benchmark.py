@@ -1,0 +1,111 @@
+"""Time bpe_scale and its peers as whole processes, in turn, on the same corpus and cores (Linux).
+
+    python scripts/make_corpus.py corpus
+    python scripts/benchmark.py --corpus corpus train encode
+
+It needs the `bench` extra. The exit status is 1 if a job could not run or an output differs.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+import time
+from importlib.metadata import distributions
+from pathlib import Path
+
+from bench.inputs import Inputs, MissingInput
+from bench.jobs import JOBS
+from bench.runs import run_job
+
+LIBRARIES = {
+    "bpe_scale",
+    "gigabpe",
+    "gigatoken",
+    "pyarrow",
+    "rustbpe",
+    "tiktoken",
+    "tokenizers",
+    "transformers",
+}
+
+
+def parse_flags():
+    jobs = "jobs:\n" + "\n".join(f"  {name:<14}{job.title}" for name, job in JOBS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=jobs, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("jobs", nargs="*", metavar="JOB", help="the jobs to run (default: all)")
+    add("--corpus", type=Path, default="corpus", metavar="DIR", help="holds mix/ and cjk/ (default: corpus)")
+    add("--ranks", type=Path, metavar="DIR", help="holds {cl100k,o200k}_base.tiktoken (default: the corpus)")
+    add("--cores", type=int, default=2, metavar="N", help="cores and workers for everyone (default: 2)")
+    add("--turns", type=int, default=3, metavar="N", help="timed runs of each rival (default: 3)")
+    add("--slow", action="store_true", help="add the peers that take minutes")
+    add("--work-dir", type=Path, metavar="DIR", help="where to put 6 GB of temporary files")
+    add("--json", type=Path, metavar="FILE", help="write the results here too; bench/chart.py draws them")
+    flags = parser.parse_args()
+    if unknown := [name for name in flags.jobs if name not in JOBS]:
+        parser.error(f"there is no job {unknown[0]}. Pick from {', '.join(JOBS)}.")
+    if flags.turns < 1 or not 1 <= flags.cores <= len(os.sched_getaffinity(0)):
+        parser.error(f"give at least 1 turn, and from 1 to {len(os.sched_getaffinity(0))} cores.")
+    return flags
+
+
+def describe_machine(flags):
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = {found.name: found.version for found in distributions() if found.name in LIBRARIES}
+    return {
+        "cpu": cpu[1] if cpu else platform.machine(),
+        "cores": flags.cores,
+        "turns": flags.turns,
+        "versions": {"python": platform.python_version(), **dict(sorted(versions.items()))},
+    }
+
+
+def print_rows(rows):
+    print(f"  {'':<28}{'median s':>9}{'spread s':>10}{'ratio':>8}{'peak MiB':>10}  output")
+    for row in rows:
+        if "error" in row:
+            print(f"  {row['name']:<28}failed: {row['error']}")
+            continue
+        times = f"{row['seconds']:9.3f}{max(row['turns']) - min(row['turns']):10.3f}"
+        ratio = f"{row['ratio']:.2f}" if "ratio" in row else ""
+        output = {True: "same", False: "DIFFERS", None: ""}[row.get("agrees")]
+        print(f"  {row['name']:<28}{times}{ratio:>8}{row['peak_bytes'] / 2**20:10,.0f}  {output}".rstrip())
+    for row in rows:
+        if "phases" in row:
+            phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in row["phases"].items())
+            print(f"  {row['name']}: {phases} s; {row['serial_share']:.0%} serial")
+
+
+def main():
+    flags = parse_flags()
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: flags.cores])  # every rival inherits this
+    results, sound = {**describe_machine(flags), "jobs": {}}, True
+    print(f"{flags.cores} cores of {results['cpu']}. A ratio is a row's time over the first row's.")
+    with tempfile.TemporaryDirectory(dir=flags.work_dir) as work:
+        inputs = Inputs(*(Path(path).resolve() for path in (flags.corpus, flags.ranks or flags.corpus, work)))
+        for name in flags.jobs or JOBS:
+            print(f"\n{name}: {JOBS[name].title}", flush=True)
+            start = time.perf_counter()
+            try:
+                rows = run_job(JOBS[name], inputs, flags.cores, flags.turns, flags.slow)
+            except MissingInput as error:
+                print(f"  Not run: {error}.")
+                sound = False
+                continue
+            print_rows(rows)
+            print(f"  The job took {time.perf_counter() - start:.0f} s in all.")
+            sound &= all("error" not in row and row.get("agrees", True) for row in rows)
+            results["jobs"][name] = {"title": JOBS[name].title, "rows": rows}
+            if flags.json:
+                flags.json.write_text(json.dumps(results, indent=1) + "\n")
+    return 0 if sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
