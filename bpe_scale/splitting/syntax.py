@@ -1,5 +1,6 @@
 """Read a pattern as `regex` does, and notice every part of it that the compiler does not cover."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from bpe_scale.splitting.unicode import ALL, Points
 
 MAX_LENGTH = 10_000  # characters
 MAX_DEPTH = 50  # groups inside one another
+MAX_ITEMS = 256  # different characters and sets, whose code points take up to 139 kB each
 MAX_UNROLLED = 100_000  # `regex` writes out the required turns of each repeat, at some hundred bytes each
 
 _ESCAPE = (
@@ -22,7 +24,7 @@ TOKEN = re.compile(
     r"|(?P<open>\((?:\?(?:<[=!]|P?<\w+>|[a-zA-Z]*(?:-[a-zA-Z]+)?:|[^()]?)|\*)?)"
     r"|(?P<close>\))|(?P<bar>\|)"
     r"|(?P<repeat>(?:[*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})[+?]?)"
-    r"|(?P<set>\[\^?+\]?+(?:\[:\^?[-\w &.=/]*:\]|\\.|[^\]])*+\])"
+    r"|(?P<set>\[\^?+\]?+(?:\[:\^?[-\w &.=/]*:\]|\\.|[^\]])*+\]?)"
     rf"|(?P<single>{_ESCAPE}|\{{[0-9deis]|.)",
     re.DOTALL,
 )
@@ -168,6 +170,8 @@ def _can_be_empty(tree: Tree) -> bool:
 
 def parse(pattern: str) -> Tree:
     """The tree of a pattern that has passed `check`."""
+    if len({text for kind, text in tokens(pattern) if kind in ("set", "single")}) > MAX_ITEMS:
+        raise Unsupported(f"over {MAX_ITEMS} different characters and sets")
     return _group(tokens(pattern), frozenset())
 
 
@@ -215,6 +219,7 @@ def _repeated(body: Tree, repeat: str) -> Tree:
     return Atomic(loop) if suffix == "+" else loop
 
 
+@functools.lru_cache(maxsize=MAX_ITEMS)
 def points_of(item: str, flags: frozenset[str] = frozenset()) -> Points:
     """What a set, an escape, a dot or a plain character matches."""
     if item == ".":

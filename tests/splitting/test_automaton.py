@@ -13,7 +13,7 @@ import sys
 from bpe_scale.splitting import automaton, dialect, patterns
 (pattern,) = patterns.NAMED["cl100k"]
 assert automaton.compile_pattern(dialect.from_oniguruma(dialect.to_oniguruma(pattern)))
-print("regex" in sys.modules, "bpe_scale.splitting.tables" in sys.modules)
+print("regex" in sys.modules, "bpe_scale.splitting.syntax" in sys.modules)
 """
 
 

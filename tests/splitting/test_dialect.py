@@ -128,6 +128,7 @@ def test_what_cannot_be_written_is_refused_by_name(ours, cause):
         (r"\pL", r"escape \\p"),
         (r"\xe9", r"escape \\xe9"),
         ("[[:punct:]]", "POSIX"),
+        (r"(?<=\w?+a)b", "in a look-behind"),
         ("a**", "straight after another"),
         ("a{,}", "repeat"),
         ("[a", "not closed"),

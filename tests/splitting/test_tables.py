@@ -64,7 +64,22 @@ def test_each_construct_means_what_it_does_in_regex(pattern, text, chunks):
     assert scan_texts(tables_of(pattern), [text]) == chunks.split("|") == split_texts(pattern, [text])
 
 
-def test_a_pattern_with_many_classes_of_characters_fits():
+def test_each_class_that_acts_differently_takes_a_column():
+    letters = [chr(0x4E00 + number) for number in range(128)]
+    sets = ["".join(letter for letter in letters if ord(letter) >> bit & 1) for bit in range(7)]
+    branches = [f"[{members}]{bit}" for bit, members in enumerate(sets)]
+    fitting, texts = "|".join(branches[:5]), [f"x{letter}{bit}" for letter in letters for bit in range(7)]
+    assert scan_texts(tables_of(fitting), texts) == split_texts(fitting, texts)
+    with pytest.raises(Unsupported, match="127 classes"):
+        tables_of("|".join(branches))
+
+
+def test_a_flag_does_not_reach_other_branches():
+    """`regex` 2026.12 misses this match, and `re` finds it."""
+    assert scan_texts(tables_of("(?i:s)|[^ab]x"), ["aAxa"]) == ["a", "Ax", "a"]
+
+
+def test_classes_that_act_alike_share_a_column():
     letters = [chr(0x4E00 + number) for number in range(200)]
     pattern = "(?:" + "|".join(letters) + ")+"
     texts = ["".join(random.Random(0).choices([*letters, *"é 龥" * 20], k=500))]
@@ -78,7 +93,8 @@ def test_a_pattern_with_many_classes_of_characters_fits():
         ("a{300}", "states"),
         ("a{1,200}", "128 forward states"),
         ("(?=.{20}a).", "2,048 states"),
-        ("".join(chr(0x4E00 + number) + "?" for number in range(300)), "255 classes"),
+        ("".join(chr(0x4E00 + number) + "?" for number in range(256)), "255 classes"),
+        ("".join(f"[^{chr(0x4E00 + number)}]" for number in range(300)), "256 different"),
     ],
     ids=lambda value: value[:12],
 )

@@ -1,4 +1,4 @@
-"""The part of `dialect` for items that match one character: sets, escapes and the characters themselves."""
+"""Translate the items that match one character: sets, escapes and the characters themselves."""
 
 import functools
 import re
