@@ -76,7 +76,7 @@ def test_each_class_that_acts_differently_takes_a_column():
 
 def test_a_flag_does_not_reach_other_branches():
     """`regex` 2026.12 misses this match, and `re` finds it."""
-    assert scan_texts(tables_of("(?i:s)|[^ab]x"), ["aAxa"]) == ["a", "Ax", "a"]
+    assert scan_texts(tables_of("(?i:-s)|[^ab]x"), ["aAxa"]) == ["a", "Ax", "a"]
 
 
 def test_classes_that_act_alike_share_a_column():
