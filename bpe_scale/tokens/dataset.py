@@ -13,7 +13,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained
 from bpe_scale.settings import PathLike
 from bpe_scale.tokens.layout import OFFSET_DTYPE, REMEDY, Layout, StoredFile, read_layout
 
@@ -132,8 +131,14 @@ def _map(layout: Layout, file: StoredFile, dtype: np.dtype[Any]) -> NDArray[Any]
         raise
     if file.size == 0:
         return np.frombuffer(b"", dtype)
-    with explained(path, "map"), pa.memory_map(bytes(path)) as mapped:
-        return np.frombuffer(mapped.read_buffer(), dtype)
+    try:
+        with pa.memory_map(bytes(path)) as mapped:
+            return np.frombuffer(mapped.read_buffer(), dtype)
+    except OSError as error:
+        raise BpeError(
+            f"Cannot map {path} ({error}). Check its permissions, and copy the documents that you keep: "
+            "a view holds its file's map, and the system limits those."
+        ) from None
 
 
 def _replaced(layout: Layout) -> BpeError:
