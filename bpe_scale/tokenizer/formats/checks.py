@@ -44,6 +44,8 @@ def read_content(path: Path) -> bytes:
             raise BpeError(
                 f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer. Check the path."
             )
+        if not path.is_file():  # a device or a pipe has no size to check
+            raise BpeError(f"{path} is not a regular file. Save the tokenizer to one.")
         return path.read_bytes()
 
 

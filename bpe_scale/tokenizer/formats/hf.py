@@ -31,7 +31,10 @@ def read_tokenizer(document: Any) -> Model:
         )
     bpe = field(document, "model", dict)
     if (kind := field(bpe, "type", str, "BPE" if "merges" in bpe else "WordPiece or Unigram")) != "BPE":
-        raise BpeError(f"It holds a {shown(kind)} model. Give a byte-level BPE model.")
+        raise BpeError(
+            f"Its model is {shown(kind)}. Give a byte-level BPE model. "
+            "A BERT vocabulary serves only as a base for `extend`."
+        )
     rules = read_steps(document)
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
         if bpe.get(option):

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum
 from bpe_scale.runtime.outputs import Format
+from bpe_scale.settings import Patterning
+from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.formats import hf
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, shown, utf8
@@ -81,6 +83,8 @@ def read(beside: Path, *contents: bytes) -> Sidecar | None:
         texts, ids = {token.text for token in added if utf8(token.text)}, {token.id for token in added}
         if [*map(type, patterns)] not in ([], [str]) or not len(texts) == len(ids) == len(added):
             raise BpeError(f"Its pattern is no text, or a special token is empty or repeated. {RESTORE}")
+        if not name_of(patterns):
+            resolve(Patterning(regex=patterns[0]))
         return Sidecar(Rules(patterns, added), field(members, "roles", dict))
 
 

@@ -38,7 +38,7 @@ def read_vocabulary(
     plain = (
         {id: text for id, text in enumerate(texts) if spelled[id] is None and text} if None in spelled else {}
     )
-    rows = _merge_rows(vocab, merges)
+    rows = _merge_rows(vocab, texts, merges)
     rows = _last_of_each_pair(rows[~np.isin(rows[:, 2], [*plain])] if plain else rows)
 
     ordinary = ordinary_mask(len(texts), byte_ids, rows)
@@ -106,15 +106,21 @@ def _check_whole_chunks(plain: dict[int, str], vocab: dict[str, int], rules: Rul
             )
 
 
-def _merge_rows(vocab: dict[str, int], merges: list[Any]) -> I32:
+def _merge_rows(vocab: dict[str, int], texts: list[str | None], merges: list[Any]) -> I32:
     parts = _parts(merges)
     left, right = parts[::2], parts[1::2]
     rows = np.empty((len(merges), 3), np.int32)
-    for column, texts in enumerate((left, right, map(add, left, right))):
-        rows[:, column] = np.fromiter(map(vocab.get, texts, repeat(-1)), np.int32, len(merges))
+    joined = [*map(add, left, right)]
+    first = vocab.get(joined[0], 0) if joined else 0
+    in_order = (
+        joined == texts[first : first + len(joined)]
+    )  # as in most models; that saves the slowest look-ups
+    rows[:, 2] = np.arange(first, first + len(joined))
+    for column, entries in enumerate((left, right) if in_order else (left, right, joined)):
+        rows[:, column] = np.fromiter(map(vocab.get, entries, repeat(-1)), np.int32, len(merges))
     if len(rows) and rows.min() < 0:
         index, column = np.argwhere(rows < 0)[0]
-        absent = (left[index], right[index], left[index] + right[index])[column]
+        absent = (left, right, joined)[column][index]
         raise BpeError(
             f"Merge {index + 1} ({shown(merges[index])}) needs the token {shown(absent)}, which the "
             "vocabulary lacks. Use the vocabulary that was saved with these merges."
