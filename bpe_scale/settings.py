@@ -20,6 +20,7 @@ Settings = TypeVar("Settings")
 
 MAX_VOCAB_SIZE = 2_000_000  # ids are packed into 21 bits
 MAX_TOKEN_BYTES = 1 << 20
+MAX_VOCAB_BYTES = 1 << 27  # all learned tokens together
 MAX_DOCUMENT_BYTES = 1 << 30  # places in a text are 32-bit
 END_OF_TEXT = "<|endoftext|>"
 
@@ -244,3 +245,14 @@ class Converting:
 
     def __post_init__(self) -> None:
         require_integer(self, "vocab_size", 1, MAX_VOCAB_SIZE)
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """How a corpus is rewritten."""
+
+    shard_size: int | str = option("256M", "text in each shard, before compression", metavar="SIZE")
+
+    def __post_init__(self) -> None:
+        if parse_size(self.shard_size, "--shard-size") < 1:
+            raise BpeError(f"--shard-size {self.shard_size} is less than a byte. Write it like 256M.")

@@ -7,17 +7,18 @@ Local shards are mapped and their pages handed back as we go, so even one huge r
 import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch
-from bpe_scale.corpus.columns import without_utf8
-from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.columns import array_batches, without_utf8
+from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import MIB, Guard, Part, decoding, even_runs, refuse_pointer
 from bpe_scale.corpus.storage import open_file, read_bytes
-from bpe_scale.corpus.tables import checked, column_at, find_column, row_batches
+from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column, grouped
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum
 from bpe_scale.settings import Reading
@@ -114,13 +115,15 @@ def rows_before(part: Part) -> int:
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
     schema = schema_of(part.shard)
     text, kind = find_column(part.shard, schema, guard.reading.column)
-    group = None if group_by is None else find_column(part.shard, schema, group_by, "--by")[0]
 
-    def sound() -> Iterator[Any]:
+    def column(path: FieldPath) -> Iterator[Any]:
         for rows in record_batches(part):
-            for path in filter(None, (text, group)):
-                without_utf8(column_at(rows, path)).validate(full=True)
-            yield rows
+            array = column_at(rows, path)
+            without_utf8(array).validate(full=True)
+            yield array
 
+    batches: Iterator[Batch] = chain.from_iterable(map(array_batches, column(text)))
+    if group_by is not None:
+        batches = grouped(batches, column(find_column(part.shard, schema, group_by, "--by")[0]))
     with decoding(part.shard):
-        yield from checked(row_batches(sound(), text, group), kind, guard, lambda: rows_before(part))
+        yield from checked(batches, kind, guard, lambda: rows_before(part))

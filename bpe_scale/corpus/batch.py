@@ -40,15 +40,20 @@ def offsets_of(lengths: Any) -> I64:
     return offsets
 
 
-def spans(offsets: Any) -> Iterator[tuple[int, int]]:
+def spans(offsets: I64) -> Iterator[tuple[int, int]]:
     """The first document of each batch, and the one after its last."""
     first, count = 0, len(offsets) - 1
     while first < count:
-        limit = min(int(offsets[first]) + BATCH_BYTES, int(offsets[-1]))
-        fitting = int(offsets.searchsorted(offsets.dtype.type(limit), "right")) - 1
+        fitting = int(offsets.searchsorted(offsets[first] + BATCH_BYTES, "right")) - 1
         last = min(max(fitting, first + 1), first + BATCH_DOCUMENTS)
         yield first, last
         first = last
+
+
+def cut(data: U8, offsets: I64) -> Iterator[Batch]:
+    """Any number of documents as batches, without a copy."""
+    for first, last in spans(offsets):
+        yield Batch(data[offsets[first] : offsets[last]], offsets[first : last + 1] - offsets[first])
 
 
 def joined(documents: list[bytes]) -> Batch:

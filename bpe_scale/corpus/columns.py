@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bpe_scale.corpus.batch import Batch, offsets_of, spans
+from bpe_scale.corpus.batch import Batch, cut, offsets_of, spans
 from bpe_scale.errors import BpeError
 
 STRINGS = pa.string(), pa.large_string(), pa.string_view()
@@ -54,8 +54,7 @@ def array_batches(array: Any) -> Iterator[Batch]:
         return
     offsets = offsets_of(lengths(array))
     if array.type in OFFSET_TYPES and offsets[-1] == len(data := _data(array)):
-        for first, last in spans(offsets):
-            yield Batch(data[offsets[first] : offsets[last]], offsets[first : last + 1] - offsets[first])
+        yield from cut(data, offsets)
         return
     if pa.types.is_dictionary(array.type) and array.dictionary.type not in OFFSET_TYPES:
         array = pa.DictionaryArray.from_arrays(array.indices, array.dictionary.cast(pa.large_binary()))

@@ -1,20 +1,23 @@
 """JSON Lines shards. A part is a range of bytes.
 
-Each line goes through `json`, since Arrow's faster reader fails on NaN or a lone surrogate in any field,
-takes a missing key for null, and misreports lines.
+Arrow's reader is not used: it fails on NaN or a lone surrogate in any field, takes a missing key for a
+null, and misreports lines.
 """
 
 import functools
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from bpe_scale.corpus.batch import Batch, batches_of, to_utf8
-from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.batch import Batch, batches_of, cut, to_utf8
+from bpe_scale.corpus.json_scan import scan_lines, scanned
+from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Guard, Part
-from bpe_scale.corpus.streams import LINE_EDGES, byte_ranges, head, locate, runs, undecodable
+from bpe_scale.corpus.schemas import spelt
+from bpe_scale.corpus.streams import ENCODING_REMEDY, LINE_EDGES, Run, byte_ranges, head, locate, runs
 from bpe_scale.corpus.tables import listing
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum
@@ -24,45 +27,13 @@ LINE_FACTOR = 3  # a line may be this much longer than the largest document, for
 PROBED_LINES = 100
 MISSING = object()
 
-Record = tuple[bytes | None, Any]  # the text or None for a null, and the line's object or None for a bad one
-
 _decode = json.JSONDecoder().decode
 
 
-def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
-    parts, start = byte_ranges(shard, reading, task_bytes), head(shard, reading)
-    if (
-        start.lstrip().startswith(b"[")
-        or start.split(None, 1)[:1] == [b"{"]
-        and start.splitlines()[0].strip() == b"{"
-    ):
-        raise BpeError(
-            f"{shard.name} is one JSON value, not JSON Lines. Write one object a line, as `jq -c '.[]'` does "
-            "for a list, or leave it out of --shards."
-        )
-    _probe(parts[0], start, reading)
-    digest = checksum(start[:4096])
-    return [part._replace(digest=digest) for part in parts]
-
-
-def _probe(part: Part, start: bytes, reading: Reading) -> None:
-    """Refuse a wrong --column or --encoding before any work, even where bad lines are to be skipped."""
-    lines = [line for line in start.splitlines(keepends=True)[:PROBED_LINES] if line.endswith((b"\n", b"\r"))]
-    first = None
-    for number, line in enumerate(lines, 1):
-        try:
-            if line.strip():
-                _parse(line, reading.column)
-                return
-        except _BadLine as fault:
-            first = first or f"{part.shard.name}, line {number}: {fault.cause}. {fault.remedy}."
-        except UnicodeDecodeError:
-            first = (
-                first
-                or f"{part.shard.name}, line {number}: the text is not valid {reading.encoding}. Give its --encoding."
-            )
-    if first and (reading.on_bad_record == "error" or len(lines) == PROBED_LINES):
-        raise BpeError(first)
+class Record(NamedTuple):
+    text: bytes | None
+    fields: dict[str, Any] | None  # None for a line that is skipped
+    size: int  # of the line
 
 
 class _BadLine(Exception):
@@ -70,89 +41,127 @@ class _BadLine(Exception):
         self.cause, self.remedy = cause, remedy
 
 
-def value_at(record: Any, name: str) -> Any:
-    """The value of a key, or of a.b in nested objects; a null on the way is a null."""
-    if name in record:
-        return record[name]
-    for key in name.split("."):
-        if record is None:
+class _WrongKey(_BadLine):
+    """A sound line, with text under another key."""
+
+
+def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
+    start = head(shard, reading)
+    _probe(shard, start, reading)
+    scan_lines.load()
+    return [part._replace(digest=checksum(start[:4096])) for part in byte_ranges(shard, reading, task_bytes)]
+
+
+def _probe(shard: Shard, start: bytes, reading: Reading) -> None:
+    """Refuse a file that starts with no good line, before any work and even if bad lines are to be skipped."""
+    lines = start.splitlines(keepends=True)[:PROBED_LINES]
+    faults: list[tuple[int, _BadLine]] = []
+    for number, line in enumerate(lines, 1):
+        if not faults and line.strip() in (b"[", b"{"):
             break
-        record = record.get(key, MISSING) if isinstance(record, dict) else MISSING
-    return record
+        try:
+            if not line.isspace():
+                _parse(line, reading)
+                return
+        except _BadLine as fault:
+            if line.endswith((b"\n", b"\r")) or isinstance(fault, _WrongKey):  # else it may go on
+                faults.append((number, fault))
+    if start.lstrip().startswith(b"[") or start.lstrip().splitlines()[:1] == [b"{"]:
+        raise BpeError(
+            f"{shard.name} is a JSON list or is spread over lines, so it is not JSON Lines. Write one object "
+            "a line, as `jq -c '.[]'` does for a list, or leave it out of --shards."
+        )
+    for number, first in faults[:1]:
+        if reading.on_bad_record == "error" or len(lines) == PROBED_LINES or isinstance(first, _WrongKey):
+            raise BpeError(f"{shard.name}, line {number}: {first.cause}. {first.remedy}.")
 
 
-def _text_keys(record: dict[str, Any], depth: int = 3) -> Iterator[str]:
-    for key, value in record.items():
+def _value_at(fields: Any, name: str) -> Any:
+    """The value of a key, or of a.b in nested objects; a null on the way is a null."""
+    if name in fields:
+        return fields[name]
+    for key in name.split("."):
+        if fields is not None:
+            fields = fields.get(key, MISSING) if isinstance(fields, dict) else MISSING
+    return fields
+
+
+def _text_keys(fields: dict[str, Any], depth: int = 3) -> Iterator[str]:
+    for key, value in fields.items():
         if isinstance(value, str):
             yield key
         elif isinstance(value, dict) and depth:
             yield from (f"{key}.{inner}" for inner in _text_keys(value, depth - 1))
 
 
-def _parse(line: bytes, column: str) -> Record:
-    source = line.decode().removeprefix("\ufeff")  # files joined by `cat` keep their BOMs
+def _parse(line: bytes, reading: Reading) -> Record:
     try:
-        record = _decode(source)
-    except (ValueError, RecursionError) as error:
-        detail = (
-            f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            if isinstance(error, json.JSONDecodeError)
-            else "too deep or too long a value"
-        )
-        raise _BadLine(f"the line is not valid JSON or is cut short ({detail})") from None
-    if not isinstance(record, dict):
+        fields = _decode(line.decode().removeprefix("\ufeff"))  # files joined by `cat` keep their BOMs
+    except UnicodeDecodeError:
+        raise _BadLine(f"the text is not valid {reading.encoding}", ENCODING_REMEDY) from None
+    except json.JSONDecodeError as error:
+        detail = f"{error.msg.removesuffix(' at')} at character {error.pos + 1:,}"
+        raise _BadLine(f"the line is cut short or is not valid JSON ({detail})") from None
+    except (ValueError, RecursionError):
+        raise _BadLine("the line is nested too deeply or has too long a number") from None
+    if not isinstance(fields, dict):
         raise _BadLine("the line is not a JSON object")
-    text = value_at(record, column)
-    if isinstance(text, str):
-        return to_utf8(text), record
-    if text is None:
-        return None, record
-    cause = f'there is no key "{column}"' if text is MISSING else f'the value of "{column}" is not text'
-    if keys := list(_text_keys(record)):
-        raise _BadLine(cause, f"Its text keys are {listing(keys)}; pick one with --column")
+    name = reading.column
+    text = _value_at(fields, name)
+    if text is None or isinstance(text, str):
+        return Record(None if text is None else to_utf8(text), fields, len(line))
+    cause = f'there is no key "{name}"' if text is MISSING else f'the value of "{name}" is not text'
+    if keys := list(_text_keys(fields)):
+        raise _WrongKey(cause, f"Its text keys are {listing(keys)}; pick one with --column")
     raise _BadLine(cause)
+
+
+def _runs(part: Part, guard: Guard) -> Iterator[Run]:
+    return runs(part, LINE_EDGES, guard, LINE_FACTOR * guard.limit)
+
+
+def _records(run: Run, part: Part, guard: Guard) -> Iterator[Record]:
+    end = run.position
+    for line in run.text.splitlines(keepends=True):
+        position, end = end, end + len(line)
+        if line.isspace():
+            continue
+        try:
+            record = _parse(line, guard.reading)
+        except _BadLine as fault:
+            guard.bad_record(functools.partial(locate, part, guard, position), fault.cause, fault.remedy)
+            record = Record(None, None, 0)
+        if record.text and len(record.text) > guard.limit:
+            raise guard.too_large(locate(part, guard, position))
+        yield record
 
 
 def records(part: Part, guard: Guard) -> Iterator[Record]:
     """One for each line that is not blank."""
-    column = guard.reading.column
-    for run in runs(part, LINE_EDGES, guard, LINE_FACTOR * guard.limit):
-        end = run.position
-        for line in run.text.splitlines(keepends=True):
-            position, end = end, end + len(line)
-            if line.isspace():
-                continue
-            record: Record = None, None
-            try:
-                record = _parse(line, column)
-            except _BadLine as fault:
-                guard.bad_record(functools.partial(locate, part, guard, position), fault.cause, fault.remedy)
-            except UnicodeDecodeError:
-                undecodable(guard, functools.partial(locate, part, guard, position))
-            if record[0] and len(record[0]) > guard.limit:
-                raise guard.too_large(locate(part, guard, position))
-            yield record
+    for run in _runs(part, guard):
+        yield from _records(run, part, guard)
 
 
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
-    bad: list[bool] = []
-    groups: list[bytes | None] = []
-
-    def texts() -> Iterator[bytes | None]:
-        for text, record in records(part, guard):
-            bad.append(record is None)
-            if group_by is not None:
-                groups.append(_group(record and value_at(record, group_by)))
-            yield text
-
-    for batch in batches_of(texts()):
-        count = len(batch.offsets) - 1
-        names = None if group_by is None else pa.array(groups[:count], pa.string())
-        yield batch._replace(skipped=sum(bad[:count]), groups=names)
-        del bad[:count], groups[:count]
+    key = to_utf8(guard.reading.column)
+    for run in _runs(part, guard):
+        documents = scanned(run.text, key) if group_by is None else None
+        if documents and np.diff(documents.offsets).max(initial=0) <= guard.limit:
+            yield from cut(documents.data, documents.offsets)
+        else:
+            yield from _parsed_batches(_records(run, part, guard), group_by)
 
 
-def _group(value: Any) -> bytes | None:
-    if value is None or value is MISSING:
-        return None
-    return to_utf8(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+def _parsed_batches(found: Iterator[Record], group_by: str | None) -> Iterator[Batch]:
+    texts, bad, groups = [], [], []
+    for text, fields, _ in found:
+        group = _value_at(fields, group_by) if fields and group_by is not None else None
+        texts.append(text)
+        bad.append(fields is None)
+        groups.append(None if group is MISSING else spelt(group))
+    first = 0
+    for batch in batches_of(texts):
+        last = first + len(batch.offsets) - 1
+        names = None if group_by is None else pa.array(groups[first:last], pa.string())
+        yield batch._replace(skipped=sum(bad[first:last]), groups=names)
+        first = last

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus.batch import offsets_of
-from bpe_scale.corpus.discovery import Shard
-from bpe_scale.errors import BpeError
+from bpe_scale.corpus.names import Shard
+from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 
 MIB = 1 << 20
@@ -79,7 +79,7 @@ class Guard:
         else:
             remedies.append("split the document")
         remedy = ", or ".join(remedies)
-        return BpeError(
+        return DocumentTooLarge(
             f"{self.shard.name}, {place}: the document is larger than the {self.limit:,} bytes {bound}. "
             f"{remedy[0].upper()}{remedy[1:]}."
         )

@@ -7,15 +7,15 @@ the same edge without reading what lies before it, and a file can be shared by b
 import codecs
 import io
 import re
+from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from bpe_scale.corpus import batch
-from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import MIB, Guard, Part, decoding, refuse_pointer
 from bpe_scale.corpus.storage import REQUEST_BYTES, open_file
 from bpe_scale.errors import BpeError
@@ -25,7 +25,8 @@ EXPANSION = 4  # of compressed text, as a guess for the progress bar
 STREAM_MEMORY = 8 * MIB
 CODEC_MEMORY = 12 * MIB  # zstd's window is 8 MiB up to level 19
 UTF8 = "utf-8", "utf-8-sig"
-WIDE_ASCII = re.compile(rb"(?:[\t-~]\0){4}|(?:\0[\t-~]){4}")
+ENCODING_REMEDY = "Give its --encoding, such as cp1252 or utf-16"
+WIDE_ASCII = re.compile(rb"(?:\xff\xfe|\xfe\xff|\0)?\0?(?:[\t-~]\0){4}")
 
 # What does not decode turns into bytes that are not UTF-8, so one later check finds its record and line.
 codecs.register_error("bpe_scale.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
@@ -92,8 +93,7 @@ def _transcoded(raw: Iterator[bytes], shard: Shard, encoding: str) -> Iterator[b
 
 def head(shard: Shard, reading: Reading) -> bytes:
     """The start of a file's text, for planning."""
-    with closing(blocks(shard, reading, request=64 << 10)) as stream:  # type: ignore[type-var]
-        return check_start(next(stream, b""), shard, reading)
+    return check_start(next(blocks(shard, reading, request=64 << 10), b""), shard, reading)
 
 
 def check_start(text: bytes, shard: Shard, reading: Reading) -> bytes:
@@ -102,7 +102,7 @@ def check_start(text: bytes, shard: Shard, reading: Reading) -> bytes:
     if WIDE_ASCII.match(text) and "\0" not in (reading.document_separator or ""):
         raise BpeError(
             f"{shard.name}, line 1: every other byte is zero, as in UTF-16. "
-            "Give its --encoding, such as utf-16-le."
+            "Give its --encoding: utf-16, or utf-16-le if it has no BOM."
         )
     if text.startswith((b"PAR1\x15", b"ARROW1\0", b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"PK\3\4")):
         raise BpeError(
@@ -133,8 +133,8 @@ def runs(part: Part, edges: Edges | None, guard: Guard, most: int) -> Iterator[R
         trimmed = text if position else check_start(text, shard, guard.reading)
         return Run(trimmed, position + len(text) - len(trimmed))
 
-    # A block is held back until the next comes, so a small file makes one run.
-    last = b""
+    # A block waits until the next comes, so a small file makes one run.
+    last, seam = b"", 2 * edges.reach if edges else 0
     for block in blocks(shard, guard.reading, position, stop):
         cut = _last_edge(last, edges) if edges else 0
         if cut:
@@ -142,21 +142,22 @@ def runs(part: Part, edges: Edges | None, guard: Guard, most: int) -> Iterator[R
             yield run()
             position += held.tell()
             held = io.BytesIO()
-        held.write(memoryview(last)[cut:])
-        if held.tell() > most + 2 * batch.BATCH_BYTES + 2 * (edges.reach if edges else 2):
+        kept = max(cut, len(last) - seam)  # an edge may straddle two blocks
+        held.write(memoryview(last)[cut:kept])
+        if held.tell() > most + 2 * batch.BATCH_BYTES + 2 * seam:
             raise guard.too_large(locate(part, guard, position))
-        last = block
+        last = last[kept:] + block
     held.write(last)
     yield run()
 
 
 def _last_edge(block: bytes, edges: Edges) -> int:
-    """An edge near the block's end, or 0."""
-    span = 256
+    """The block's last edge, or 0."""
+    span = 64
     while True:
         start = max(len(block) - span, edges.reach)
-        if found := edges.regex.search(block, start):
-            return found.end()
+        if found := deque(edges.regex.finditer(block, start), maxlen=1):
+            return found[0].end()
         if start == edges.reach:
             return 0
         span *= 4
@@ -187,11 +188,3 @@ def locate(part: Part, guard: Guard, position: int) -> str:
         if position <= 0:
             break
     return f"line {line:,}"
-
-
-def undecodable(guard: Guard, place: Any) -> None:
-    guard.bad_record(
-        place,
-        f"the text is not valid {guard.reading.encoding}",
-        "Give its --encoding, such as cp1252 or utf-16",
-    )

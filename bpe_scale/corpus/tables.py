@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus.batch import Batch
-from bpe_scale.corpus.columns import STRINGS, array_batches, holds_text, value_type
-from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.columns import STRINGS, holds_text, value_type
+from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Guard
 from bpe_scale.corpus.utf8 import emptied, invalid_documents
 from bpe_scale.errors import BpeError
@@ -61,20 +61,18 @@ def column_at(rows: Any, path: FieldPath) -> Any:
     return array
 
 
-def row_batches(tables: Iterable[Any], text: FieldPath, group: FieldPath | None) -> Iterator[Batch]:
-    """The documents of Arrow record batches, unchecked."""
-    for rows in tables:
-        batches = array_batches(column_at(rows, text))
-        if group is None:
-            yield from batches
-            continue
-        groups, first = column_at(rows, group), 0
-        for batch in batches:
-            count = len(batch.offsets) - 1
-            names = groups[first : first + count].cast(pa.string())
-            names.validate(full=True)
-            yield batch._replace(groups=names)
-            first += count
+def grouped(batches: Iterable[Batch], arrays: Iterator[Any]) -> Iterator[Batch]:
+    """Give each batch its rows of another column, as strings."""
+    held = pa.nulls(0, pa.string())
+    for batch in batches:
+        count = len(batch.offsets) - 1
+        while len(held) < count:
+            if (array := next(arrays, None)) is None:
+                raise OSError("its columns differ in length")
+            held = pa.concat_arrays([held, array.cast(pa.string())])
+            held.validate(full=True)
+        yield batch._replace(groups=held[:count])
+        held = held[count:]
 
 
 def checked(

@@ -7,7 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bpe_scale.corpus.discovery import Shard, find_shards
+from bpe_scale.corpus.discovery import find_shards
+from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Part
 from bpe_scale.corpus.utf8 import all_valid
 from bpe_scale.runtime.files import checksum, fingerprint

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch, joined, spans, to_utf8
-from bpe_scale.corpus.discovery import Shard
+from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Guard, Part
 from bpe_scale.corpus.streams import (
+    ENCODING_REMEDY,
     LINE_EDGES,
     UTF8,
     Edges,
@@ -20,7 +21,6 @@ from bpe_scale.corpus.streams import (
     locate,
     runs,
     separator_edges,
-    undecodable,
 )
 from bpe_scale.corpus.utf8 import emptied, invalid_documents
 from bpe_scale.errors import BpeError
@@ -144,7 +144,8 @@ def _checked(batch: Batch, positions: I64, part: Part, guard: Guard) -> Batch:
         raise guard.too_large(locate(part, guard, int(positions[large.argmax()])))
     if invalid := invalid_documents(batch):
         index, offset = invalid[0]
-        undecodable(guard, functools.partial(locate, part, guard, int(positions[index]) + offset))
+        place = functools.partial(locate, part, guard, int(positions[index]) + offset)
+        guard.bad_record(place, f"the text is not valid {guard.reading.encoding}", ENCODING_REMEDY)
         return emptied(batch, [index for index, _ in invalid])
     return batch
 

@@ -46,9 +46,13 @@ def all_valid(data: U8, offsets: I64, zeros: U8) -> int:
     return 0 if faults else 1
 
 
+def is_utf8(batch: Batch) -> bool:
+    return bool(all_valid(batch.data, batch.offsets, np.zeros(140, np.uint8)))
+
+
 def invalid_documents(batch: Batch) -> list[tuple[int, int]]:
     """Each one's index, and the offset in it of its first bad byte."""
-    if all_valid(batch.data, batch.offsets, np.zeros(140, np.uint8)):
+    if is_utf8(batch):
         return []
     found = []
     for index in range(len(batch.offsets) - 1):

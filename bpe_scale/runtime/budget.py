@@ -38,14 +38,18 @@ class Budget:
         self.free = self.total - COORDINATOR_BYTES - held  # for the coordinator while no worker runs
         self._local = running.cluster is None
 
-    def share(self, least: int, tasks: int) -> Share:
-        """Divide the budget among as many workers as can each have `least` bytes."""
-        fitting = self.free // (least + WORKER_BYTES)
-        if fitting < 1:
+    def require(self, least: int) -> None:
+        """Refuse a budget in which not even one worker can have `least` bytes."""
+        if self.free < least + WORKER_BYTES:
             needed = -(-(self.total - self.free + least + WORKER_BYTES) // MIB)
             raise BpeError(
                 f"--memory {self.total // MIB}M is too small for this job. The least that works is --memory {needed}M."
             )
+
+    def share(self, least: int, tasks: int) -> Share:
+        """Divide the budget among as many workers as can each have `least` bytes."""
+        self.require(least)
+        fitting = self.free // (least + WORKER_BYTES)
         if fitting < min(self.workers, tasks) and self._local:
             log.warning(
                 "--memory %dM has room for %d of the %d workers. Using fewer workers.",

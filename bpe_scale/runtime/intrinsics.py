@@ -65,11 +65,10 @@ def store64(b: Any, array: Any, index: Any, word: Any) -> None:
 
 @_gives_nothing
 def copy(b: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> None:
-    """target[at : at + count] = source[start : start + count]. A constant count becomes vector moves."""
-    ends = target.address(at, count), source.address(start, count)
-    _call(
-        b, "llvm.memmove.p0.p0.i64", ir.VoidType(), *ends, b.mul(count, WORD(source.width)), ir.IntType(1)(0)
-    )
+    """Copy the bytes of source[start : start + count] to target[at]. A constant count becomes vector moves."""
+    size = b.mul(count, WORD(source.width))
+    ends = target.address(at, b.sdiv(size, WORD(target.width))), source.address(start, count)
+    _call(b, "llvm.memmove.p0.p0.i64", ir.VoidType(), *ends, size, ir.IntType(1)(0))
 
 
 @_gives_nothing
@@ -123,3 +122,26 @@ def bytes_equal(b: Any, data: Any, index: Any, byte: Any) -> Any:
 def likely(b: Any, condition: Any) -> Any:
     """The condition, with a hint that keeps the rare case's code and registers out of the way."""
     return _call(b, "llvm.expect.i64", WORD, condition, WORD(1))
+
+
+@_gives_int
+def highest_bit(b: Any, word: Any) -> Any:
+    """The index of the highest set bit of a word that is not 0."""
+    return b.xor(b.ctlz(word, ir.IntType(1)(1)), WORD(63))
+
+
+@_gives_int
+def least_of_32(b: Any, array: Any, index: Any) -> Any:
+    """min(array[index : index + 32]) of an I32 array."""
+    block = array.load(index, ir.VectorType(HALF, 32), 128)
+    return b.sext(_call(b, "llvm.vector.reduce.smin.v32i32", HALF, block), WORD)
+
+
+@_gives_nothing
+def unpack_ids(b: Any, target: Any, at: Any, source: Any, index: Any) -> None:
+    """Spread the three 21-bit fields of each of two words over target[at : at + 6], and spoil two more."""
+    words = source.load(index, ir.VectorType(WORD, 2), 16)
+    spread = b.shuffle_vector(words, words, ir.VectorType(HALF, 8)([0, 0, 0, 1, 1, 1, 1, 1]))
+    fields = b.lshr(spread, ir.VectorType(WORD, 8)([0, 21, 42, 0, 21, 42, 42, 42]))
+    ids = ir.VectorType(HALF, 8)
+    target.store(at, b.and_(b.trunc(fields, ids), ids([(1 << 21) - 1] * 8)), 32)

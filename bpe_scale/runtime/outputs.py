@@ -199,6 +199,7 @@ class Output:
                 path
                 for path in self._entries()
                 if (TASK_FILE.fullmatch(path.name) and path.stem not in stems)
+                or (TEMPORARY.fullmatch(path.name) and TASK_FILE.search(path.name))
                 or (path.parent.name == STATE and path.suffix == ".json" and path.stem not in keys)
             )
 

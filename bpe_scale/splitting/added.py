@@ -8,9 +8,17 @@ import numpy as np
 
 from bpe_scale.runtime.intrinsics import bytes_equal, copy, lowest_bit, without_lowest_bit
 from bpe_scale.runtime.kernels import I32, U8, inline, kernel
-from bpe_scale.splitting.chunks import DOCUMENTS, ORDINARY, PIECES, Chunks, pieces_as_chunks
+from bpe_scale.splitting import unicode
+from bpe_scale.splitting.chunks import (
+    DOCUMENTS,
+    ORDINARY,
+    PIECES,
+    Chunks,
+    character_at,
+    character_before,
+    pieces_as_chunks,
+)
 from bpe_scale.splitting.rules import AddedToken
-from bpe_scale.splitting.scan import REPLACEMENT, decode
 
 LSTRIP, RSTRIP, SINGLE_WORD, FOUND = 1, 2, 4, 8  # a node's flags; FOUND: a token ends here
 WHITE, WORD = 1, 2  # kinds of character
@@ -64,35 +72,17 @@ def _heads(tokens: Mapping[bytes, AddedToken]) -> I32:
 
 
 def _kinds() -> U8:
-    import regex
-
-    everything = "".join(map(chr, range(0x110000)))
-    kinds = np.zeros(0x110000, np.uint8)
-    for kind, pattern in ((WHITE, r"\s+"), (WORD, r"\w+")):
-        for match in regex.finditer(pattern, everything):
-            kinds[match.start() : match.end()] = kind
+    kinds = np.zeros(unicode.SIZE, np.uint8)
+    for kind, name in ((WHITE, "White_Space"), (WORD, "Word")):
+        for first, last in unicode.spans(unicode.named(name) or 0):
+            kinds[first : last + 1] = kind
     return kinds
-
-
-@inline
-def _character_at(text: U8, at: int, end: int) -> int:
-    """As scan.decode, for any character."""
-    return text[at] << 3 | 1 if text[at] < 0x80 else decode(text, at, end)
-
-
-@inline
-def _character_before(text: U8, start: int, end: int) -> int:
-    at = end - 1
-    while at > max(start, end - 4) and text[at] >> 6 == 2:
-        at -= 1
-    character = _character_at(text, at, end)
-    return character if character & 7 == end - at else REPLACEMENT << 3 | 1
 
 
 @inline
 def _white_before(kinds: U8, text: U8, start: int, at: int) -> int:
     while at > start:
-        character = _character_before(text, start, at)
+        character = character_before(text, start, at)
         if kinds[character >> 3] != WHITE:
             break
         at -= character & 7
@@ -102,7 +92,7 @@ def _white_before(kinds: U8, text: U8, start: int, at: int) -> int:
 @inline
 def _white_after(kinds: U8, text: U8, at: int, end: int) -> int:
     while at < end:
-        character = _character_at(text, at, end)
+        character = character_at(text, at, end)
         if kinds[character >> 3] != WHITE:
             break
         at += character & 7
@@ -111,9 +101,9 @@ def _white_after(kinds: U8, text: U8, at: int, end: int) -> int:
 
 @inline
 def _touches_word(kinds: U8, text: U8, start: int, at: int, stop: int, end: int) -> bool:
-    if at > start and kinds[_character_before(text, start, at) >> 3] == WORD:
+    if at > start and kinds[character_before(text, start, at) >> 3] == WORD:
         return True
-    return stop < end and kinds[_character_at(text, stop, end) >> 3] == WORD
+    return stop < end and kinds[character_at(text, stop, end) >> 3] == WORD
 
 
 @inline

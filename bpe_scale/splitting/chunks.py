@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bpe_scale.runtime.intrinsics import copy
 from bpe_scale.runtime.kernels import I32, U8, inline, kernel
-from bpe_scale.splitting.scan import PADDING
+from bpe_scale.splitting.scan import PADDING, REPLACEMENT, decode
 
 ORDINARY = -1
 SPACE = 0x20
@@ -31,6 +31,21 @@ class Rewriting(NamedTuple):
 
     text: U8  # as long as Chunks.text
     edits: I32  # empty, or a count and then rows of (old start, old end, new start, new end), left to right
+
+
+@inline
+def character_at(text: U8, at: int, end: int) -> int:
+    """The code point << 3 | the length of any character. An invalid byte is U+FFFD."""
+    return text[at] << 3 | 1 if text[at] < 0x80 else decode(text, at, end)
+
+
+@inline
+def character_before(text: U8, start: int, end: int) -> int:
+    at = end - 1
+    while at > max(start, end - 4) and text[at] >> 6 == 2:
+        at -= 1
+    character = character_at(text, at, end)
+    return character if character & 7 == end - at else REPLACEMENT << 3 | 1
 
 
 @inline

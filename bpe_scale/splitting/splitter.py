@@ -10,10 +10,11 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.budget import allocate
-from bpe_scale.runtime.kernels import I64, U8
+from bpe_scale.runtime.kernels import I32, I64, U8
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
 from bpe_scale.splitting.automaton import compile_pattern
 from bpe_scale.splitting.chunks import CHUNKS, DOCUMENTS, Chunks, Rewriting, open_documents, prefix_spaces
+from bpe_scale.splitting.normalize import MOST_GROWTH, load_forms, normalize
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.scan import PADDING, Automaton, Scratch, scan
 
@@ -31,7 +32,7 @@ _INVALID = re.compile("[\udc80-\udcff]")
 
 def growth(rules: Rules) -> int:
     """How many times longer a text can become under these rules."""
-    return (3 if rules.nfc else 1) * (1 if rules.prefix_space is None else 2)
+    return (MOST_GROWTH if rules.nfc else 1) * (1 if rules.prefix_space is None else 2)
 
 
 class _Tables(NamedTuple):
@@ -40,11 +41,19 @@ class _Tables(NamedTuple):
     automata: list[Automaton | None]
 
 
+def _in_nfc(text: str) -> bytes:
+    if text.isascii():
+        return text.encode()
+    chunks = Splitter(Rules(nfc=True), False).split_one(text.encode())
+    return chunks.text[: chunks.piece_ends[0]].tobytes()
+
+
 @functools.lru_cache(8)
-def _tables(rules: Rules, parse_special: bool) -> _Tables:
+def _build_tables(rules: Rules, parse_special: bool) -> _Tables:
     tries = []
     for normalized in (False, True):
-        tokens = {token.text.encode(): token for token in rules.added if token.normalized == normalized}
+        spell = _in_nfc if normalized and rules.nfc else str.encode
+        tokens = {spell(token.text): token for token in rules.added if token.normalized == normalized}
         tokens.pop(b"", None)
         wanted = any(parse_special or not token.special for token in tokens.values())
         tries.append(build_trie(tokens, parse_special) if wanted else None)
@@ -57,6 +66,10 @@ class Splitter:
     def __init__(self, rules: Rules, parse_special: bool) -> None:
         self._rules, self._parse_special = rules, parse_special
         self._sizes = range(0)  # the texts that the arrays suit
+
+    @functools.cached_property
+    def _tables(self) -> _Tables:
+        return _build_tables(self._rules, self._parse_special)
 
     def load(self) -> None:
         """Get the tables and kernels ready. Call this before forking workers, so that they share them."""
@@ -83,6 +96,21 @@ class Splitter:
             if self._run(1):
                 return self._chunks
 
+    def trace(self, text: bytes) -> tuple[Chunks, list[I32]]:
+        """As split_one, and also the rows of `Rewriting.edits` for each step that may change the text."""
+        chunks = self.split_one(text)  # after this the arrays are large enough
+        logs: list[I32] = []
+
+        def new_log() -> I32:
+            logs.append(np.zeros(1 + 4 * MOST_GROWTH * len(text), np.int32))
+            return logs[-1]
+
+        if growth(self._rules) > 1:
+            self._text[: len(text)], self._document_ends[0] = text, len(text)
+            for step in self._bind(chunks, new_log):
+                step()
+        return chunks, [log[1 : 1 + 4 * log[0]].reshape(-1, 4) for log in logs]
+
     def _run(self, documents: int) -> bool:
         """False if the text outgrew the arrays, which are then larger and empty."""
         self._counts[DOCUMENTS] = documents
@@ -102,18 +130,19 @@ class Splitter:
         starts, piece_ends, piece_tokens = (allocate(length, np.int32) for _ in range(3))
         document_ends = allocate(max(2 * documents, LEAST_CAPACITY), np.int32)
         chunks = Chunks(text, starts, piece_ends, piece_tokens, document_ends, np.zeros(3, np.int32))
-        self._steps = self._bind(chunks, Scratch(columns, states))
-        self._chunks = chunks
+        self._chunks, self._scratch = chunks, Scratch(columns, states)
+        self._steps = self._bind(chunks, lambda: np.zeros(0, np.int32))
         # A memoryview is several times quicker than an array to store one item in.
         self._text, self._document_ends, self._counts = text.data, document_ends.data, chunks.sizes.data
         self._sizes = range(capacity // 16 if capacity > KEPT_CAPACITY else 0, capacity + 1)
 
-    def _bind(self, chunks: Chunks, scratch: Scratch) -> list[Step]:
-        rules, tables = self._rules, _tables(self._rules, self._parse_special)
-        rewriting = Rewriting(scratch.columns, np.zeros(0, np.int32))
+    def _bind(self, chunks: Chunks, new_log: Callable[[], I32]) -> list[Step]:
+        rules, tables, scratch = self._rules, self._tables, self._scratch
         steps = [open_documents.bind(chunks)]
         if tables.raw:
             steps.append(cut_at_added.bind(tables.raw, chunks))
+        if rules.nfc:
+            steps.append(normalize.bind(load_forms(), chunks, Rewriting(scratch.columns, new_log())))
         if tables.normalized:
             steps.append(cut_at_added.bind(tables.normalized, chunks))
         later = [
@@ -121,7 +150,8 @@ class Splitter:
             for pattern, automaton in zip(rules.patterns, tables.automata, strict=True)
         ]
         if rules.prefix_space is not None:
-            later.insert(rules.prefix_space, prefix_spaces.bind(chunks, rewriting))
+            prefix = prefix_spaces.bind(chunks, Rewriting(scratch.columns, new_log()))
+            later.insert(rules.prefix_space, prefix)
         return steps + later
 
 

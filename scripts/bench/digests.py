@@ -19,15 +19,15 @@ def _some(found, what):
     return found
 
 
-def learned(folder):
-    """The bytes of each learned token, in order."""
+def learned(folder, count):
+    """The bytes of the first `count` learned tokens. gigabpe learns one more for each byte it never saw."""
     if (folder / "learned.txt").exists():
         tokens = (folder / "learned.txt").read_text().split()
     else:
         path = _some(list(folder.rglob("tokenizer.json")), "tokenizer.json")[0]
         merges = json.loads(path.read_bytes())["model"]["merges"]
         tokens = [bytes(map(BYTE_OF.get, "".join(merge).replace(" ", ""))).hex() for merge in merges]
-    return xxhash.xxh3_64_hexdigest(" ".join(_some(tokens, "merges")).encode())
+    return xxhash.xxh3_64_hexdigest(" ".join(_some(tokens[:count], "merges")).encode())
 
 
 def tokens(folder):

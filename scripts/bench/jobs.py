@@ -39,7 +39,7 @@ def _ours(command, shards, workers, *flags):
     return sys.executable, "-m", f"bpe_scale.{command}", *common, *flags
 
 
-def _program(function, *arguments):
+def program(function, *arguments):
     return sys.executable, "-P", programs.__file__, function.__name__, *arguments
 
 
@@ -49,19 +49,21 @@ def _our_encode(inputs, shards, workers, model):
 
 
 def _reading(shards):
-    return Rival("reading the Parquet alone", _program(programs.read_parquet, shards))
+    return Rival("reading the Parquet alone", program(programs.read_parquet, shards))
 
 
 def train(inputs, shards, workers, size):
+    learned = partial(digests.learned, count=size - 257)
+
     def ours(documents, *flags):
         return _ours("train", documents, workers, "--vocab-size", size, *flags)
 
-    def peer(name, program, source, **facts):
-        return Rival(name, _program(program, source, size), digests.learned, **facts)
+    def peer(name, function, source, **facts):
+        return Rival(name, program(function, source, size), learned, **facts)
 
     ties = "--byte-order", "gpt2"  # how all but rustbpe break them
     return [
-        Rival("bpe_scale", ours(shards), digests.learned),
+        Rival("bpe_scale", ours(shards), learned),
         peer("gigabpe", programs.train_gigabpe, inputs.text(shards), twin=ours(inputs.lines(shards), *ties)),
         peer("gigatoken", programs.train_gigatoken, shards, twin=ours(shards, *ties), slow=True),
         peer("rustbpe", programs.train_rustbpe, shards, slow=True),
@@ -71,8 +73,8 @@ def train(inputs, shards, workers, size):
 
 
 def encode(inputs, shards, workers, model):
-    def peer(name, *program, slow=False):
-        return Rival(name, _program(*program), digests.tokens, slow=slow)
+    def peer(name, *call, slow=False):
+        return Rival(name, program(*call), digests.tokens, slow=slow)
 
     path, giga = inputs.model(model), programs.encode_gigatoken
     rivals = [
@@ -101,7 +103,7 @@ def warm_calls(inputs, shards, workers, work):
     def rival(name, way):
         library = name.partition(",")[0]
         model = inputs.gpt2_ranks() / "gpt2.tiktoken" if library == "tiktoken" else inputs.gpt2_pair()
-        return Rival(name, _program(programs.warm_calls, library, model, way, work, lines), digests.returned)
+        return Rival(name, program(programs.warm_calls, library, model, way, work, lines), digests.returned)
 
     if work == "sentence":
         return [rival("bpe_scale", "each"), rival("tiktoken", "each")]

@@ -44,6 +44,17 @@ def _tiktoken(ranks):
     return tiktoken.Encoding("gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
 
 
+def verbosely(module, *flags):
+    """One of our commands with --verbose, less the log relay, whose closing would count as serial time."""
+    import runpy
+
+    import multiprocessing_logging
+
+    multiprocessing_logging.install_mp_handler = lambda logger: None
+    sys.argv[1:] = [*flags, "--verbose"]
+    runpy.run_module(module, run_name="__main__")
+
+
 def read_parquet(shards):
     from concurrent.futures import ThreadPoolExecutor
 

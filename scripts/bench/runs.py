@@ -1,6 +1,6 @@
 """Run one job's rivals in turn.
 
-Sampling memory stalls a process and --verbose adds a relay, so no timed run has either. A rival first runs
+Sampling memory can stall a process, so no timed run is sampled. A rival first runs
 once for its memory and its output, which also brings its input into the page cache. Our commands run once
 before that, to fill the compile cache, and once at the end for their phases.
 """
@@ -12,6 +12,9 @@ from collections import Counter
 from statistics import median
 
 from measure import measure
+
+from bench.jobs import program
+from bench.programs import verbosely
 
 PARALLEL_PHASES = {"counting", "joining", "pairs", "cutting", "encoding"}
 
@@ -55,7 +58,7 @@ class Runner:
         return facts
 
     def phases(self, rival):
-        seconds, phases = self.run([*rival.command, "--verbose"]).seconds, Counter()
+        seconds, phases = self.run(program(verbosely, *rival.command[2:])).seconds, Counter()
         for name, took in re.findall(r"^Phase (.+) took ([\d.]+) s\.$", self.log.read_text(), re.MULTILINE):
             phases[name] += float(took)
         parallel = sum(phases[name] for name in PARALLEL_PHASES)

@@ -1,0 +1,64 @@
+"""What a file's name says about it."""
+
+import re
+from typing import NamedTuple
+
+from bpe_scale.corpus.storage import Place
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.outputs import Format
+
+FORMATS = {  # each is also the name of the module that reads it
+    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
+    **dict.fromkeys(("jsonl", "ndjson", "jsonlines", "json"), "jsonl"),
+    **dict.fromkeys(("txt", "text"), "text"),
+}
+SUFFIXES = ".parquet, .arrow, .jsonl or .txt"
+CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}
+NOT_TEXT = re.compile(r"[ct]sv|xlsx?|docx?|pdf|zip|tar|tgz|xz|lz4|7z|rar|orc|avro|npy|pkl|bin|idx|warc|wet")
+
+SHARDS = Format("shards", 1, "_shards")  # other Parquet readers pass over a name that starts with _
+SHARD_FILE = re.compile(r"part-\d{5,}-[0-9a-f]{16}\.parquet")
+MANIFEST = re.compile(r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json")
+PAPERWORK = re.compile(
+    rf"{MANIFEST.pattern}|\._.*|[._][^.]*|.*\.crc"
+    r"|README|LICEN[CS]E|NOTICE|COPYING|(?i:readme|licen[cs]e)\.(md|txt|rst)|CHANGELOG\.md"
+    r"|(tokenizer|tokenizer_config|vocab|special_tokens_map|config|stats|metadata)\.json|merges\.txt"
+    # `datasets` saves these beside the data; a cache file holds the rows again, after some map().
+    r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
+)
+
+
+class Shard(NamedTuple):
+    place: Place
+    format: str  # a value of FORMATS
+    codec: str | None  # a value of CODECS
+
+    @property
+    def name(self) -> str:
+        return self.place.name
+
+
+def _suffix_and_codec(file: Place) -> tuple[str, str | None]:
+    *_, inner, outer = "", "", *file.base.lower().split(".")[1:]
+    if outer not in CODECS:
+        return outer, None
+    # In x.parquet.gzip, as pandas' manual has it, the compression is within the file.
+    return inner, None if FORMATS.get(inner) == "parquet" else CODECS[outer]
+
+
+def format_of(file: Place) -> str | None:
+    return FORMATS.get(_suffix_and_codec(file)[0])
+
+
+def as_shard(file: Place) -> Shard:
+    """A file of no known suffix is text."""
+    suffix, codec = _suffix_and_codec(file)
+    if not file.times:
+        raise BpeError(f"{file.name} is a broken link, a pipe or a device. Restore it or remove it.")
+    if NOT_TEXT.fullmatch(suffix) or (FORMATS.get(suffix) == "arrow" and codec):
+        raise BpeError(
+            f"{file.name} is in a format that bpe_scale does not read. Unpack or convert it to {SUFFIXES}; "
+            "the last two may be compressed as .gz, .zst or .bz2."
+        )
+    return Shard(file, FORMATS.get(suffix, "text"), codec)

@@ -1,0 +1,101 @@
+"""One Parquet schema for rows that come with many. A column whose values share no type becomes text."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from bpe_scale.corpus.batch import to_utf8
+from bpe_scale.errors import BpeError
+
+MAX_COLUMNS = 2000  # and fields within one; more come from JSON keys that are data, such as words
+_MISMATCH = pa.ArrowException, OverflowError, TypeError, UnicodeError, RecursionError
+
+
+def spelt(value: Any) -> bytes | None:
+    """A string as it is, and any other value as JSON."""
+    if value is None:
+        return None
+    return to_utf8(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+
+
+def _as_text(values: Iterable[Any]) -> Any:
+    return pa.array([spelt(value) for value in values], pa.string())
+
+
+def _fields(kind: Any) -> list[Any]:
+    """The types within a type, itself included."""
+    found = [kind]
+    for outer in found:
+        found += (outer.field(index).type for index in range(outer.num_fields))
+    return found
+
+
+def _is_unwieldy(kind: Any) -> bool:
+    depth, level = 0, [kind]
+    while level := [outer.field(index).type for outer in level for index in range(outer.num_fields)]:
+        depth += 1
+    return depth > 30 or len(_fields(kind)) > MAX_COLUMNS
+
+
+def array_of(values: Sequence[Any]) -> Any:
+    """A column of JSON values."""
+    kinds = {type(value) for value in values if value is not None}
+    try:
+        if (len(kinds) < 2 or kinds == {int, float}) and not _is_unwieldy(kind := pa.infer_type(values)):
+            return pa.array(values, kind)
+    except _MISMATCH:
+        pass
+    return _as_text(values)
+
+
+def require_few(names: Sequence[str]) -> None:
+    if len(names) > MAX_COLUMNS:
+        raise BpeError(
+            f"The records have more than {MAX_COLUMNS:,} different keys. Drop or nest some of them."
+        )
+
+
+def merged(one: Any, other: Any) -> Any:
+    """A schema with the columns of both."""
+    if one == other:
+        return one
+    kinds = {field.name: field.type for field in one}
+    for field in other:
+        pair = [pa.schema([("", kind)]) for kind in (kinds.get(field.name, field.type), field.type)]
+        try:
+            kind = pa.unify_schemas(pair, promote_options="permissive").types[0]
+        except _MISMATCH:
+            kind = pa.string()
+        kinds[field.name] = pa.string() if _is_unwieldy(kind) else kind
+    require_few(list(kinds))
+    return pa.schema(kinds.items())
+
+
+def storable(schema: Any) -> Any:
+    """Parquet has no struct without fields, and no union."""
+
+    def fits(kind: Any) -> bool:
+        return not any(inner == pa.struct([]) or pa.types.is_union(inner) for inner in _fields(kind))
+
+    return pa.schema((field.name, field.type if fits(field.type) else pa.string()) for field in schema)
+
+
+def conformed(rows: Any, schema: Any) -> Any:
+    """The rows in a schema that theirs was merged into."""
+    columns = []
+    for field in schema:
+        column = rows[field.name] if field.name in rows.schema.names else pa.nulls(len(rows), field.type)
+        if column.type != field.type:
+            try:
+                column = (
+                    _as_text(column.to_pylist()) if field.type == pa.string() else column.cast(field.type)
+                )
+            except _MISMATCH as error:
+                raise BpeError(
+                    f'Column "{field.name}" holds {column.type} in some records, which does not fit the '
+                    f"{field.type} of others ({error}). Give it one type, or shard those files apart."
+                ) from None
+        columns.append(column)
+    return pa.record_batch(columns, schema=schema)

@@ -1,0 +1,128 @@
+"""Counting in bounded memory: a table that grows while it may, and then spills to a run."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bpe_scale.counting import runs
+from bpe_scale.counting.keys import SLOT, new_keys, rehash
+from bpe_scale.counting.table import (
+    ARENA_BYTES,
+    ENTRIES,
+    Rows,
+    Table,
+    add_chunks,
+    add_rows,
+    gather,
+    order_by_partition,
+)
+from bpe_scale.runtime.budget import MIB, allocate
+from bpe_scale.splitting.splitter import Chunks
+
+SLOT_BYTES = 8 * SLOT + 4  # with its part of the order in which the table is drained
+MOST_BYTES = 1024 * MIB  # a larger table is no faster than spilling
+LEAST_BYTES = 16 * MIB
+BLOCK_BYTES = MIB
+BLOCK_ROWS = 1 << 16
+DEEPEST_LEVEL = 12
+KERNELS = add_chunks, add_rows, gather, order_by_partition, rehash
+
+Sink = Callable[[int, Rows], None]  # takes a partition's number and some of its rows
+
+
+class Counter:
+    """Sums counts by byte string within `memory` bytes, or one string's if that is longer."""
+
+    def __init__(self, memory: int, sink: Sink, level: int = 0, expected: int = 0) -> None:
+        """`expected` is a guess at the number of distinct strings, which saves growing."""
+        self.spills = 0
+        self._memory, self._sink, self._level = min(memory, MOST_BYTES), sink, level
+        self._keys = new_keys()
+        self._start(max(2 * expected, 1024))
+
+    def add_chunks(self, chunks: Chunks) -> None:
+        self._add(add_chunks, chunks, chunks.starts, int(chunks.sizes[1]))
+
+    def add_rows(self, rows: Rows) -> None:
+        self._add(add_rows, rows, rows.offsets, len(rows.counts))
+
+    def spill(self) -> None:
+        """Hand everything to the sink, and start again."""
+        for partition, rows in self.drain(runs.PARTITIONS):
+            self._sink(partition, rows)
+        self.spills += 1
+        self._start(len(self._table.slots) // SLOT)
+
+    def shrink(self, memory: int) -> None:
+        if memory < self._memory:
+            self._memory = memory
+            self.spill()
+
+    def drain(self, partitions: int) -> Iterator[tuple[int, Rows]]:
+        """The rows by partition, in blocks that each overwrite the one before."""
+        table, entries = self._table, int(self._table.used[ENTRIES])
+        ends, order = np.zeros(partitions, np.int64), allocate(entries, np.int32)
+        order_by_partition(table.slots, self._level, ends, allocate(entries + 1, np.int32), order)
+        most = min(entries, BLOCK_ROWS)
+        block = Rows(np.empty(BLOCK_BYTES, np.uint8), np.zeros(most + 1, np.int32), np.empty(most, np.int64))
+        at = 0
+        for partition, end in enumerate(ends.tolist()):
+            while at < end:
+                rows = block
+                if not (count := gather(table, order[at:end], rows)):  # one long row
+                    rows = block._replace(data=allocate(int(table.slots[order[at] + 1]) + 16, np.uint8))
+                    count = gather(table, order[at : at + 1], rows)
+                yield partition, Rows(rows.data, rows.offsets[: count + 1], rows.counts[:count])
+                at += count
+
+    def _start(self, slots: int, arena: int = 0) -> None:
+        slots = 1 << max(min(slots, self._memory * 2 // (3 * SLOT_BYTES)), 2).bit_length() - 1
+        arena = max(self._memory - slots * SLOT_BYTES, arena)
+        self._table = Table(
+            allocate(SLOT * slots, np.int64), allocate(arena, np.uint8), np.zeros(2, np.int64)
+        )
+
+    def _add(self, add: Callable[..., int], source: Any, starts: Any, count: int) -> None:
+        done = 0
+        while (done := add(self._table, self._keys, source, done)) < count:
+            if not self._table.used[ENTRIES]:
+                self._start(2, arena=int(starts[done + 1] - starts[done]))
+            elif not self._grow():
+                self.spill()
+
+    def _grow(self) -> bool:
+        old, arena, used = self._table
+        slots = len(old) // SLOT
+        for factor in (4, 2) if 2 * used[ENTRIES] >= slots else ():
+            if (factor + 1) * slots * SLOT_BYTES + used[ARENA_BYTES] <= self._memory:
+                room = self._memory - factor * slots * SLOT_BYTES
+                self._table = Table(allocate(factor * len(old), np.int64), arena[:room], used)
+                rehash(old, self._table.slots)
+                return True
+        return False
+
+
+def summed(
+    blocks: Iterable[Rows], memory: int, scratch: Path, expected: int = 0, level: int = 1
+) -> Iterator[Rows]:
+    """Those rows with the counts of equal strings added up. What does not fit is partitioned again."""
+    if level > DEEPEST_LEVEL:  # only long strings with equal hashes get here, and chunks may repeat
+        yield from blocks
+        return
+    overflow = scratch / f"overflow-{os.urandom(6).hex()}.run"
+    with runs.write_run(overflow, lazily=True) as sink:
+        counter = Counter(memory, sink, level, expected)
+        for rows in blocks:
+            counter.add_rows(rows)
+        if not counter.spills:
+            yield from (rows for _, rows in counter.drain(1))
+            return
+        counter.spill()
+    del counter
+    for partition in range(runs.PARTITIONS):
+        blocks = runs.read_run(overflow, range(partition, partition + 1))
+        yield from summed(blocks, memory, scratch, expected // runs.PARTITIONS, level + 1)
+    overflow.unlink()

@@ -1,0 +1,99 @@
+"""Counts folders: a Parquet run for each task, and weighted mixtures of such folders."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bpe_scale.counting.runs import Source
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import explained, fingerprint, local_path
+from bpe_scale.runtime.outputs import Format, Receipt, read_manifest
+from bpe_scale.settings import PathLike, Paths
+
+COUNTS = Format("counts", 1, stem="_manifest")  # Parquet readers pass over a name that starts with _
+MOST_WEIGHTED_BYTES = 1 << 62  # no pair's count can then overflow
+
+Weighted = Paths | Mapping[PathLike, float]
+
+
+class Mixture(NamedTuple):
+    sources: list[Source]
+    scale: int  # what a weight of 1 became, so that all weights are whole
+    patterns: tuple[str, ...]
+    special: tuple[str, ...]
+    receipts: list[Receipt]
+    key: str  # a fingerprint of the counts and the weights
+
+
+def open_mixture(counts: Weighted) -> Mixture:
+    """From paths, each with an optional `:WEIGHT`, or from {path: weight}."""
+    if isinstance(counts, Mapping):
+        given = [(path, str(weight)) for path, weight in counts.items()]
+    else:
+        given = [
+            _split(path)
+            for path in (counts if isinstance(counts, Sequence) and not isinstance(counts, str) else [counts])
+        ]
+    if not given:
+        raise BpeError("--counts names no folder. Give those that `count` wrote.")
+    folders = [local_path(path, "--counts") for path, _ in given]
+    weights = [_weight(path, text) for path, text in given]
+    scale = math.lcm(*(weight.denominator for weight in weights))
+    manifests = [_read(folder) for folder in folders]
+    for folder, manifest in zip(folders, manifests, strict=True):
+        for name, what, form in (("patterns", "patterns", list), ("special", "special tokens", set)):
+            if form(manifest[name]) != form(manifests[0][name]):
+                raise BpeError(
+                    f"{folders[0]} and {folder} were counted with different {what}: "
+                    f"{manifests[0][name]} and {manifest[name]}. Count one of them again."
+                )
+    tasks = [
+        (Source(folder.absolute() / f"{task['name']}.parquet", int(weight * scale)), task)
+        for folder, weight, manifest in zip(folders, weights, manifests, strict=True)
+        for task in manifest["tasks"]
+    ]
+    if sum(source.weight * max(task["bytes"], 1) for source, task in tasks) >= MOST_WEIGHTED_BYTES:
+        raise BpeError(
+            "The weights of --counts are too large or too fine for 64-bit counts. Use fewer digits."
+        )
+    key = fingerprint([(task["files"], source.weight) for source, task in tasks], scale)
+    patterns, special = tuple(manifests[0]["patterns"]), tuple(manifests[0]["special"])
+    return Mixture(
+        [source for source, _ in tasks], scale, patterns, special, [task for _, task in tasks], key
+    )
+
+
+def _split(given: PathLike) -> tuple[PathLike, str]:
+    path, colon, weight = os.fspath(given).rpartition(":")
+    return (path, weight) if colon and os.sep not in weight and not os.path.isdir(given) else (given, "1")
+
+
+def _weight(path: PathLike, text: str) -> Fraction:
+    try:
+        if 1e-18 < float(text) < 1e18:
+            return Fraction(text)
+    except ValueError:
+        pass
+    raise BpeError(f"The weight of {path} is {text!r}. Give a number above 0, as in {path}:0.5.")
+
+
+def _read(folder: Path) -> dict[str, Any]:
+    manifest = read_manifest(folder, COUNTS)
+    try:
+        if not all(isinstance(text, str) for text in manifest["patterns"] + manifest["special"]):
+            raise TypeError("a pattern or special token is not text")
+        for task in manifest["tasks"]:
+            path = folder / f"{task['name']}.parquet"
+            if any(type(task[name]) is not int for name in ("documents", "bytes", "empty", "skipped")):
+                raise TypeError("a total is not a number")
+            with explained(path, "read"):
+                if path.stat().st_size != task["files"][".parquet"]["bytes"]:
+                    raise BpeError(
+                        f"{path} is not the size that its manifest states. Copy or count it again."
+                    )
+    except (KeyError, TypeError) as error:
+        raise BpeError(f"The manifest of {folder} is damaged ({error}). Count again.") from None
+    return manifest

@@ -1,0 +1,131 @@
+"""Count a corpus's chunks: one run for each task."""
+
+import dataclasses
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.tasks import Plan, plan_tasks
+from bpe_scale.counting import counter
+from bpe_scale.counting.counter import Counter
+from bpe_scale.counting.folder import COUNTS
+from bpe_scale.counting.runs import Source, write_run
+from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
+from bpe_scale.merging import passes
+from bpe_scale.merging.crew import LEAST_MEMORY, Crew
+from bpe_scale.runtime.budget import Budget
+from bpe_scale.runtime.engine import Engine, open_engine
+from bpe_scale.runtime.files import fingerprint, local_path
+from bpe_scale.runtime.outputs import Output, Receipt, describe_file, write_receipt
+from bpe_scale.runtime.workspace import workspace
+from bpe_scale.settings import (
+    END_OF_TEXT,
+    Counting,
+    PathLike,
+    Paths,
+    Patterning,
+    Ranking,
+    Reading,
+    Running,
+    refuse_unknown,
+    take,
+)
+from bpe_scale.splitting import patterns as named
+from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter, growth
+
+BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
+
+
+def count_shards(shards: Paths, out: PathLike = "counts", **options: Any) -> dict[str, Any]:
+    """Write a counts folder for `train_tokenizer(counts=...)`, and return a summary. Keywords mirror the flags."""
+    began = time.perf_counter()
+    reading, running, ranking = take(Reading, options), take(Running, options), take(Ranking, options)
+    rules = training_rules(take(Patterning, options), take(Counting, options))
+    refuse_unknown(options)
+    folder, budget = local_path(out), Budget(running)
+    job = CountJob(shards, reading, rules, running, folder)
+    job.check(budget)
+    output = Output(folder, COUNTS, job.keys, job.key, ranking)
+    with output.claim(running.overwrite), open_engine(running) as engine:
+        receipts = job.run(output, ".parquet", engine, budget)
+        sources = [Source(output.stem(index).with_suffix(".parquet")) for index in receipts]
+        with workspace(folder, running, f"rank-{output.rank}") as scratch:
+            crew = Crew(engine, budget.share)
+            distinct = sum(crew.over_partitions("joining", passes.count_rows, sources, scratch, other=0))
+    summary = corpus_summary(job.plan.shards, [*receipts.values()])
+    return summary | {"distinct chunks": distinct, "seconds": time.perf_counter() - began, "output": str(out)}
+
+
+def training_rules(patterning: Patterning, counting: Counting) -> Rules:
+    patterns = named.resolve(patterning)
+    special = (END_OF_TEXT,) if counting.special is None else counting.special
+    added = tuple(AddedToken(text, number) for number, text in enumerate(special))
+    return Rules(named.NAMED["gpt2"] if patterns is None else patterns, added)
+
+
+class CountJob:
+    """A planned count. `key` is a fingerprint of all that decides its result."""
+
+    def __init__(
+        self, shards: Paths, reading: Reading, rules: Rules, running: Running, out: Path | None
+    ) -> None:
+        self._reading, self._rules = reading, rules
+        self.plan: Plan = plan_tasks(shards, reading, [out] if out else [], _allows_cuts(rules))
+        settings = fingerprint(COUNTS, dataclasses.asdict(rules))
+        self.keys = [fingerprint(task.key, settings) for task in self.plan.tasks]
+        self.key = fingerprint(self.keys)
+        self._per_byte = (
+            SCRATCH_PER_BYTE * growth(rules) + 2
+        )  # a long chunk is also in the table and in a block
+
+    def check(self, budget: Budget, also: int = 0) -> None:
+        """Refuse now a budget that is too small for counting, joining, or what `also` needs."""
+        budget.require(max(least_memory(self.plan.tasks, self._per_byte), LEAST_MEMORY, also))
+
+    def run(self, output: Output, suffix: str, engine: Engine, budget: Budget) -> dict[int, Receipt]:
+        Splitter(self._rules, parse_special=True).load()
+        for kernel in counter.KERNELS:
+            kernel.load()
+        work = Work("counting", _count_task, (self._rules, suffix), self._per_byte)
+        receipts = run_tasks(work, self.plan.tasks, self._reading, output, engine, budget)
+        special = [token.text for token in self._rules.added]
+        output.commit({"patterns": self._rules.patterns, "special": special}, receipts)
+        return receipts
+
+
+def _allows_cuts(rules: Rules) -> bool:
+    """Whether a text may be cut before a space or a line feed without changing its chunks."""
+    plain = Rules(rules.patterns, tuple(AddedToken(token.text, token.id) for token in rules.added))
+    spaced = any(" " in token.text or "\n" in token.text for token in rules.added)
+    return rules == plain and not spaced and named.name_of(rules.patterns) not in (None, "none")
+
+
+def _count_task(feed: Feed, stem: Path, rules: Rules, suffix: str) -> Receipt:
+    path = stem.with_suffix(suffix)
+    added = count_batches(feed.batches(), rules, path, feed, feed.task.size // BYTES_PER_DISTINCT_CHUNK)
+    facts = {"source": feed.task.source, "added": added, "files": {suffix: describe_file(path)}}
+    return write_receipt(stem, feed.totals | facts)
+
+
+def count_batches(
+    batches: Iterable[Batch], rules: Rules, path: Path, allowance: Any, expected: int = 0
+) -> dict[str, int]:
+    """Write the run, within `allowance.table_bytes`. Return how often each added token's id was found."""
+    splitter, added = Splitter(rules, parse_special=True), dict[str, int]()
+    with write_run(path) as sink:
+        table = Counter(allowance.table_bytes, sink, expected=min(expected, 1 << 20))
+        for batch in batches:
+            table.shrink(allowance.table_bytes)
+            chunks = splitter.split(batch.data, batch.offsets)
+            table.add_chunks(chunks)
+            tokens = chunks.piece_tokens[: chunks.sizes[0]]
+            if tokens.max(initial=-1) >= 0:
+                for id, count in zip(*np.unique(tokens[tokens >= 0], return_counts=True), strict=True):
+                    added[str(id)] = added.get(str(id), 0) + int(count)
+        table.spill()
+    return added

@@ -1,0 +1,44 @@
+"""What training and extending share: from runs of counts to merges, inside the budget."""
+
+import shutil
+from pathlib import Path
+
+from bpe_scale.counting.folder import COUNTS
+from bpe_scale.counting.runs import Source
+from bpe_scale.jobs.count import CountJob
+from bpe_scale.merging.learner import Capacity, Goal
+from bpe_scale.merging.rounds import Rounds, least_pass_memory
+from bpe_scale.runtime.budget import Budget
+from bpe_scale.runtime.engine import Engine
+from bpe_scale.runtime.outputs import Output, Receipt
+from bpe_scale.settings import Ranking
+
+HELD_PER_TOKEN = 600  # bytes of Python objects that the coordinator comes to hold, the saved files included
+
+
+def least_learning_memory(symbols: int) -> int:
+    return max(Capacity.least_memory(symbols), least_pass_memory(symbols))
+
+
+def count_for_learning(
+    job: CountJob, work: Path, engine: Engine, budget: Budget
+) -> tuple[list[Source], list[Receipt]]:
+    output = Output(work / "counts", COUNTS, job.keys, job.key, Ranking())
+    with output.claim(overwrite=True):
+        receipts = job.run(output, ".run", engine, budget)
+    return [Source(output.stem(index).with_suffix(".run")) for index in sorted(receipts)], [
+        *receipts.values()
+    ]
+
+
+def rounds_folder(work: Path, key: str) -> Path:
+    """Where this job's rounds are kept. Those of other jobs go."""
+    folder = work / f"rounds-{key}"
+    for stale in {*work.glob("rounds-*")} - {folder}:
+        shutil.rmtree(stale, ignore_errors=True)
+    return folder
+
+
+def learn_within(rounds: Rounds, goal: Goal, budget: Budget) -> None:
+    capacity = Capacity.within(budget.free, goal.symbols, goal.symbols - len(rounds.tokens))
+    rounds.learn(goal, capacity, budget.workers)

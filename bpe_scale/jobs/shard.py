@@ -1,0 +1,245 @@
+"""Rewrite any corpus as even Parquet shards.
+
+Where the shards' edges fall, and which columns there are, is known only once all is read. So workers first
+stage each task's rows in a file of frames, and then each shard is written from its stretch of those.
+A row's weight is its bytes of text and one more, and it goes to the shard in which its weight starts.
+"""
+
+import functools
+import re
+import struct
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute  # loaded before the fork, so that workers share it
+import pyarrow.parquet as pq
+
+from bpe_scale.corpus.batch import offsets_of
+from bpe_scale.corpus.columns import lengths
+from bpe_scale.corpus.names import SHARD_FILE, SHARDS
+from bpe_scale.corpus.parquet import table_memory
+from bpe_scale.corpus.rows import read_rows
+from bpe_scale.corpus.schemas import conformed, merged, storable
+from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.budget import MIB, Budget
+from bpe_scale.runtime.calls import Call
+from bpe_scale.runtime.engine import Engine, open_engine
+from bpe_scale.runtime.files import atomic_file, explained, fingerprint, local_path, read_json, write_json
+from bpe_scale.runtime.outputs import STATE, Receipt, describe_file, locked
+from bpe_scale.runtime.progress import advance
+from bpe_scale.settings import PathLike, Paths, Reading, Running, Sharding, parse_size, refuse_unknown, take
+
+ROW_GROUP_BYTES = 8 * MIB
+MAX_SHARDS = 1_000_000
+WORKING_BYTES = 80 * MIB  # a row group, the writer's buffers and what Arrow's allocator keeps
+COPIES = 10  # of a large document, between its file and its page
+FRAME = struct.Struct("<qq")  # its rows' weight, and the length of the Arrow stream that holds them
+WORK_FILE = re.compile(r"\.?(part-\d+-)?[0-9a-f]{16}\.(rows|parquet)\b.*")
+
+
+class ShardSummary(NamedTuple):
+    folder: Path
+    shards_read: int
+    files: list[Path]
+    documents: int
+    bytes: int  # of text
+    skipped: int
+
+
+class Stretch(NamedTuple):
+    """A staged file, and the range of its weight that one shard takes."""
+
+    path: Path
+    start: int
+    stop: int
+
+
+def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> ShardSummary:
+    """Write the documents of `shards`, in order and with their other columns, to Parquet files in `out`."""
+    reading, running, sharding = take(Reading, options), take(Running, options), take(Sharding, options)
+    refuse_unknown(options)
+    folder, size = local_path(out).absolute(), parse_size(sharding.shard_size, "--shard-size")
+    plan = plan_tasks(shards, reading, exclude=[folder])
+    inputs = {Path(part.shard.place.path).parent for task in plan.tasks for part in task.parts}
+    if any(folder.resolve() == parent.resolve() for parent in inputs):
+        raise BpeError(f"--out {out} holds some of the input, which would then be there twice. Pick another.")
+    job = fingerprint(SHARDS.version, [task.key for task in plan.tasks], size)
+    outputs = folder / STATE / "shards"
+    work = outputs
+    if running.work_dir is not None:
+        work = local_path(running.work_dir, "--work-dir").absolute() / STATE / fingerprint(str(folder))
+    path = folder / f"{SHARDS.stem}.json"
+
+    with locked(folder), explained(folder):
+        manifest = SHARDS.read(path) if path.exists() else {}
+        if manifest and manifest.get("job") != job and not running.overwrite:
+            raise BpeError(
+                f"{out} holds shards of other input or settings. "
+                "Pass --overwrite to replace them, or pick another --out."
+            )
+        old = manifest.get("files", {})
+        if manifest.get("job") != job or not all(_is_sound(folder / name, old[name]) for name in old):
+            outputs.mkdir(exist_ok=True)
+            work.mkdir(parents=True, exist_ok=True)
+            with open_engine(running) as engine:
+                facts = _build(plan, reading, Budget(running), engine, job, size, work, outputs)
+            for name in facts["files"]:
+                (outputs / name).replace(folder / name)
+            manifest = {
+                **SHARDS.header(),
+                "job": job,
+                **facts,
+                "replaces": sorted({*old} - {*facts["files"]}),
+            }
+            write_json(path, manifest)
+        for name in filter(SHARD_FILE.fullmatch, manifest["replaces"]):
+            (folder / name).unlink(missing_ok=True)
+        _clear(work)
+        _clear(outputs)
+    files = [folder / name for name in manifest["files"]]
+    return ShardSummary(
+        folder, plan.shards, files, *(manifest[key] for key in ("documents", "bytes", "skipped"))
+    )
+
+
+def _build(
+    plan: Plan,
+    reading: Reading,
+    budget: Budget,
+    engine: Engine,
+    job: str,
+    size: int,
+    work: Path,
+    outputs: Path,
+) -> dict[str, Any]:
+    tables = {task.parts[0].shard for task in plan.tasks if task.parts[0].shard.format == "parquet"}
+    held = WORKING_BYTES + max(task.memory for task in plan.tasks) + max(map(table_memory, tables), default=0)
+    least = held + COPIES * max(MIB, *(task.largest for task in plan.tasks))
+    # Both phases have the same share, so a document that one takes fits the other.
+    share = budget.share(least, max(len(plan.tasks), sum(task.size for task in plan.tasks) // size + 1))
+    limit = (share.bytes - held) // COPIES
+
+    staged = [work / f"{task.key}.rows" for task in plan.tasks]
+    calls = [
+        Call(_stage, (path, task, reading, limit), task.name, task.size)
+        for path, task in zip(staged, plan.tasks, strict=True)
+    ]
+    receipts = _run_missing(engine, "Reading", calls, share.workers)
+    schemas = (pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(receipt["schema"]))) for receipt in receipts)
+    schema = storable(functools.reduce(merged, schemas))
+    edges = [0, *accumulate(receipt["bytes"] + receipt["documents"] for receipt in receipts)]
+    count = max(-(-edges[-1] // size), 1)
+    if count > MAX_SHARDS:
+        raise BpeError(
+            f"That would make {count:,} shards, and {MAX_SHARDS:,} is the most. Raise --shard-size."
+        )
+
+    calls = []
+    for index in range(count):
+        start, stop = edges[-1] * index // count, edges[-1] * (index + 1) // count
+        stretches = [
+            Stretch(staged[task], start - edges[task], stop - edges[task])
+            for task in range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+        ]
+        path = outputs / f"part-{index:0{max(5, len(str(count)))}}-{job}.parquet"
+        calls.append(Call(_write, (path, stretches, schema, reading.column), path.name, stop - start))
+    written = _run_missing(engine, "Writing", calls, share.workers)
+    # A document longer than a shard leaves the next ones without rows.
+    kept = [index for index in range(count) if written[index]["documents"] or not index]
+    totals = {key: sum(receipt[key] for receipt in receipts) for key in ("documents", "bytes", "skipped")}
+    return {**totals, "files": {calls[index].name: written[index]["file"] for index in kept}}
+
+
+def _is_sound(path: Path, description: object) -> bool:
+    return path.is_file() and describe_file(path) == description
+
+
+def _run_missing(engine: Engine, label: str, calls: Sequence[Call], workers: int) -> list[Receipt]:
+    """Each call's first argument is the file that it writes, with a receipt beside it."""
+    receipts: dict[int, Receipt] = {}
+    for index, call in enumerate(calls):
+        with suppress(BpeError):
+            receipt = read_json(Path(f"{call.arguments[0]}.json"))
+            if _is_sound(call.arguments[0], receipt["file"]):
+                receipts[index] = receipt
+    missing = [index for index in range(len(calls)) if index not in receipts]
+    receipts.update(
+        zip(missing, engine.run(label, [calls[index] for index in missing], workers), strict=True)
+    )
+    return [receipts[index] for index in range(len(calls))]
+
+
+def _finish(path: Path, receipt: Receipt) -> Receipt:
+    receipt["file"] = describe_file(path)
+    write_json(Path(f"{path}.json"), receipt)
+    return receipt
+
+
+def _clear(folder: Path) -> None:
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if WORK_FILE.fullmatch(path.name):
+                path.unlink()
+        folder.rmdir()
+
+
+def _stage(path: Path, task: Task, reading: Reading, limit: int) -> Receipt:
+    schema, documents, size, skipped = None, 0, 0, 0
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with atomic_file(path) as file:
+        for table, bad in read_rows(task, reading, limit):
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+                writer.write_batch(table)
+            frame, text = sink.getvalue(), int(lengths(table[reading.column]).sum())
+            file.write(FRAME.pack(text + len(table), len(frame)))
+            file.write(frame)
+            schema = merged(schema or table.schema, table.schema)
+            documents, size, skipped = documents + len(table), size + text, skipped + bad
+    spelt = (schema or pa.schema({reading.column: pa.string()})).serialize().to_pybytes().hex()
+    return _finish(path, {"documents": documents, "bytes": size, "skipped": skipped, "schema": spelt})
+
+
+def _staged_rows(stretch: Stretch, column: str) -> Iterator[Any]:
+    options, position = pa.ipc.IpcReadOptions(use_threads=False), 0
+    with explained(stretch.path, "read"), stretch.path.open("rb") as file:
+        while position < stretch.stop and (header := file.read(FRAME.size)):
+            weight, length = FRAME.unpack(header)
+            if position + weight <= stretch.start:
+                file.seek(length, 1)
+            else:
+                table = pa.ipc.open_stream(file.read(length), options=options).read_next_batch()
+                starts = position + offsets_of(lengths(table[column]) + 1)[:-1]
+                first, last = starts.searchsorted([stretch.start, stretch.stop]).tolist()
+                yield table[first:last]
+                advance(weight)
+            position += weight
+
+
+def _write(path: Path, stretches: list[Stretch], schema: Any, column: str) -> Receipt:
+    others = [name for name in schema.names if name != column]
+    options = {
+        "use_dictionary": others,
+        "write_statistics": others,
+        "write_batch_size": 64,  # rows between checks of a page's size
+        "write_page_checksum": True,
+    }
+    held: list[Any] = []
+    documents = size = 0
+    with atomic_file(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
+        for stretch in stretches:
+            for table in filter(len, _staged_rows(stretch, column)):
+                held.append(conformed(table, schema))
+                documents, size = documents + len(table), size + held[-1].nbytes
+                if size >= ROW_GROUP_BYTES:
+                    writer.write_table(pa.Table.from_batches(held))
+                    held, size = [], 0
+        if held:
+            writer.write_table(pa.Table.from_batches(held))
+    return _finish(path, {"documents": documents})

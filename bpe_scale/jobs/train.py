@@ -1,0 +1,201 @@
+"""Train a tokenizer on shards, on stored counts or on texts in memory."""
+
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from bpe_scale.corpus.batch import Batch, batches_of
+from bpe_scale.counting.folder import Weighted, open_mixture
+from bpe_scale.counting.runs import Source
+from bpe_scale.errors import BpeError
+from bpe_scale.jobs import learn
+from bpe_scale.jobs.count import CountJob, count_batches, training_rules
+from bpe_scale.jobs.tasks import add_totals, corpus_summary
+from bpe_scale.merging import passes
+from bpe_scale.merging.crew import Crew
+from bpe_scale.merging.learner import Goal
+from bpe_scale.merging.rounds import Rounds
+from bpe_scale.runtime.budget import Budget
+from bpe_scale.runtime.engine import Engine, open_engine
+from bpe_scale.runtime.files import fingerprint, local_path
+from bpe_scale.runtime.outputs import Receipt
+from bpe_scale.runtime.workspace import workspace
+from bpe_scale.settings import (
+    END_OF_TEXT,
+    Counting,
+    Learning,
+    PathLike,
+    Paths,
+    Patterning,
+    Reading,
+    Running,
+    Training,
+    refuse_unknown,
+    take,
+)
+from bpe_scale.splitting.patterns import resolve
+from bpe_scale.splitting.rules import Rules
+from bpe_scale.tokenizer.formats import folder as stored
+from bpe_scale.tokenizer.formats import load_model
+from bpe_scale.tokenizer.model import Model, model_from_pairs
+from bpe_scale.tokenizer.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+class _Corpus(NamedTuple):
+    """What to train on, whichever way it was given."""
+
+    rules: Rules
+    key: str
+    count: Callable[[Path, Engine], tuple[list[Source], list[Receipt]]]  # given the work folder
+    shards: int | None = None
+    scale: int = 1  # of the counts
+
+
+def train_tokenizer(
+    shards: Paths | None = None,
+    *,
+    texts: Iterable[str | bytes] | None = None,
+    counts: Weighted | None = None,
+    out: PathLike | None = None,
+    **options: Any,
+) -> Tokenizer:
+    """Learn a tokenizer from one of `shards`, `texts` and `counts`. Keywords mirror the flags of `train`.
+
+    With `out` it is also saved there. With `out` or `work_dir`, an interrupted job resumes.
+    """
+    return Tokenizer(train(shards, texts, counts, out, options)[0])
+
+
+def train(
+    shards: Paths | None,
+    texts: Iterable[str | bytes] | None,
+    counts: Weighted | None,
+    out: PathLike | None,
+    options: dict[str, Any],
+) -> tuple[Model, dict[str, Any]]:
+    """The model and a summary."""
+    began = time.perf_counter()
+    reading, running = take(Reading, options), take(Running, options)
+    patterning, counting = take(Patterning, options), take(Counting, options)
+    training, learning = take(Training, options), take(Learning, options)
+    refuse_unknown(options)
+    if sum(given is not None for given in (shards, texts, counts)) != 1:
+        raise BpeError("Give exactly one of --shards and --counts (or, in Python, texts).")
+    folder = None if out is None else local_path(out)
+    budget = Budget(running, held=learn.HELD_PER_TOKEN * training.vocab_size)
+    least = learn.least_learning_memory(training.vocab_size)
+    if shards is not None:
+        job = CountJob(shards, reading, rules := training_rules(patterning, counting), running, folder)
+        job.check(budget, also=least)
+        corpus = _Corpus(
+            rules,
+            job.key,
+            lambda work, engine: learn.count_for_learning(job, work, engine, budget),
+            job.plan.shards,
+        )
+    elif texts is not None:
+        corpus = _in_memory(texts, training_rules(patterning, counting), budget)
+    else:
+        assert counts is not None
+        corpus = _stored(counts, patterning, counting)
+    budget.require(least)
+    _check_special([token.text for token in corpus.rules.added], training)
+
+    settings = dataclasses.asdict(training) | dataclasses.asdict(learning)
+    key = fingerprint(corpus.key, dataclasses.asdict(corpus.rules), settings)
+    facts = stored.stored_facts(folder) if folder else None
+    if folder and facts and facts.get("job") == key:
+        log.info("%s already holds this tokenizer.", out)
+        model = load_model(folder)
+    else:
+        if folder:
+            stored.check_replaceable(folder, running.overwrite)
+        with workspace(folder, running, "work" if folder else key) as work, open_engine(running) as engine:
+            model, summary = _learn(
+                corpus, training, learning, learn.rounds_folder(work, key), engine, budget
+            )
+            facts = {"job": key, "settings": settings, "count_scale": corpus.scale, "summary": summary}
+            if folder:
+                stored.save_folder(model, folder, running.overwrite, facts)
+    if len(model.tokens) < training.vocab_size:
+        log.warning(
+            "Learning stopped early at %d of %d tokens: no other pair occurs at least %d times.",
+            *(len(model.tokens), training.vocab_size, max(1, learning.min_frequency)),
+        )
+    return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
+
+
+def _learn(
+    corpus: _Corpus, training: Training, learning: Learning, folder: Path, engine: Engine, budget: Budget
+) -> tuple[Model, dict[str, Any]]:
+    sources, receipts = corpus.count(folder.parent, engine)
+    summary = corpus_summary(corpus.shards, receipts)
+    base = model_from_pairs([], (), byte_order=training.byte_order)
+    crew = Crew(engine, budget.share)
+    rounds = Rounds(folder, crew, base.byte_ids, [token or b"" for token in base.tokens])
+    rounds.start(lambda out: crew.over_partitions("joining", passes.join, sources, out, 1, other=0))
+    if not rounds.distinct:
+        raise BpeError("The corpus holds no text to learn from. Check --shards and --column.")
+    special = [token.text for token in corpus.rules.added]
+    least_count = min(max(1, learning.min_frequency * corpus.scale), 1 << 62)
+    learn.learn_within(
+        rounds, Goal(training.vocab_size - len(special), least_count, learning.max_token_bytes), budget
+    )
+    model = model_from_pairs(
+        [merge[:2] for merge in rounds.merges], corpus.rules.patterns, special, training.byte_order
+    )
+    eos = training.eos or (END_OF_TEXT if END_OF_TEXT in special else None)
+    model = dataclasses.replace(model, eos=eos, counts=[merge.frequency for merge in rounds.merges])
+    summary |= {"distinct chunks": rounds.distinct, "merges": len(rounds.merges), "rounds": rounds.rounds}
+    return model, summary | {"vocabulary": len(model.tokens)}
+
+
+def _check_special(special: list[str], training: Training) -> None:
+    stored.check_special(special)
+    if training.vocab_size < 256 + len(special):
+        raise BpeError(
+            f"--vocab-size {training.vocab_size} has no room for the 256 bytes and {len(special)} special "
+            f"tokens. Give at least {256 + len(special)}."
+        )
+    if training.eos is not None and training.eos not in special:
+        raise BpeError(f"--eos {training.eos} is not one of the special tokens. Add it to --special.")
+
+
+def _stored(counts: Weighted, patterning: Patterning, counting: Counting) -> _Corpus:
+    mixture = open_mixture(counts)
+    if resolve(patterning) not in (None, mixture.patterns):
+        raise BpeError(
+            "The counts were made with a different pattern. Leave the pattern out, or count again."
+        )
+    special = mixture.special if counting.special is None else counting.special
+    if {*special} != {*mixture.special}:
+        raise BpeError(
+            f"The counts were made with different special tokens: {[*mixture.special]}. "
+            "Leave --special out, or count again."
+        )
+    rules = dataclasses.replace(training_rules(Patterning(), Counting(special)), patterns=mixture.patterns)
+    return _Corpus(rules, mixture.key, lambda *_: (mixture.sources, mixture.receipts), scale=mixture.scale)
+
+
+def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _Corpus:
+    if isinstance(texts, str | bytes):
+        raise BpeError("`texts` is one string. Give an iterable of documents, such as [text].")
+    totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
+
+    def batches() -> Iterator[Batch]:
+        for batch in batches_of(texts):
+            add_totals(totals, batch)
+            yield batch
+
+    def count(work: Path, _: Engine) -> tuple[list[Source], list[Receipt]]:
+        count_batches(batches(), rules, work / "texts.run", SimpleNamespace(table_bytes=budget.free // 2))
+        return [Source(work / "texts.run")], [totals]
+
+    return _Corpus(rules, os.urandom(8).hex(), count)  # nothing says that it is the same as another

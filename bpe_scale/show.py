@@ -1,0 +1,75 @@
+"""Print the tokens of a text, and their ids."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from bpe_scale.cli.command import add_settings, new_parser, run
+from bpe_scale.cli.display import printable
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Patterning, Reading
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = new_parser("show", __doc__)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("text", nargs="?", default=None, help="the text (default: standard input)")
+    source.add_argument("--file", metavar="PATH", help="take the text from this file")
+    parser.add_argument("--encoding", help="the encoding of the file or standard input (default: utf-8)")
+    parser.add_argument(
+        "--tokenizer", metavar="PATH", help="a folder, file or hf://owner/name (default: tokenizer)"
+    )
+    add_settings(parser, Patterning)
+    parser.add_argument(
+        "--parse-special", action="store_true", help="turn special tokens' text into those tokens"
+    )
+    parser.add_argument("--ids", action="store_true", help="print only the ids, as a JSON list")
+    return run(parser, _show, argv)
+
+
+def _show(
+    text: str | None,
+    file: str | None = None,
+    encoding: str = "utf-8",
+    tokenizer: str = "tokenizer",
+    pattern: str | None = None,
+    regex: str | None = None,
+    parse_special: bool = False,
+    ids: bool = False,
+) -> None:
+    from bpe_scale.tokenizer.tokenizer import Tokenizer
+
+    loaded = Tokenizer.load(tokenizer, pattern, regex=regex)
+    found = loaded.encode(_read(file, encoding) if text is None else os.fsencode(text), parse_special)
+    if ids:
+        print(json.dumps(found))
+        return
+    width = len(str(loaded.vocab_size - 1))
+    lines = {id: f"{id:>{width}}  {_quoted(loaded.vocab[id])}\n".encode() for id in set(found)}
+    sys.stdout.buffer.writelines(lines[id] for id in found)
+
+
+def _read(file: str | None, encoding: str) -> str:
+    from bpe_scale.runtime.files import explained
+
+    encoding, name = Reading(encoding=encoding).encoding, file or "standard input"
+    with explained(name, "read"):
+        content = sys.stdin.buffer.read() if file is None else Path(file).expanduser().read_bytes()
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise BpeError(
+            f"Byte {error.start:,} of {name} is not valid {encoding}. Name the encoding with --encoding."
+        ) from None
+
+
+def _quoted(token: bytes) -> str:
+    r"""In double quotes, with \xNN for each byte of a partial character."""
+    escaped = token.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+    return f'"{printable(escaped.decode("utf-8", "backslashreplace"))}"'
+
+
+if __name__ == "__main__":
+    sys.exit(main())

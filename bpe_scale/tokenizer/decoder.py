@@ -1,0 +1,120 @@
+"""Ids back to bytes."""
+
+import functools
+import operator
+import reprlib
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+
+from bpe_scale.corpus.batch import offsets_of
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.intrinsics import copy
+from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
+from bpe_scale.tokenizer.model import Model
+
+Ids = Iterable[SupportsIndex]
+
+FEW = 400  # for fewer ids, joining in Python is quicker than calling the kernels
+BLOCK = 16  # bytes that one move copies; most tokens are shorter
+GAP = -1
+
+
+class Spellings(NamedTuple):
+    text: U8  # the tokens end to end, then BLOCK spare bytes
+    starts: I64  # [id]
+    lengths: I32  # [id]; GAP where no token has the id
+
+
+@kernel
+def measure(spellings: Spellings, ids: U32) -> int:
+    """How many bytes the ids stand for, or GAP if one is not in the vocabulary."""
+    size = 0
+    for at in range(len(ids)):
+        if ids[at] >= len(spellings.lengths) or spellings.lengths[ids[at]] == GAP:
+            return GAP
+        size += spellings.lengths[ids[at]]
+    return size
+
+
+@kernel
+def gather(spellings: Spellings, ids: U32, text: U8) -> int:
+    """`text` has BLOCK bytes to spare."""
+    size = 0
+    for at in range(len(ids)):
+        start, length = spellings.starts[ids[at]], spellings.lengths[ids[at]]
+        copy(text, size, spellings.text, start, BLOCK)
+        if length > BLOCK:
+            copy(text, size, spellings.text, start, length)
+        size += length
+    return size
+
+
+class Decoder:
+    """Read-only once built, so threads share it."""
+
+    def __init__(self, model: Model, skip_special: bool) -> None:
+        self._tokens: list[Any] = list(model.tokens)
+        for token in model.rules.added:
+            if token.special and skip_special:
+                self._tokens[token.id] = b""
+
+    def decode(self, ids: Ids) -> bytes:
+        packed = self._pack(ids)
+        if len(packed) < FEW:
+            tokens = self._tokens
+            try:
+                return b"".join([tokens[id] for id in packed])
+            except (IndexError, TypeError):
+                raise self._refusal(packed) from None
+        flat = np.frombuffer(packed, np.uint32)
+        size = measure(self._spellings, flat)
+        if size == GAP:
+            raise self._refusal(packed)
+        text = np.empty(size + BLOCK, np.uint8)
+        gather(self._spellings, flat, text)
+        return text[:size].tobytes()
+
+    def _pack(self, ids: Any) -> "array[int]":
+        if type(ids) is not list:
+            if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu":
+                narrow = ids.astype(np.uint32)
+                if np.array_equal(narrow, ids):
+                    return array("I", narrow.tobytes())
+            ids = listed(ids, "The ids", "a list of whole numbers")
+        try:
+            return array("I", ids)
+        except (TypeError, OverflowError):
+            raise self._refusal(ids) from None
+
+    def _refusal(self, ids: Sequence[Any]) -> BpeError:
+        for id in ids:
+            try:
+                number = operator.index(id)
+            except TypeError:
+                remedy = "Give one flat list of whole numbers; decode_batch takes a list of such lists."
+                return BpeError(f"The id {reprlib.repr(id)} is of type {type(id).__name__}. {remedy}")
+            if not 0 <= number < len(self._tokens) or self._tokens[number] is None:
+                break
+        place = "falls in a gap of" if 0 <= number < len(self._tokens) else "is outside"
+        shown = number if number.bit_length() < 1000 else f"of {number.bit_length():,} bits"
+        return BpeError(
+            f"The id {shown} {place} the vocabulary, which runs from 0 to {len(self._tokens) - 1}. "
+            "Decode with the tokenizer that made the ids, and leave out padding and label masks."
+        )
+
+    @functools.cached_property
+    def _spellings(self) -> Spellings:
+        lengths = np.array([GAP if token is None else len(token) for token in self._tokens], np.int32)
+        text = b"".join([*filter(None, self._tokens), bytes(BLOCK)])
+        return Spellings(np.frombuffer(text, np.uint8), offsets_of(np.maximum(lengths, 0)), lengths)
+
+
+def listed(values: Any, name: str, wanted: str) -> list[Any]:
+    """The items of a collection, an array or a tensor. One string is refused: it is surely a slip."""
+    items = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(items, str | bytes | bytearray) or not isinstance(items, Iterable):
+        raise BpeError(f"{name} are one {type(items).__name__}, {reprlib.repr(items)}. Give {wanted}.")
+    return list(items)

@@ -1,0 +1,114 @@
+"""Turn chunks into ids: the memory and the errors around the kernel in `lookup`."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+
+from bpe_scale.counting.keys import SLOT, new_keys, rehash
+from bpe_scale.counting.table import ARENA_BYTES, ENTRIES, Table, add_rows
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.budget import MIB, allocate
+from bpe_scale.runtime.kernels import I64, U32
+from bpe_scale.splitting.splitter import Chunks
+from bpe_scale.tokenizer.lookup import IS_FULL, Output, Vocabulary, encode_chunks
+from bpe_scale.tokenizer.merger import FAN, index_merges, work_size
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.ranks import token_rows
+
+SCRATCH_PER_BYTE = 17  # at worst: an id for each byte, and the merger's work on one enormous chunk
+SLOT_BYTES = 8 * SLOT
+ARENA_PER_SLOT = 16  # bytes
+MOST_CACHE = 1024 * MIB
+KERNELS = encode_chunks, rehash
+
+
+class Encoder:
+    """For one thread at a time. The cache starts small, grows within `cache_size` bytes, and empties when full."""
+
+    def __init__(self, model: Model, cache_size: int) -> None:
+        whole = _new_table(1, 0)
+        if model.ignore_merges:
+            rows = token_rows(model.tokens, [added.id for added in model.rules.added])
+            whole = _new_table(2 << len(rows.counts).bit_length(), len(rows.data))
+            add_rows(whole, new_keys(), rows, 0)
+        self._vocabulary = Vocabulary(index_merges(model.merges, len(model.tokens)), model.byte_ids, whole)
+        self._start(cache_size)
+
+    def twin(self, cache_size: int | None = None) -> "Encoder":
+        """Another encoder on the same read-only tables, with a cache of its own."""
+        twin = copy.copy(self)
+        twin._start(self.cache_size if cache_size is None else cache_size)
+        return twin
+
+    def encode(self, chunks: Chunks, bos: int = -1, eos: int = -1) -> tuple[U32, I64]:
+        """All ids, and how many there are up to each document's end. The next call overwrites both."""
+        while self._slots < min(chunks.sizes[1], self._most_slots):
+            self._make_room()
+        self._delimiters[:] = bos, eos
+        try:
+            count = self._run(chunks)
+        finally:
+            self._delimiters[:] = -1
+        return self._output.ids[:count], self._output.ends[: chunks.sizes[2]]
+
+    def encode_one(self, chunks: Chunks) -> list[int]:
+        count = self._run(chunks)
+        return self._ids[:count].tolist()
+
+    def _run(self, chunks: Chunks) -> int:
+        if self._used[IS_FULL]:
+            self._make_room()
+        if chunks is not self._bound_to:
+            self._bind(chunks)
+        count = self._call()
+        if count < 0:
+            raise BpeError(
+                f"The text holds the byte 0x{-1 - count:02X}, which this model has no token for. "
+                "Remove such characters, or use a model that has all 256 bytes."
+            )
+        return count
+
+    def _start(self, cache_size: int) -> None:
+        self.cache_size = cache_size
+        fitting = min(cache_size, MOST_CACHE) // (SLOT_BYTES + ARENA_PER_SLOT)
+        self._most_slots = 1 << max(fitting.bit_length() - 1, 0)
+        self._keys = new_keys()
+        self._delimiters = np.full(2, -1, np.int32)
+        self._output = Output(
+            np.empty(0, np.uint32), np.empty(0, np.int64), np.empty(0, np.int32), self._delimiters
+        )
+        self._set_cache(self._empty_cache(min(4096, self._most_slots)))
+
+    def _empty_cache(self, slots: int) -> Table:
+        return _new_table(slots, ARENA_PER_SLOT * self._most_slots)
+
+    def _set_cache(self, cache: Table) -> None:
+        self._cache, self._slots, self._used = cache, len(cache.slots) // SLOT, cache.used.data
+        self._bound_to: Chunks | None = None
+        self._call: Callable[[], int] = int  # lets go of the old arrays
+
+    def _make_room(self) -> None:
+        old, arena, used = self._cache
+        slots = min(4 * self._slots, self._most_slots)
+        fits = (slots + self._slots) * SLOT_BYTES + used[ARENA_BYTES] <= self.cache_size
+        if slots > self._slots and fits and (not used[IS_FULL] or 2 * used[ENTRIES] >= self._slots):
+            used[IS_FULL] = 0
+            self._set_cache(Table(allocate(SLOT * slots, np.int64), arena, used))
+            rehash(old, self._cache.slots)
+        else:
+            self._set_cache(self._empty_cache(slots))
+
+    def _bind(self, chunks: Chunks) -> None:
+        size, documents = len(chunks.text), len(chunks.document_ends)
+        most = size + 2 * documents + 2 * FAN
+        if (len(self._output.ids), len(self._output.ends)) != (most, documents):
+            ids, ends = allocate(most, np.uint32), allocate(documents, np.int64)
+            self._output = Output(ids, ends, allocate(work_size(size), np.int32), self._delimiters)
+            self._ids = ids.data
+        self._call = encode_chunks.bind(self._vocabulary, self._cache, self._keys, chunks, self._output)
+        self._bound_to = chunks
+
+
+def _new_table(slots: int, arena: int) -> Table:
+    return Table(allocate(SLOT * slots, np.int64), allocate(arena, np.uint8), np.zeros(3, np.int64))

@@ -1,0 +1,227 @@
+"""The `Tokenizer` class: a model, and the splitters, encoders and decoders that apply it."""
+
+import functools
+import os
+import reprlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpe_scale.corpus.batch import Batch, arrow_batches, batches_of, to_utf8
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.files import local_path
+from bpe_scale.runtime.kernels import I64, U32
+from bpe_scale.settings import PathLike, Patterning, parse_size
+from bpe_scale.splitting.patterns import resolve
+from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.tokenizer.decoder import Decoder, Ids, listed
+from bpe_scale.tokenizer.encoder import Encoder
+from bpe_scale.tokenizer.formats import load_model
+from bpe_scale.tokenizer.formats.folder import save_folder
+from bpe_scale.tokenizer.formats.spelling import spell
+from bpe_scale.tokenizer.formats.tiktoken import to_encoding
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.offsets import in_characters, token_spans
+
+CACHE_SIZE = 64 << 20
+MOST_LIST_IDS = (1 << 31) - 1  # the offsets of an Arrow list array are 32-bit
+
+Text = str | bytes
+
+
+class _Lane(NamedTuple):
+    """What one call works with."""
+
+    plain: Splitter
+    parsing: Splitter  # finds special tokens too
+    encoder: Encoder
+
+
+class Tokenizer:
+    """A byte-level BPE tokenizer. Threads and forked processes may share it, and it pickles.
+
+    Get one from `Tokenizer.load` or `train_tokenizer`.
+    """
+
+    def __init__(self, model: Model, cache_size: int | str = CACHE_SIZE) -> None:
+        if not isinstance(model, Model):
+            raise BpeError(f"Tokenizer() cannot take {reprlib.repr(model)}. Call Tokenizer.load(path).")
+        if isinstance(cache_size, str):
+            cache_size = 0 if cache_size == "0" else parse_size(cache_size, "cache_size")
+        if not isinstance(cache_size, Integral) or cache_size < 0:
+            raise BpeError(f"cache_size is {cache_size!r}. Give a number of bytes, or 0 for no cache.")
+        self._model, self._cache_size = model, int(cache_size)
+        # A call takes a lane and puts it back. Both are atomic, so there is no lock for a fork to strand.
+        self._idle: list[_Lane] = []
+        self._first: Encoder | None = None
+
+    @classmethod
+    def load(
+        cls,
+        source: PathLike,
+        pattern: str | None = None,
+        cache_size: int | str = CACHE_SIZE,
+        *,
+        regex: str | None = None,
+    ) -> "Tokenizer":
+        """Read a folder, a file of any supported format or hf://owner/name.
+
+        `pattern` or `regex` is for formats that store none. `cache_size` is the most bytes that each
+        encoding thread spends on remembering chunks; 0 turns that off.
+        """
+        return cls(load_model(_path(source), resolve(Patterning(pattern, regex))), cache_size)
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Write a folder that `load`, tokenizers and transformers read."""
+        save_folder(self._model, local_path(_path(folder), "The folder"), overwrite)
+
+    def encode(self, text: Text, parse_special: bool = False) -> list[int]:
+        """A special token's text is ordinary text, unless `parse_special` is set."""
+        lane = self._take_lane()  # not `_lane`, which would add a third to the time of a sentence
+        try:
+            splitter = lane.parsing if parse_special else lane.plain
+            return lane.encoder.encode_one(splitter.split_one(to_utf8(text)))
+        finally:
+            self._idle.append(lane)
+
+    def encode_batch(self, texts: Iterable[Text | None], parse_special: bool = False) -> list[list[int]]:
+        """The ids of each text. None has no tokens."""
+        rows: list[list[int]] = []
+        batches = batches_of(listed(texts, "The texts", "a list of str or bytes, or call encode"))
+        with self._lane() as lane:
+            for ids, ends in _encode_batches(lane, batches, parse_special):
+                flat = ids.tolist()
+                rows += [flat[start:end] for start, end in pairwise([0, *ends.tolist()])]
+        return rows
+
+    def encode_arrow(self, column: Any, parse_special: bool = False) -> Any:
+        """A list<uint32> array from an Arrow array or chunked array of text. A null has no tokens."""
+        import pyarrow as pa
+
+        if not isinstance(column, pa.Array | pa.ChunkedArray):
+            raise BpeError(
+                f"The column is of type {type(column).__name__}. "
+                'Give an Arrow array such as table["text"], or call encode_batch.'
+            )
+        flat, offsets, total = bytearray(), [np.zeros(1, np.int32)], 0
+        with self._lane() as lane:
+            for ids, ends in _encode_batches(lane, arrow_batches(column), parse_special):
+                if total + len(ids) > MOST_LIST_IDS:
+                    raise BpeError(f"The column has over {MOST_LIST_IDS:,} tokens. Encode it in slices.")
+                flat += ids.data
+                offsets.append((ends + total).astype(np.int32))
+                total += len(ids)
+        values = pa.Array.from_buffers(pa.uint32(), total, [None, pa.py_buffer(flat)])
+        buffers = [None, pa.py_buffer(np.concatenate(offsets))]
+        return pa.Array.from_buffers(pa.list_(pa.uint32()), len(column), buffers, children=[values])
+
+    def encode_with_offsets(
+        self, text: Text, parse_special: bool = False
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids, and for each the (start, end) in `text`: characters of a str, bytes of bytes."""
+        utf8 = to_utf8(text)
+        with self._lane() as lane:
+            chunks, logs = (lane.parsing if parse_special else lane.plain).trace(utf8)
+            ids = lane.encoder.encode_one(chunks)
+            starts, ends = token_spans(self._model, ids, chunks, logs)
+        if isinstance(text, str):
+            starts, ends = in_characters(text, utf8, starts, ends)
+        return ids, list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+    def tokenize(self, text: Text, parse_special: bool = False) -> list[str]:
+        """The tokens in GPT-2's spelling, such as ["Hello", "ĠWorld"]. An added token is its own text."""
+        tokens, added = self._model.tokens, self._added_texts
+        return [added.get(id) or spell(tokens[id] or b"") for id in self.encode(text, parse_special)]
+
+    def decode(self, ids: Ids, skip_special: bool = False) -> str:
+        """Bytes that are not valid UTF-8 become U+FFFD."""
+        return self.decode_bytes(ids, skip_special).decode("utf-8", "replace")
+
+    def decode_bytes(self, ids: Ids, skip_special: bool = False) -> bytes:
+        return (self._skipping_decoder if skip_special else self._decoder).decode(ids)
+
+    def decode_batch(self, rows: Iterable[Ids], skip_special: bool = False) -> list[str]:
+        decode = (self._skipping_decoder if skip_special else self._decoder).decode
+        return [decode(row).decode("utf-8", "replace") for row in listed(rows, "The rows", "lists of ids")]
+
+    def to_tiktoken(self) -> Any:
+        """A `tiktoken.Encoding` that gives the same ids. It is refused where there can be none."""
+        return to_encoding(self._model)
+
+    @functools.cached_property
+    def merges(self) -> list[tuple[bytes, bytes]]:
+        """Each merge's left and right token, the first to apply first."""
+        return [(self.vocab[left], self.vocab[right]) for left, right, _ in self._model.merges.tolist()]
+
+    @functools.cached_property
+    def vocab(self) -> dict[int, bytes]:
+        """What each id decodes to, added tokens included."""
+        return {id: token for id, token in enumerate(self._model.tokens) if token is not None}
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        return {token.text: token.id for token in self._model.rules.added if token.special}
+
+    @property
+    def vocab_size(self) -> int:
+        """The highest id plus one: the rows that an embedding needs."""
+        return len(self._model.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer: {self.vocab_size:,} ids, {len(self._model.merges):,} merges>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._model, self._cache_size)
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self._model, skip_special=False)
+
+    @functools.cached_property
+    def _skipping_decoder(self) -> Decoder:
+        return Decoder(self._model, skip_special=True)
+
+    @functools.cached_property
+    def _added_texts(self) -> dict[int, str]:
+        return {token.id: token.text for token in self._model.rules.added}
+
+    def _take_lane(self) -> _Lane:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        encoder = self._first.twin() if self._first else Encoder(self._model, self._cache_size)
+        self._first = self._first or encoder
+        return _Lane(Splitter(self._model.rules, False), Splitter(self._model.rules, True), encoder)
+
+    @contextmanager
+    def _lane(self) -> Iterator[_Lane]:
+        lane = self._take_lane()
+        try:
+            yield lane
+        finally:
+            self._idle.append(lane)
+
+
+def model_of(tokenizer: Tokenizer | PathLike, patterns: tuple[str, ...] | None = None) -> Model:
+    """The model that a job's `tokenizer` argument stands for."""
+    if not isinstance(tokenizer, Tokenizer):
+        return load_model(_path(tokenizer), patterns)
+    if patterns not in (None, tokenizer._model.rules.patterns):
+        raise BpeError("The Tokenizer has another split pattern than the one given. Leave the pattern out.")
+    return tokenizer._model
+
+
+def _encode_batches(lane: _Lane, batches: Iterable[Batch], parse_special: bool) -> Iterator[tuple[U32, I64]]:
+    splitter = lane.parsing if parse_special else lane.plain
+    return (lane.encoder.encode(splitter.split(batch.data, batch.offsets)) for batch in batches)
+
+
+def _path(path: PathLike) -> PathLike:
+    if not isinstance(path, str | os.PathLike):
+        raise BpeError(f"{reprlib.repr(path)} is of type {type(path).__name__}. Give a path.")
+    return path
