@@ -5,6 +5,7 @@ This module imports nothing heavy, because `--help` is built from it.
 
 import codecs
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -196,6 +197,22 @@ class Training:
     def __post_init__(self) -> None:
         require_choices(self)
         require_integer(self, "vocab_size", 256, MAX_VOCAB_SIZE)
+
+
+@dataclass(frozen=True)
+class Extending:
+    """How far a vocabulary grows: by `add`, or else in steps while they pay."""
+
+    add: int | None = option(None, "add this many tokens, with no search", metavar="N", type=int)
+    interval: int = option(10000, "try the sizes that are multiples of this", metavar="N", type=int)
+    threshold: float = option(0.01, "stop at the first step that gains at most this", metavar="F", type=float)
+    cased: bool = option(False, "a vocab.txt base keeps letter case and accents")
+
+    def __post_init__(self) -> None:
+        require_integer(self, "add", 1, MAX_VOCAB_SIZE)
+        require_integer(self, "interval", 1, MAX_VOCAB_SIZE)
+        if not isinstance(self.threshold, int | float) or not 0 <= self.threshold < math.inf:
+            raise BpeError(f"--threshold is {self.threshold!r}. Give a number of at least 0, such as 0.01.")
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,26 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 ROOT = Path(__file__).parent.parent
 
 os.environ["TIKTOKEN_CACHE_DIR"] = ""  # it would serve stale copies of local files
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],  # shrinking a failed job can take many minutes
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
 def hub_file():
-    """hub_file("openai-community/gpt2", "tokenizer.json") is a path; the test skips if the hub is out of reach."""
+    """hub_file("openai-community/gpt2", "tokenizer.json") is a path. Without the hub, the test skips."""
     from huggingface_hub import hf_hub_download
 
     def fetch(repository, name):

@@ -13,13 +13,12 @@ from bpe_scale.counting.keys import (
     next_slot,
     same_bytes,
 )
-from bpe_scale.runtime.intrinsics import copy, fold, likely, prefetch, store64
+from bpe_scale.runtime.intrinsics import copy, likely, prefetch, store64
 from bpe_scale.runtime.kernels import I32, I64, U8, inline, kernel
 from bpe_scale.splitting.splitter import Chunks
 
 COUNT, PLACE = 2, 3  # a slot's own words: the count, and where a long chunk's bytes are in the arena
 ENTRIES, ARENA_BYTES = 0, 1
-SPREAD = 0x61C8864680B583EB
 
 
 class Table(NamedTuple):
@@ -138,7 +137,7 @@ def order_by_partition(slots: I64, level: int, ends: I64, found: I32, order: I32
 
 @inline
 def _partition(slots: I64, slot: int, level: int, partitions: int) -> int:
-    return fold(hash_key(slots[slot], slots[slot + 1]) ^ level << 32, SPREAD) >> 32 & (partitions - 1)
+    return hash_key(hash_key(slots[slot], slots[slot + 1]), level) >> 24 & (partitions - 1)
 
 
 @kernel

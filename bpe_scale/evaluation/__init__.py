@@ -1,0 +1,1 @@
+"""What a corpus says about a tokenizer: figures, and the page that shows them."""
