@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.runtime.intrinsics import bytes_at_least, copy, lowest_bit
+from bpe_scale.runtime.intrinsics import bytes_at_least, bytes_equal, copy, lowest_bit
 from bpe_scale.runtime.kernels import I32, I64, U8, inline, kernel
 from bpe_scale.splitting.chunks import (
     ORDINARY,
@@ -67,7 +67,8 @@ def _suspects(text: U8, block: int) -> int:
     """The lead bytes from U+0300 on, less those of Cyrillic, Han and Hangul, which never start a change."""
     cyrillic = bytes_at_least(text, block, 0xD0) & ~bytes_at_least(text, block, 0xD2)
     eastern = bytes_at_least(text, block, 0xE4) & ~bytes_at_least(text, block, 0xEF)
-    return bytes_at_least(text, block, 0xCC) & ~(cyrillic | eastern)
+    mixed = bytes_equal(text, block, 0xEA)  # U+A000 to U+AFFF has marks as well as Hangul
+    return bytes_at_least(text, block, 0xCC) & ~(cyrillic | eastern) | mixed
 
 
 @inline

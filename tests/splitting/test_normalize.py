@@ -1,6 +1,7 @@
 import random
 import sys
 import unicodedata
+from itertools import pairwise
 
 import pytest
 from tokenizers.normalizers import NFC
@@ -56,7 +57,7 @@ def test_random_documents_equal_tokenizers(active):
     batch = joined([text.encode() for text in texts])
     chunks = SPLITTER.split(batch.data, batch.offsets)
     edges = chunks.starts[: len(texts) + 1]
-    found = [chunks.text[start:end].tobytes().decode() for start, end in zip(edges, edges[1:], strict=False)]
+    found = [chunks.text[start:end].tobytes().decode() for start, end in pairwise(edges)]
     assert found == [*map(theirs, texts)]
 
 
