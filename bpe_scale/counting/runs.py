@@ -39,7 +39,7 @@ def write_run(path: Path, lazily: bool = False) -> Iterator[Callable[[int, Rows]
     """Gives a function that adds a block to a partition. With `lazily`, a run of no blocks makes no file."""
     layout = _write_parquet if path.suffix == ".parquet" else _write_scratch
     with ExitStack() as stack:
-        writers = []
+        writers: list[Callable[[int, Rows], None]] = []
 
         def writer() -> Callable[[int, Rows], None]:
             if not writers:
@@ -79,9 +79,9 @@ def _write_scratch(file: BinaryIO) -> Iterator[Callable[[int, Rows], None]]:
 
 def _read_scratch(file: BinaryIO, partitions: range) -> Iterator[Rows]:
     end = file.seek(-8, os.SEEK_END)
-    size = int.from_bytes(file.read(8), "little") * INDEX.itemsize
-    file.seek(end - size)
-    for partition, start, rows, size, checksum in np.frombuffer(file.read(size), INDEX).tolist():
+    index_size = int.from_bytes(file.read(8), "little") * INDEX.itemsize
+    file.seek(end - index_size)
+    for partition, start, rows, size, checksum in np.frombuffer(file.read(index_size), INDEX).tolist():
         if partition in partitions:
             block = np.empty(size + 16, np.uint8)
             file.seek(start)

@@ -115,7 +115,7 @@ def add_rows(table: Table, keys: Keys, rows: Rows, row: int) -> int:
 
 @kernel
 def order_by_partition(slots: I64, level: int, ends: I64, found: I32, order: I32) -> int:
-    """Fill `order` with the used slots, by partition, and `ends` (zeros, a power of two) with where each ends.
+    """Fill `order` with the used slots by partition, and `ends` (zeros, a power of two) with their ends.
 
     Each level partitions by a hash of its own. `found` is scratch, one longer than `order`.
     """

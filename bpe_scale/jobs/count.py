@@ -42,7 +42,7 @@ BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
 
 
 def count_shards(shards: Paths, out: PathLike = "counts", **options: Any) -> dict[str, Any]:
-    """Write a counts folder for `train_tokenizer(counts=...)`, and return a summary. Keywords mirror the flags."""
+    """Write a counts folder and return a summary. Keywords mirror the flags of `count`."""
     began = time.perf_counter()
     reading, running, ranking = take(Reading, options), take(Running, options), take(Ranking, options)
     rules = training_rules(take(Patterning, options), take(Counting, options))
@@ -79,9 +79,7 @@ class CountJob:
         settings = fingerprint(COUNTS, dataclasses.asdict(rules))
         self.keys = [fingerprint(task.key, settings) for task in self.plan.tasks]
         self.key = fingerprint(self.keys)
-        self._per_byte = (
-            SCRATCH_PER_BYTE * growth(rules) + 2
-        )  # a long chunk is also in the table and in a block
+        self._per_byte = SCRATCH_PER_BYTE * growth(rules) + 2  # a long chunk is in the table and a block too
 
     def check(self, budget: Budget, also: int = 0) -> None:
         """Refuse now a budget that is too small for counting, joining, or what `also` needs."""

@@ -48,7 +48,7 @@ class _Layout(NamedTuple):
 def encode_shards(
     shards: Paths, tokenizer: Tokenizer | PathLike = "tokenizer", out: PathLike = "tokens", **options: Any
 ) -> dict[str, Any]:
-    """Write a token folder for `TokenDataset`, and return a summary. Keywords mirror the flags of `encode`."""
+    """Write a token folder and return a summary. Keywords mirror the flags of `encode`."""
     began = time.perf_counter()
     reading, running, ranking = take(Reading, options), take(Running, options), take(Ranking, options)
     encoding, patterns = take(Encoding, options), resolve(take(Patterning, options))
@@ -85,7 +85,8 @@ def scratch_per_byte(rules: Rules) -> int:
 def _layout(model: Model, encoding: Encoding) -> _Layout:
     if encoding.dtype == "uint16" and len(model.tokens) > 1 << 16:
         raise BpeError(
-            f"The tokenizer has ids up to {len(model.tokens) - 1:,}, which do not fit in uint16. Use --dtype uint32."
+            f"The tokenizer has ids up to {len(model.tokens) - 1:,}, which do not fit in uint16. "
+            "Use --dtype uint32."
         )
     eos = encoding.eos or model.eos
     if eos is None and not any(token.text == END_OF_TEXT for token in model.rules.added):

@@ -38,6 +38,7 @@ from bpe_scale.settings import (
     refuse_unknown,
     take,
 )
+from bpe_scale.splitting.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer.formats import folder as stored
@@ -53,7 +54,7 @@ class _Corpus(NamedTuple):
 
     rules: Rules
     key: str
-    count: Callable[[Path, Engine], tuple[list[Source], list[Receipt]]]  # given the work folder
+    runs: Callable[[Path, Engine], tuple[list[Source], list[Receipt]]]  # given the work folder
     shards: int | None = None
     scale: int = 1  # of the counts
 
@@ -107,6 +108,8 @@ def train(
         corpus = _stored(counts, patterning, counting)
     budget.require(least)
     _check_special([token.text for token in corpus.rules.added], training)
+    for pattern in corpus.rules.patterns:
+        to_oniguruma(pattern)  # refuses now what could not be saved at the end
 
     settings = dataclasses.asdict(training) | dataclasses.asdict(learning)
     key = fingerprint(corpus.key, dataclasses.asdict(corpus.rules), settings)
@@ -135,7 +138,7 @@ def train(
 def _learn(
     corpus: _Corpus, training: Training, learning: Learning, folder: Path, engine: Engine, budget: Budget
 ) -> tuple[Model, dict[str, Any]]:
-    sources, receipts = corpus.count(folder.parent, engine)
+    sources, receipts = corpus.runs(folder.parent, engine)
     summary = corpus_summary(corpus.shards, receipts)
     base = model_from_pairs([], (), byte_order=training.byte_order)
     crew = Crew(engine, budget.share)

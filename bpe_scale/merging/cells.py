@@ -182,7 +182,7 @@ def _merge(state: State, left: int, right: int, places: U32) -> None:
 @inline
 def _note(state: State, touched: int, change: int, weight: int) -> int:
     state.touched[touched] = change
-    touched += state.changes[change + 1] == 0
+    touched += int(state.changes[change + 1] == 0)
     state.changes[change] += weight
     state.changes[change + 1] += 1
     return touched

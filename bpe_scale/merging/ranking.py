@@ -49,7 +49,7 @@ def outranks(count: int, pair: int, other_count: int, other_pair: int) -> bool:
 
 
 def pair_slots(pairs: int) -> int:
-    """The length of a pair table for that many: two-word slots of (pair or NO_PAIR, value), half full at most."""
+    """The length of a pair table for that many: slots of (pair or NO_PAIR, value), at most half full."""
     return 4 << pairs.bit_length()
 
 

@@ -115,7 +115,7 @@ class Rounds:
         return []
 
     def _rank(self, goal: Goal, keep: int) -> tuple[Ranked, bool]:
-        """Bring the table up to date. Return its best pairs in order, and whether those are all that count."""
+        """Bring the table up to date. Return its best pairs in order, and whether no others count."""
         for kernel in (*counter.KERNELS, *symbols.KERNELS, fill_slots):
             kernel.load()
         folder, first = self._new_folder(), len(self.tokens) - len(self.merges) + self._applied

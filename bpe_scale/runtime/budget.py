@@ -5,6 +5,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ MIB = 1 << 20
 COORDINATOR_BYTES = 130 * MIB  # the interpreter and its libraries, which forked workers share
 WORKER_BYTES = 20 * MIB  # the pages of those that a worker comes to copy
 HUGE_PAGE = 2 * MIB
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ class Budget:
         if self.free < least + WORKER_BYTES:
             needed = -(-(self.total - self.free + least + WORKER_BYTES) // MIB)
             raise BpeError(
-                f"--memory {self.total // MIB}M is too small for this job. The least that works is --memory {needed}M."
+                f"--memory {self.total // MIB}M is too small for this job. "
+                f"The least that works is --memory {needed}M."
             )
 
     def share(self, least: int, tasks: int) -> Share:
@@ -99,16 +101,12 @@ def usable_cores() -> int:
 def _limits(controller: str, *names: str) -> Iterator[str]:
     """What those files hold in this process's cgroup and its ancestors, under cgroup v1 or v2."""
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in OWN_CGROUPS.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
             if controllers and controller not in controllers.split(","):
                 continue
             inner = Path(group.lstrip("/"))
-            for folder in (inner, *inner.parents):
-                for name in names:
-                    with suppress(OSError):
-                        yield (
-                            (CGROUPS / (controller if controllers else "") / folder / name)
-                            .read_text()
-                            .strip()
-                        )
+            root = CGROUPS / (controller if controllers else "")
+            for folder, name in product((inner, *inner.parents), names):
+                with suppress(OSError):
+                    yield (root / folder / name).read_text().strip()

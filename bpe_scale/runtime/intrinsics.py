@@ -65,7 +65,7 @@ def store64(b: Any, array: Any, index: Any, word: Any) -> None:
 
 @_gives_nothing
 def copy(b: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> None:
-    """Copy the bytes of source[start : start + count] to target[at]. A constant count becomes vector moves."""
+    """Copy the bytes of source[start : start + count] to target[at]. A constant count needs no call."""
     size = b.mul(count, WORD(source.width))
     ends = target.address(at, b.sdiv(size, WORD(target.width))), source.address(start, count)
     _call(b, "llvm.memmove.p0.p0.i64", ir.VoidType(), *ends, size, ir.IntType(1)(0))

@@ -95,7 +95,7 @@ def _mark_pieces(automaton: Automaton, ends: I32, size: int, columns: U8) -> Non
 
 @inline
 def _step(table: U8, state: int, source: U8, target: U8, at: int) -> int:
-    state = window(table, source[at] << 8, 256)[state]
+    state = int(window(table, source[at] << 8, 256)[state])
     target[at] = state
     return state
 

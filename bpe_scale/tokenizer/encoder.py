@@ -24,7 +24,7 @@ KERNELS = encode_chunks, rehash
 
 
 class Encoder:
-    """For one thread at a time. The cache starts small, grows within `cache_size` bytes, and empties when full."""
+    """For one thread at a time. The cache grows within `cache_size` bytes, and empties when full."""
 
     def __init__(self, model: Model, cache_size: int) -> None:
         whole = _new_table(1, 0)

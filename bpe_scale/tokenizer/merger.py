@@ -135,7 +135,7 @@ def merge_chunk(merges: Merges, ids: U32, at: int, count: int, work: I32) -> int
 
 @inline
 def _merge_short(merges: Merges, ids: U32, start: int, count: int, out: int, work: I32) -> int:
-    """A key is rank * FAN + place, so the least key is the next merge. A word's bits say which places live."""
+    """A key is rank * FAN + place, so the least is the next merge. A word's bits say which places live."""
     keys, symbols = window(work, 0, FAN), window(work, FAN, FAN + 1)
     copy(symbols, 1, ids, start, FAN)
     symbols[0] = symbols[count + 1] = NO_SYMBOL

@@ -40,7 +40,9 @@ def totals(pairs):
 
 # Zeros look like the padding of a short key, and lengths around 8 and 16 are where keys change form.
 CHUNKS = st.builds(
-    bytes.__add__, st.sampled_from([b"", b"\0" * 6, b"x" * 13, b"y" * 40]), st.sampled_from([b"\0", b"a", b"\0\0", b"ab\0", b"abcd"])
+    bytes.__add__,
+    st.sampled_from([b"", b"\0" * 6, b"x" * 13, b"y" * 40]),
+    st.sampled_from([b"\0", b"a", b"\0\0", b"ab\0", b"abcd"]),
 ) | st.binary(min_size=1, max_size=300)
 
 
@@ -66,14 +68,18 @@ def test_a_run_holds_the_chunks_of_a_text_each_in_one_partition(tmp_path, suffix
         counter.spill()
     assert (counter.spills > 1) == (memory == 50_000)
     found = [totals(pairs_of(runs.read_run(path, range(p, p + 1)))) for p in range(runs.PARTITIONS)]
-    expected = collections.Counter(c.encode() for part in parts for c in reference.split(NAMED["gpt2"][0], part))
+    expected = collections.Counter(
+        c.encode() for part in parts for c in reference.split(NAMED["gpt2"][0], part)
+    )
     assert sorted(item for partition in found for item in partition.items()) == sorted(expected.items())
     if suffix == ".parquet":
         assert totals(zip(*pq.read_table(path).to_pydict().values(), strict=True)) == expected
 
 
 @pytest.mark.parametrize("suffix", [".run", ".parquet"])
-@pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b[:50] + bytes([b[50] ^ 1]) + b[51:], lambda b: b""])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-9], lambda b: b[:50] + bytes([b[50] ^ 1]) + b[51:], lambda b: b""]
+)
 def test_a_damaged_run_is_never_read_as_counts(tmp_path, suffix, damage):
     with runs.write_run(path := tmp_path / f"a{suffix}") as sink:
         sink(0, rows_of([(b"%d" % number, 1) for number in range(200)]))

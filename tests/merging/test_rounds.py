@@ -65,7 +65,9 @@ def test_one_round_gives_the_naive_merges(counts, merges, min_frequency, max_tok
 
 
 @settings(max_examples=80)
-@given(TABLES, st.integers(1, 30), st.integers(1, 3), LIMITS, st.integers(1, 90), st.integers(1, 12), st.data())
+@given(
+    TABLES, st.integers(1, 30), st.integers(1, 3), LIMITS, st.integers(1, 90), st.integers(1, 12), st.data()
+)
 def test_many_rounds_and_spills_give_the_naive_merges(counts, merges, least, longest, cells, ranked, data):
     table_bytes = data.draw(st.sampled_from([200, 600, 5000]))
     with pytest.MonkeyPatch.context() as patch:

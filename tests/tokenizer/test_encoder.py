@@ -47,14 +47,21 @@ def test_ids_equal_the_naive_encoders_with_any_cache(seed, alphabet, cache_size)
 def test_a_chunk_at_the_edge_of_a_deeper_tree(size):
     model = model_from_pairs([(97, 97), (97, 98), (98, 97), (98, 98), (256, 257), (259, 256), (257, 257)], ())
     text = bytes(random.Random(size).choices(b"ab", k=size))
-    assert Encoder(model, 0).encode_one(WHOLE.split_one(text)) == reference.encode(text, model.merges.tolist())
+    assert Encoder(model, 0).encode_one(WHOLE.split_one(text)) == reference.encode(
+        text, model.merges.tolist()
+    )
 
 
 @settings(max_examples=100)
-@given(st.lists(st.text("abc", min_size=2, max_size=6), unique=True, max_size=40), st.lists(st.text("abc", max_size=50)))
+@given(
+    st.lists(st.text("abc", min_size=2, max_size=6), unique=True, max_size=40),
+    st.lists(st.text("abc", max_size=50)),
+)
 def test_merges_from_any_ranks_act_as_tiktoken_does(words, texts):
     tokens = BYTES + [word.encode() for word in words]
-    model = Model(tokens, np.arange(256, dtype=np.int32), merges_from_ranks(tokens), Rules(), ignore_merges=True)
+    model = Model(
+        tokens, np.arange(256, dtype=np.int32), merges_from_ranks(tokens), Rules(), ignore_merges=True
+    )
     ranks = {token: id for id, token in enumerate(tokens)}
     oracle = tiktoken.Encoding("random", pat_str=".+", mergeable_ranks=ranks, special_tokens={})
     encoder = Encoder(model, 1 << 16)
@@ -72,7 +79,9 @@ def test_a_cache_that_grows_and_empties_changes_no_id(cache_size):
     splitter, encoder = Splitter(model.rules, False), Encoder(model, cache_size)
     for _ in range(30):
         sample = draw.choices(words, k=700)
-        assert encoder.encode_one(splitter.split_one(b"".join(sample))) == [i for w in sample for i in known[w]]
+        assert encoder.encode_one(splitter.split_one(b"".join(sample))) == [
+            i for w in sample for i in known[w]
+        ]
 
 
 def test_delimiters_go_around_every_document_that_is_not_empty():
@@ -84,7 +93,9 @@ def test_delimiters_go_around_every_document_that_is_not_empty():
 
 def test_ids_of_21_bits_survive_the_cache():
     tokens = [*[None] * (2_000_000 - 256), *BYTES]
-    model = Model(tokens, np.arange(1_999_744, 2_000_000, dtype=np.int32), np.empty((0, 3), np.int32), Rules())
+    model = Model(
+        tokens, np.arange(1_999_744, 2_000_000, dtype=np.int32), np.empty((0, 3), np.int32), Rules()
+    )
     encoder = Encoder(model, 1 << 16)
     for _ in range(2):
         assert encoder.encode_one(WHOLE.split_one(b"\xff" * 6)) == [1_999_999] * 6

@@ -1,0 +1,81 @@
+"""Whole commands under --memory, measured as the summed PSS of their processes."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from bpe_scale import BpeError, TokenDataset, count_shards, encode_shards, train_tokenizer
+from bpe_scale.runtime.kernels import CHECKED
+from scripts.measure import measure
+from tests.jobs.documents import DATA, dna, write_shards
+
+MIB = 1 << 20
+measurable = pytest.mark.skipif(
+    sys.platform != "linux" or CHECKED, reason="needs PSS, and kernels from the cache"
+)
+
+
+def peak(command, *flags):
+    result = measure([sys.executable, "-m", f"bpe_scale.{command}", *flags, "--quiet"])
+    assert result.status == 0
+    return result.peak_bytes
+
+
+def least(job):
+    with pytest.raises(BpeError, match="too small") as refusal:
+        job("20M")
+    return int(re.search(r"--memory (\d+)M\.$", str(refusal.value))[1])
+
+
+@pytest.fixture(scope="module")
+def genes(tmp_path_factory):
+    """Distinct chunks that would take the learner 200 MB at once."""
+    return write_shards(tmp_path_factory.mktemp("genes"), dna(600, 10_000), dna(600, 10_000, seed=1))
+
+
+@pytest.fixture(scope="module")
+def unlimited(genes):
+    return train_tokenizer(genes, vocab_size=400)
+
+
+@measurable
+def test_many_long_distinct_chunks_train_inside_the_budget(genes, unlimited, tmp_path):
+    assert (
+        peak("train", "--shards", genes, "--out", tmp_path, "--vocab-size", 400, "--memory", "260M")
+        < 260 * MIB
+    )
+    assert type(unlimited).load(tmp_path).merges == unlimited.merges
+    assert json.loads((tmp_path / "bpe_scale.json").read_text())["facts"]["summary"]["rounds"] > 1
+
+
+@measurable
+def test_they_also_encode_inside_the_budget(genes, unlimited, tmp_path):
+    unlimited.save(tmp_path / "model")
+    flags = "--shards", genes, "--tokenizer", tmp_path / "model", "--out", tmp_path / "out"
+    assert peak("encode", *flags, "--memory", "260M") < 260 * MIB
+    assert TokenDataset(tmp_path / "out")[600].tolist() == [*unlimited.encode(dna(1, 10_000, seed=1)[0]), 399]
+
+
+@pytest.mark.parametrize("name", ["count", "train", "encode"])
+def test_the_least_budget_that_a_refusal_names_works_with_fewer_workers(name, unlimited, tmp_path, caplog):
+    def job(memory):
+        options = {"out": tmp_path, "memory": memory, "workers": 4}
+        if name == "train":
+            return train_tokenizer(DATA, vocab_size=1000, **options)
+        return count_shards(DATA, **options) if name == "count" else encode_shards(DATA, unlimited, **options)
+
+    needed = least(job)
+    with pytest.raises(BpeError, match="too small"):
+        job(f"{needed - 1}M")
+    assert not any(tmp_path.iterdir())
+    job(f"{needed}M")
+    assert "of the 4 workers" in caplog.text
+
+
+def test_a_document_too_long_for_any_worker_names_the_remedy(tmp_path):
+    with pytest.raises(BpeError, match="0.parquet.*--memory"):
+        count_shards(
+            write_shards(tmp_path / "shards", ["word " * 4_000_000]), tmp_path / "out", memory="400M"
+        )
