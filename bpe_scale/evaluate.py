@@ -1,0 +1,96 @@
+"""Compare tokenizers on a corpus: how well they compress it, and how much of each vocabulary it uses."""
+
+import sys
+import unicodedata
+from collections.abc import Sequence
+from json import dumps
+from typing import Any
+
+from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
+from bpe_scale.cli.display import print_summary, printable
+from bpe_scale.settings import Patterning
+
+EXAMPLES = 5
+EXAMPLE_CHARACTERS = 24
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = new_parser("evaluate", __doc__)
+    parser.add_argument(
+        "--tokenizer",
+        nargs="+",
+        action="extend",
+        metavar="SOURCE",
+        help="folders, files or hf://owner/name (default: tokenizer)",
+    )
+    parser.add_argument("--by", metavar="COLUMN", help="also give the figures for each value of this column")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
+    parser.add_argument("--html", metavar="FILE", help="also write a page with charts and samples")
+    add_settings(parser, Patterning)
+    add_corpus_flags(parser)
+    return run(parser, _evaluate, argv)
+
+
+def _evaluate(json: bool = False, **flags: Any) -> None:
+    from bpe_scale.jobs.evaluate import evaluate_tokenizers
+
+    report = evaluate_tokenizers(**flags)
+    if json:
+        print(dumps(report))
+        return
+    facts = {name: report[name] for name in ("shards", "documents", "bytes", "words")}
+    print_summary(facts | {"skipped records": report["skipped"] or None, "page": flags.get("html")})
+    _print_figures(report)
+    _print_examples(report["tokenizers"])
+
+
+def _print_figures(report: dict[str, Any]) -> None:
+    from bpe_scale.evaluation.report import COLUMNS, group_label
+
+    def cells(figures: dict[str, Any]) -> list[str]:
+        return [column.show(figures) for column in COLUMNS]
+
+    entries, headings = report["tokenizers"], [column.heading for column in COLUMNS]
+    overall = [[entry["name"], f"{entry['vocab_size']:,}", *cells(entry)] for entry in entries]
+    _print_table([["tokenizer", "vocabulary", *headings], *overall], texts=1)
+    if report["by"] is not None:
+        rows = [
+            [group_label(figures["name"]), entry["name"], *cells(figures)]
+            for group in zip(*(entry["groups"] for entry in entries), strict=True)
+            for entry, figures in zip(entries, group, strict=True)
+        ]
+        _print_table([[report["by"], "tokenizer", *headings], *rows], texts=2)
+
+
+def _print_examples(entries: Sequence[dict[str, Any]]) -> None:
+    def quoted(text: str) -> str:
+        return f'"{text[:EXAMPLE_CHARACTERS]}"' + "..." * (len(text) > EXAMPLE_CHARACTERS)
+
+    rows = [
+        [entry["name"], kind, " ".join(quoted(token["text"]) for token in tokens[:EXAMPLES])]
+        for entry in entries
+        for kind in ("rarest", "unused")
+        if (tokens := entry["examples"][kind])
+    ]
+    _print_table(rows, texts=3)
+
+
+def _print_table(rows: Sequence[Sequence[str]], texts: int) -> None:
+    """The first `texts` columns go to the left, and the numbers after them to the right."""
+    shown = [[*map(printable, row)] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*shown, strict=True)]
+    print()
+    for row in shown:
+        pads = (" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        cells = (row[at] + pad if at < texts else pad + row[at] for at, pad in enumerate(pads))
+        print("  ".join(cells).rstrip())
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    spacing = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in spacing)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

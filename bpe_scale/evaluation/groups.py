@@ -1,0 +1,48 @@
+"""The groups that `--by` puts documents in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.kernels import I32
+
+MOST_GROUPS = 4096
+MOST_NAME_BYTES = 256
+
+Name = str | None  # None holds the documents that have no value, and all of them without --by
+
+
+class Size(NamedTuple):
+    documents: int = 0
+    bytes: int = 0
+    words: int = 0
+
+    def plus(self, other: "Size") -> "Size":
+        return Size(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+def require_few(count: int, by: str | None) -> None:
+    if count > MOST_GROUPS:
+        raise BpeError(
+            f"--by {by} makes more than {MOST_GROUPS:,} groups. Pick a column with fewer distinct values, "
+            "such as a language or a source."
+        )
+
+
+def groups_of(batch: Batch, by: str | None) -> tuple[list[Name], I32]:
+    """The distinct names in a batch, and each document's index among them."""
+    if by is None:
+        return [None], np.zeros(len(batch.offsets) - 1, np.int32)
+    from bpe_scale.corpus.columns import lengths
+
+    encoded = batch.groups.dictionary_encode(null_encoding="encode")
+    require_few(len(encoded.dictionary), by)
+    if (longest := lengths(encoded.dictionary).max(initial=0)) > MOST_NAME_BYTES:
+        raise BpeError(
+            f"--by {by} has a value of {longest:,} bytes, and a group's name may have {MOST_NAME_BYTES}. "
+            "Pick a column of labels, such as a language or a source."
+        )
+    indices = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded))
+    return encoded.dictionary.to_pylist(), indices

@@ -1,0 +1,197 @@
+"""Compare tokenizers on a corpus: a pass for each, whose tasks count ids where `encode` would store them."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.tasks import Task, plan_tasks
+from bpe_scale.errors import BpeError
+from bpe_scale.evaluation import tally
+from bpe_scale.evaluation.groups import MOST_GROUPS, Name, Size
+from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
+from bpe_scale.evaluation.report import REPORT, describe, total_size
+from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
+from bpe_scale.jobs.encode import MOST_CACHE, scratch_per_byte
+from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
+from bpe_scale.runtime.budget import Budget
+from bpe_scale.runtime.engine import Engine, open_engine
+from bpe_scale.runtime.files import fingerprint, local_path, write_atomically
+from bpe_scale.runtime.kernels import I64, U32
+from bpe_scale.runtime.outputs import Output, Receipt, describe_file, write_receipt
+from bpe_scale.runtime.workspace import workspace
+from bpe_scale.settings import PathLike, Paths, Patterning, Ranking, Reading, Running, refuse_unknown, take
+from bpe_scale.splitting.patterns import resolve
+from bpe_scale.splitting.rules import Rules
+from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.tokenizer import snapshot
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+
+HELD_PER_TOKEN = snapshot.HELD_PER_TOKEN + 100  # bytes; the report lists ids and their counts
+
+Source = Tokenizer | PathLike
+
+log = logging.getLogger(__name__)
+
+
+class _Corpus(NamedTuple):
+    tasks: Sequence[Task]
+    reading: Reading
+    by: str | None
+
+
+class _Pass(NamedTuple):
+    """What each task of one tokenizer's pass is told."""
+
+    name: str
+    shared: Path
+    rules: Rules
+    vocab_size: int
+    by: str | None
+    rows: int  # how many groups' counts it may hold
+
+
+def evaluate_tokenizers(
+    shards: Paths,
+    tokenizer: Source | Sequence[Source] = "tokenizer",
+    by: str | None = None,
+    html: PathLike | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """The report that `evaluate --json` prints, for one tokenizer or a list. Keywords mirror the flags."""
+    reading, running = take(Reading, options), take(Running, options)
+    patterns = resolve(take(Patterning, options))
+    refuse_unknown(options)
+    names, models = _load(tokenizer, patterns)
+    page = None if html is None else local_path(html, "--html")
+    plan = plan_tasks(shards, reading, [page] if page else [])
+    corpus = _Corpus(plan.tasks, reading, by)
+    _check_column(corpus)
+    budget = Budget(running, held=HELD_PER_TOKEN * sum(len(model.tokens) for model in models))
+    budget.require(max(_least_memory(corpus, model) for model in models))
+    if page:
+        prepare_page(page, len(models), running.overwrite)
+    key = fingerprint([task.key for task in plan.tasks], by, [model.fingerprint for model in models])
+    entries = []
+    with workspace(None, running, f"evaluate-{key}") as scratch, open_engine(running) as engine:
+        for name, model in zip(names, models, strict=True):
+            stems, receipts = _count(corpus, name, model, scratch, engine, budget)
+            sizes = tally.sum_sizes(stems, by)
+            if not any(size.bytes for size in sizes.values()):
+                raise BpeError("The shards hold no text. Check --shards and --column.")
+            counts = tally.sum_counts(stems, [*sizes], len(model.tokens), budget.free // 2)
+            entries.append({"name": name, **describe(model, sizes, counts, grouped=by is not None)})
+        if by is not None and [*sizes] == [None]:
+            log.warning("No document has a value for --by %s. Check its spelling.", by)
+        report = {
+            **REPORT.header(),
+            "shards": plan.shards,
+            **total_size(sizes.values())._asdict(),
+            "skipped": corpus_summary(plan.shards, receipts)["skipped records"] or 0,
+            "by": by,
+            "tokenizers": entries,
+        }
+        if page:
+            samples = _samples(corpus, stems, sizes, budget)
+            write_atomically(page, render_page(report, _tokenized(samples, models)))
+    return report
+
+
+def _load(
+    given: Source | Sequence[Source], patterns: tuple[str, ...] | None
+) -> tuple[list[str], list[Model]]:
+    """Names and models. One that stores another pattern keeps it, as long as `patterns` serves some other."""
+    sources = [*given] if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
+    if not sources:
+        raise BpeError("There is no tokenizer to evaluate. Give at least one with --tokenizer.")
+    names, models, refusals = [], [], []
+    for number, source in enumerate(sources, 1):
+        try:
+            models.append(model_of(source, patterns))
+        except BpeError as refusal:
+            refusals.append(refusal)
+            try:
+                models.append(model_of(source))
+            except BpeError:
+                raise refusal from None
+        names.append(f"tokenizer {number}" if isinstance(source, Tokenizer) else os.fspath(source))
+    if len(refusals) == len(sources):
+        raise refusals[0]
+    return names, models
+
+
+def _check_column(corpus: _Corpus) -> None:
+    if corpus.by is None:
+        return
+    if not isinstance(corpus.by, str) or corpus.by in ("", corpus.reading.column):
+        raise BpeError(f"--by is {corpus.by!r}. Give a column of labels, such as a language or a source.")
+    if all(task.parts[0].shard.format == "text" for task in corpus.tasks):
+        raise BpeError(f"--by {corpus.by} needs columns, and text files have none. Leave it out.")
+
+
+def _least_memory(corpus: _Corpus, model: Model) -> int:
+    return least_memory(corpus.tasks, scratch_per_byte(model.rules)) + tally.COUNT_BYTES * len(model.tokens)
+
+
+def _count(
+    corpus: _Corpus, name: str, model: Model, scratch: Path, engine: Engine, budget: Budget
+) -> tuple[list[Path], list[Receipt]]:
+    """Each task's tally and receipt. The groups' counts get a third of what a worker can spare."""
+    least, row_bytes = _least_memory(corpus, model), tally.COUNT_BYTES * len(model.tokens)
+    spare = budget.share(least, len(corpus.tasks)).bytes - least
+    rows = 1 if corpus.by is None else min(1 + spare // 3 // row_bytes, MOST_GROUPS)
+    tasks = [dataclasses.replace(task, memory=task.memory + rows * row_bytes) for task in corpus.tasks]
+    keys = [fingerprint(task.key, tally.TALLIES, model.fingerprint, corpus.by) for task in tasks]
+    output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranking())
+    Splitter(model.rules, False).load()
+    for kernel in tally.KERNELS:
+        kernel.load()
+    with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
+        told = _Pass(name, shared, model.rules, len(model.tokens), corpus.by, rows)
+        work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules))
+        receipts = run_tasks(work, tasks, corpus.reading, output, engine, budget)
+    return [*map(output.stem, range(len(tasks)))], [*receipts.values()]
+
+
+def _evaluate_task(feed: Feed, stem: Path, told: _Pass) -> Receipt:
+    split = Splitter(told.rules, False).split
+
+    def encoded() -> Iterator[tuple[Batch, U32, I64]]:
+        for batch in feed.batches(told.by):
+            encode = snapshot.worker_encoder(told.shared, min(feed.table_bytes, MOST_CACHE)).encode
+            try:
+                yield batch, *encode(split(batch.data, batch.offsets))
+            except BpeError as error:
+                raise BpeError(f"{told.name} cannot encode {feed.task.name}: {error}") from None
+
+    tally.write_tally(stem, encoded(), told.by, told.vocab_size, told.rows)
+    files = {suffix: describe_file(stem.with_suffix(suffix)) for suffix in tally.SUFFIXES}
+    return write_receipt(stem, feed.totals | {"source": feed.task.source, "files": files})
+
+
+def _samples(corpus: _Corpus, stems: Sequence[Path], sizes: dict[Name, Size], budget: Budget) -> list[Sample]:
+    """Read again the start of those few tasks whose tallies say that they have what is wanted."""
+    wanted, samples = wanted_samples(sizes), list[Sample]()
+    for task, stem in zip(corpus.tasks, stems, strict=True):
+        if not any(wanted.values()):
+            break
+        held = tally.read_sizes(stem)
+        if here := {name: n for name, n in wanted.items() if n and held.get(name, Size()).words}:
+            batches = Feed(task, corpus.reading, budget.free, 0).batches(corpus.by)
+            for sample in first_samples(batches, corpus.by, here):
+                samples.append(sample)
+                wanted[sample.group] -= 1
+    return sorted(samples, key=lambda sample: [*wanted].index(sample.group))
+
+
+def _tokenized(samples: Sequence[Sample], models: Sequence[Model]) -> list[Tokenized]:
+    tokenized: list[Tokenized] = [(sample, []) for sample in samples]
+    for model in models:
+        encode = Tokenizer(model, cache_size=0).encode
+        for sample, rows in tokenized:
+            rows.append([model.tokens[id] or b"" for id in encode(sample.text)])
+    return tokenized
