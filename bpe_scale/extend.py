@@ -1,0 +1,36 @@
+"""Add tokens for a domain to a byte-level BPE model or a BERT vocab.txt. Every old id stays."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
+from bpe_scale.cli.display import print_summary
+from bpe_scale.settings import Extending, Learning, Patterning
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = new_parser("extend", __doc__)
+    parser.add_argument(
+        "--tokenizer", required=True, metavar="BASE", help="a folder, a file or hf://owner/name"
+    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="where to write")
+    add_settings(parser, Extending, Patterning, Learning)
+    add_corpus_flags(parser)
+    return run(parser, _extend, argv)
+
+
+def _extend(**flags: Any) -> None:
+    from bpe_scale.jobs.extend import extend_tokenizer
+
+    summary = extend_tokenizer(**flags)
+    print(f"{'size':>9}  {'score':>16}  {'gain':>7}  bytes per token")
+    for point in summary.pop("curve"):
+        gain = "" if point["gain"] is None else f"{point['gain']:.2%}"
+        print(f"{point['size']:>9,}  {point['score']:>16,.2f}  {gain:>7}  {point['bytes_per_token']:>15.3f}")
+    print()
+    print_summary(summary)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,216 @@
+"""Grow a vocabulary on a domain's corpus, by a fixed number of tokens or for as long as that pays."""
+
+import dataclasses
+import json
+import logging
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bpe_scale.errors import BpeError
+from bpe_scale.evaluation.score import unigram_score
+from bpe_scale.jobs import learn
+from bpe_scale.jobs.count import CountJob
+from bpe_scale.jobs.extend_bases import Base, Growth, open_base
+from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
+from bpe_scale.jobs.tasks import corpus_summary
+from bpe_scale.merging import passes
+from bpe_scale.merging.crew import LEAST_MEMORY, Crew
+from bpe_scale.merging.learner import Goal
+from bpe_scale.merging.passes import Part
+from bpe_scale.merging.rounds import Rounds
+from bpe_scale.runtime.budget import Budget
+from bpe_scale.runtime.engine import Engine, open_engine
+from bpe_scale.runtime.files import explained, fingerprint, local_path
+from bpe_scale.runtime.kernels import I64
+from bpe_scale.runtime.outputs import Format, Receipt
+from bpe_scale.runtime.workspace import workspace
+from bpe_scale.settings import (
+    MAX_VOCAB_SIZE,
+    Extending,
+    Learning,
+    PathLike,
+    Paths,
+    Patterning,
+    Reading,
+    Running,
+    refuse_unknown,
+    take,
+)
+from bpe_scale.splitting.patterns import resolve
+from bpe_scale.tokenizer.tokenizer import Tokenizer
+
+CURVE, PIECES = Format("curve", 1), Format("pieces", 1)
+HELD_PER_TOKEN = learn.HELD_PER_TOKEN + 200  # a step's model, beside the base and the learner's tokens
+NOTABLE_UNKNOWN = 0.01  # as a share of the tokens
+
+log = logging.getLogger(__name__)
+
+
+class Point(NamedTuple):
+    """A vocabulary on the curve."""
+
+    size: int
+    score: float
+    gain: float | None  # over the point before
+    tokens: int
+    bytes_per_token: float
+
+
+class _Corpus(NamedTuple):
+    table: list[Part]  # its distinct chunks or words, as bytes
+    receipts: list[Receipt]
+    folder: Path
+
+
+def extend_tokenizer(
+    shards: Paths, tokenizer: Tokenizer | PathLike, out: PathLike, **options: Any
+) -> dict[str, Any]:
+    """Write `tokenizer` with more tokens to the folder `out`. Keywords mirror the flags of `extend`.
+
+    Return a summary, whose "curve" has the points of curve.json. An interrupted job resumes.
+    """
+    began = time.perf_counter()
+    if options.get("add") is not None and options.keys() & {"interval", "threshold"}:
+        raise BpeError("--add fixes the size, and --interval and --threshold search for one. Give one kind.")
+    reading, running = take(Reading, options), take(Running, options)
+    extending, learning = take(Extending, options), take(Learning, options)
+    patterns = resolve(take(Patterning, options))
+    refuse_unknown(options)
+    folder, base = local_path(out), open_base(tokenizer, patterns, extending.cased)
+    sizes = _sizes(len(base.tokens), extending)
+    budget = Budget(running, held=HELD_PER_TOKEN * sizes[0])
+    # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
+    rules = dict.fromkeys((base.own_rules, base.rules))
+    jobs = [CountJob(shards, reading, each, running, folder) for each in rules]
+    for job in jobs:
+        job.check(budget, also=_least_memory(sizes[0]))
+
+    settings = dataclasses.asdict(extending) | dataclasses.asdict(learning)
+    key = fingerprint([job.key for job in jobs], base.key, settings)
+    facts = base.stored_facts(folder)
+    if facts and facts.get("job") == key:
+        log.info("%s already holds this vocabulary.", out)
+    else:
+        base.check_replaceable(folder, running.overwrite, key)
+        with workspace(folder, running, "work") as work, open_engine(running) as engine:
+            search = _Search(base, learn.rounds_folder(work, key), engine, budget)
+            growth, summary = search.run(jobs, sizes, extending.threshold, learning)
+            files = {
+                "curve.json": _listing(CURVE, "points", summary["curve"]),
+                "pieces.json": _listing(PIECES, "tokens", _pieces(base, growth)),
+            }
+            facts = {"job": key, "settings": settings, "summary": summary}
+            base.save(growth, folder, running.overwrite, facts, files)
+    return {**facts["summary"], "seconds": time.perf_counter() - began, "output": str(out)}
+
+
+def _sizes(base: int, extending: Extending) -> range:
+    """Those to try, in order."""
+    step = extending.interval
+    first = base + extending.add if extending.add else (base // step + 1) * step
+    if first > MAX_VOCAB_SIZE:
+        raise BpeError(
+            f"The vocabulary would have {first:,} tokens, and the limit is {MAX_VOCAB_SIZE:,}. "
+            f"Give a smaller {'--add' if extending.add else '--interval'}."
+        )
+    return range(first, (first if extending.add else MAX_VOCAB_SIZE) + 1, step)
+
+
+def _least_memory(size: int) -> int:
+    return max(learn.least_learning_memory(size), LEAST_MEMORY + pass_memory(0, size))
+
+
+class _Search:
+    """One job's way along the curve. Learning is greedy, so each step carries on from the one before."""
+
+    def __init__(self, base: Base, folder: Path, engine: Engine, budget: Budget) -> None:
+        self._base, self._folder, self._budget = base, folder, budget
+        self._crew = Crew(engine, budget.share)
+        self._curve: list[Point] = []
+
+    def run(
+        self, jobs: Sequence[CountJob], sizes: range, threshold: float, learning: Learning
+    ) -> tuple[Growth, dict[str, Any]]:
+        base, known, growth = self._base, len(self._base.tokens), Growth()
+        corpora = [self._count(job, f"corpus-{number}") for number, job in enumerate(jobs)]
+        corpus = corpora[-1]
+        summary = corpus_summary(jobs[-1].plan.shards, corpus.receipts)
+        counts = self._add_point(corpora[0], growth, summary)
+        if (unknown := base.unknown(counts) / counts.sum()) >= NOTABLE_UNKNOWN:
+            log.warning("%.0f%% of the tokens are [UNK], and no piece is learned from those.", 100 * unknown)
+
+        rounds = Rounds(self._folder, self._crew, base.byte_ids, base.tokens)
+        with base.share(growth, corpus.folder) as shared:
+            rounds.start(lambda out: encode_table(self._crew, corpus.table, shared, out))
+        least_count = max(1, learning.min_frequency)
+        for size in sizes:
+            self._budget.require(_least_memory(size))
+            goal = Goal(size, least_count, learning.max_token_bytes, base.taken)
+            learn.learn_within(rounds, goal, self._budget)
+            # After a resume, the rounds may be some steps ahead.
+            growth = Growth(rounds.merges[: size - known], rounds.tokens[known:size])
+            if (reached := known + len(growth.tokens)) > self._curve[-1].size:
+                self._add_point(corpus, growth, summary)
+            if reached < size:
+                log.warning(
+                    "Learning stopped early at %d of %d tokens: no other pair occurs at least %d times.",
+                    *(reached, size, least_count),
+                )
+            if reached < size or (self._curve[-1].gain or 0) <= threshold:
+                break
+            self._budget.free -= HELD_PER_TOKEN * sizes.step
+        return growth, summary | {
+            f"distinct {base.row}": sum(part.rows for part in corpus.table),
+            "base vocabulary": known,
+            "new tokens": len(growth.tokens),
+            "vocabulary": known + len(growth.tokens),
+            "curve": [point._asdict() for point in self._curve],
+        }
+
+    def _count(self, job: CountJob, name: str) -> _Corpus:
+        crew, kept = self._crew, self._folder.parent / name
+        sources, receipts = learn.count_for_learning(job, kept, crew.engine, self._budget)
+        folder = self._folder / name
+        shutil.rmtree(folder, ignore_errors=True)
+        with explained(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        chunks = crew.over_partitions("joining", passes.join, sources, folder, 1, other=0)
+        table = self._base.prepare(crew, chunks, folder)
+        if not any(part.rows for part in table):
+            raise BpeError("The corpus holds no text to learn from. Check --shards and --column.")
+        return _Corpus(table, receipts, folder)
+
+    def _add_point(self, corpus: _Corpus, growth: Growth, totals: dict[str, Any]) -> I64:
+        """The merges' counts cannot stand in for this pass: "aaa" holds a pair twice and merges it once."""
+        with self._base.share(growth, corpus.folder) as shared:
+            counts = count_tokens(self._crew, corpus.table, shared, corpus.folder)
+        for receipt in corpus.receipts:
+            for id, count in receipt["added"].items():
+                counts[int(id)] += count
+        score, tokens, gain = unigram_score(counts, totals["documents"]), int(counts.sum()), None
+        if self._curve:
+            previous = self._curve[-1].score
+            gain = (previous - score) / previous if previous else 0.0
+        self._curve.append(Point(len(counts), score, gain, tokens, totals["bytes"] / tokens))
+        log.debug("With %d tokens the score is %.2f.", len(counts), score)
+        return counts
+
+
+def _pieces(base: Base, growth: Growth) -> list[dict[str, Any]]:
+    """Each new token, with the base's ids for it."""
+    pieces: dict[int, list[int]] = {}
+    for id, (left, right, _) in enumerate(growth.merges, len(base.tokens)):
+        pieces[id] = pieces.get(left, [left]) + pieces.get(right, [right])
+    return [
+        {"id": id, "token": base.spell(token), "pieces": ids}
+        for (id, ids), token in zip(pieces.items(), growth.tokens, strict=True)
+    ]
+
+
+def _listing(format: Format, name: str, entries: Iterable[dict[str, Any]]) -> bytes:
+    """JSON with an entry on each line."""
+    lines = ",".join(f"\n {json.dumps(entry)}" for entry in entries)
+    return f'{json.dumps(format.header())[:-1]}, "{name}": [{lines}\n]}}\n'.encode()

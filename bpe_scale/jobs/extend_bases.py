@@ -1,0 +1,168 @@
+"""The two kinds of vocabulary that `extend` grows. Both answer the same few questions."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.jobs.extend_passes import Shared, normalize_table, open_model, open_pieces
+from bpe_scale.merging.crew import Crew
+from bpe_scale.merging.learner import Merge
+from bpe_scale.merging.passes import Part, save_arrays
+from bpe_scale.runtime.files import checksum, fingerprint, local_path
+from bpe_scale.runtime.kernels import I64
+from bpe_scale.settings import PathLike
+from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.tokenizer.formats import folder as model_folder
+from bpe_scale.tokenizer.formats import hf, hub
+from bpe_scale.tokenizer.formats.checks import about
+from bpe_scale.tokenizer.formats.spelling import spell, unspell
+from bpe_scale.tokenizer.formats.steps import same_patterns
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.ranks import token_rows, unreachable_tokens
+from bpe_scale.tokenizer.snapshot import shared_with_workers
+from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+from bpe_scale.wordpiece import folder as piece_folder
+from bpe_scale.wordpiece import matching
+from bpe_scale.wordpiece.vocabulary import UNKNOWN, Vocabulary, find_vocabulary, spell_piece
+from bpe_scale.wordpiece.words import CHUNK_PATTERN
+
+log = logging.getLogger(__name__)
+
+
+class Growth(NamedTuple):
+    """What is added to a base. Merge i makes token i, whose id counts on from the base's size."""
+
+    merges: Sequence[Merge] = ()
+    tokens: Sequence[bytes] = ()
+
+
+class ByteLevelBase:
+    """New merges rank after all the old ones, so they act on what the base makes of a chunk.
+
+    Two tokens that stand side by side in a chunk are also what their bytes alone encode to, since no
+    merge has crossed their outer edges. So their merge makes a reachable token, and their bytes can
+    repeat only a token that the merges do not reach. Those are `taken`, as the added tokens are.
+    """
+
+    row = "chunks"
+    spell = staticmethod(spell)
+    stored_facts = staticmethod(model_folder.stored_facts)
+
+    def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
+        self.own_rules = self.rules = model.rules
+        if patterns is not None and not same_patterns(patterns, model.rules.patterns):
+            prefix_space = None if model.rules.prefix_space is None else 0
+            self.rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
+        self._model = dataclasses.replace(model, rules=self.rules)
+        hf.write_tokenizer(self._model)  # refuses now what could not be saved later
+        self.tokens, self.byte_ids = [token or b"" for token in model.tokens], model.byte_ids
+        self.key = fingerprint(model.fingerprint, self._model.fingerprint, hf.roles(model))
+        # An added token is stored as its text, which can also be the spelling of other bytes.
+        texts = [token.text for token in model.rules.added]
+        unreachable = (self.tokens[id] for id in unreachable_tokens(model))
+        self.taken = frozenset(filter(None, [*unreachable, *map(str.encode, texts), *map(unspell, texts)]))
+
+    def prepare(self, crew: Crew, chunks: list[Part], folder: Path) -> list[Part]:
+        """The table to learn from."""
+        return chunks
+
+    @contextmanager
+    def share(self, growth: Growth, folder: Path) -> Iterator[Shared]:
+        model = self._grown(growth)
+        with shared_with_workers(model, folder) as path:
+            yield Shared(open_model, path, len(model.tokens))
+        path.unlink()
+
+    def unknown(self, counts: I64) -> int:
+        return 0
+
+    def check_replaceable(self, folder: Path, overwrite: bool, job: str) -> None:
+        model_folder.check_replaceable(folder, overwrite)
+
+    def save(
+        self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]
+    ) -> None:
+        model_folder.save_folder(self._grown(growth), folder, overwrite, facts, extra)
+
+    def _grown(self, growth: Growth) -> Model:
+        rows = [(left, right, id) for id, (left, right, _) in enumerate(growth.merges, len(self.tokens))]
+        return dataclasses.replace(
+            self._model,
+            tokens=[*self._model.tokens, *growth.tokens],
+            merges=np.vstack([self._model.merges, np.array(rows, np.int32).reshape(-1, 3)]),
+            counts=[merge.frequency for merge in growth.merges],  # the base's are of another corpus
+        )
+
+
+class WordPieceBase:
+    """The learner merges the base's pieces within words; only the pieces that it makes are kept.
+
+    None repeats a piece of the base, because longest match would have taken that piece.
+    """
+
+    row = "words"
+    spell = staticmethod(spell_piece)
+    stored_facts = staticmethod(piece_folder.stored_facts)
+    check_replaceable = staticmethod(piece_folder.check_replaceable)
+    taken = frozenset[bytes]()
+
+    def __init__(self, vocabulary: Vocabulary, cased: bool) -> None:
+        self._vocabulary, self._cased = vocabulary, cased
+        added = tuple(AddedToken(text, id) for text, id in vocabulary.special.items())
+        self.own_rules = self.rules = Rules((CHUNK_PATTERN,), added)
+        self.tokens, self.byte_ids = vocabulary.pieces, np.full(256, -1, np.int32)
+        self.key = fingerprint(checksum(vocabulary.content), cased)
+        if not cased and any(piece[1:].isalpha() and piece != piece.lower() for piece in self.tokens):
+            log.warning("The base has pieces with capital letters. If its model is cased, pass --cased.")
+
+    def prepare(self, crew: Crew, chunks: list[Part], folder: Path) -> list[Part]:
+        return normalize_table(crew, chunks, self._cased, folder)
+
+    @contextmanager
+    def share(self, growth: Growth, folder: Path) -> Iterator[Shared]:
+        for kernel in matching.KERNELS:
+            kernel.load()
+        pieces, unknown = [*self.tokens, *growth.tokens], np.array(self._vocabulary.special[UNKNOWN])
+        path = save_arrays(folder / f"pieces-{len(pieces)}", unknown=unknown, **token_rows(pieces)._asdict())
+        yield Shared(open_pieces, path, len(pieces))
+        path.unlink()
+
+    def unknown(self, counts: I64) -> int:
+        return int(counts[self._vocabulary.special[UNKNOWN]])
+
+    def save(
+        self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]
+    ) -> None:
+        vocab = self._vocabulary.with_lines(growth.tokens)
+        piece_folder.save_folder(vocab, self._cased, folder, overwrite, facts, extra)
+
+
+Base = ByteLevelBase | WordPieceBase
+
+
+def open_base(given: Tokenizer | PathLike, patterns: tuple[str, ...] | None, cased: bool) -> Base:
+    source = given
+    if isinstance(given, str | os.PathLike):
+        address = hub.ADDRESS.fullmatch(os.fspath(given))
+        source = hub.download(address[1], address[2]) if address else local_path(given, "--tokenizer")
+        if vocabulary := find_vocabulary(source):
+            if patterns is not None:
+                raise BpeError(f"{given} has BERT's own rule for words. Leave out --pattern and --regex.")
+            return WordPieceBase(vocabulary, cased)
+    try:
+        model = model_of(source)
+    except BpeError:
+        if patterns is None:
+            raise
+        model = model_of(source, patterns)  # a format that stores no pattern
+    if cased:
+        raise BpeError(f"--cased is for a vocab.txt, and {given} is a byte-level model. Leave it out.")
+    with about(f"Cannot write {given} as a tokenizer.json"):
+        return ByteLevelBase(model, patterns)
