@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from bpe_scale.evaluation.markup import Markup, tag
@@ -16,11 +17,13 @@ Point = tuple[float, float]
 
 class Axis(NamedTuple):
     title: str
-    ticks: dict[float, str]  # from one end of the axis to the other
+    low: float
+    high: float
+    ticks: dict[float, str]
     scale: Callable[[float], float]
 
     def share(self, value: float) -> float:
-        low, high = self.scale(min(self.ticks)), self.scale(max(self.ticks))
+        low, high = self.scale(self.low), self.scale(self.high)
         return (self.scale(value) - low) / (high - low)
 
 
@@ -34,17 +37,17 @@ def linear_axis(title: str, most: float) -> Axis:
     """From 0, in at most six round steps."""
     unit = 10.0 ** math.floor(math.log10(most / 6))
     step = next(unit * factor for factor in (1, 2, 5, 10) if 6 * unit * factor >= most)
-    return Axis(title, {step * n: f"{step * n:,g}" for n in range(math.ceil(most / step) + 1)}, float)
+    ticks = {step * n: f"{step * n:,g}" for n in range(math.ceil(most / step) + 1)}
+    return Axis(title, 0, max(ticks), ticks, float)
 
 
 def log_axis(title: str, least: float, most: float, base: int) -> Axis:
-    """Between the powers of 2 or 10 that enclose the values."""
-    log = math.log2 if base == 2 else math.log10
-    low = math.floor(log(least))
-    powers = range(low, max(math.ceil(log(most)), low + 1) + 1)
-    return Axis(
-        title, {base**power: _short(base**power, 1024 if base == 2 else 1000) for power in powers}, log
-    )
+    """From the power of 2 or 10 below the values to a little past them."""
+    low = base ** math.floor(math.log(least + 0.5, base))
+    high = max(1.2 * most, base * low)
+    powers = takewhile(lambda value: value <= high, (low * base**power for power in count()))
+    ticks: dict[float, str] = {value: _short(value, 1024 if base == 2 else 1000) for value in powers}
+    return Axis(title, low, high, ticks, math.log)
 
 
 def _short(value: int, thousand: int) -> str:
@@ -84,12 +87,14 @@ def line_chart(label: str, across: Axis, up: Axis, lines: Sequence[Line]) -> Mar
 
 
 def bar_chart(values: Sequence[float], notes: Sequence[str], most: float) -> Markup:
-    """A bar for each tokenizer. Charts with the same `most` have the same scale."""
+    """A bar for each tokenizer. Charts with the same `most` share a scale, and a bar beyond it has a gap."""
 
     def marks() -> Iterator[Markup]:
         for index, (value, note) in enumerate(zip(values, notes, strict=True)):
-            length, top = f"{LONGEST_BAR * value / most:.1f}%", index * BAR_STEP + 2
+            length, top = f"{LONGEST_BAR * min(value / most, 1):.1f}%", index * BAR_STEP + 2
             yield tag(f"rect.s{index}", tag("title", note), y=top, width=length, height=BAR, rx=2)
+            if value > most:
+                yield tag("rect.gap", x=f"{LONGEST_BAR - 8}%", y=top - 1, width=4, height=BAR + 2)
             name = "text.best" if value == max(values) > min(values) else "text"
             yield tag(name, f"{value:,.2f}", x=length, dx=5, y=top + BAR - 2)
 

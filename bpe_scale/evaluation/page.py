@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from bpe_scale.runtime.files import explained
 MOST_TOKENIZERS = 10  # page.css has a colour for each
 TOKEN_COLOURS = 5  # more than the four tokens that can share a character
 MOST_CHARTED_GROUPS = 40
+OUTLIER = 2.5  # times the median group's longest bar; a longer one is drawn broken, to keep the rest legible
 RANK_POINTS = 160
 SHAPING = "\u200c\u200d"  # joiners, without which emoji and several scripts fall apart
 BEST = {"tokens": min, "bytes_per_token": max, "tokens_per_word": min, "unigram_score": max}
@@ -123,7 +125,8 @@ def _by_group(report: Figures) -> Markup:
     entries = report["tokenizers"]
     groups = [*zip(*(entry["groups"] for entry in entries), strict=True)]
     charted = [group for group in groups if group[0]["bytes"]][:MOST_CHARTED_GROUPS]
-    most = max(figures["bytes_per_token"] for group in charted for figures in group)
+    bests = [max(figures["bytes_per_token"] for figures in group) for group in charted]
+    most = max(best for best in bests if best <= OUTLIER * median(bests))
 
     def chart(group: Sequence[Figures]) -> Markup:
         values = [figures["bytes_per_token"] for figures in group]
@@ -198,7 +201,7 @@ def _samples(report: Figures, samples: Sequence[Tokenized]) -> Markup:
 
     return _section(
         "Samples",
-        "Each patch of colour is a token. A striped character is split among several; point at it to see how.",
+        "Each patch of colour is a token. A striped character is split among several; point at it for them.",
         *(sample(number, one.group, one.is_cut, rows) for number, (one, rows) in enumerate(samples, 1)),
     )
 
@@ -225,7 +228,8 @@ def _examples(index: int, entry: Figures) -> Markup:
             tag(
                 "tr",
                 tag("th", tag("code", token["text"].replace(" ", "␣")), title=f'"{token["text"]}"'),
-                (tag("td", f"{token[name]:,}") for name in ("id", key)),
+                tag("td", str(token["id"])),
+                tag("td", f"{token[key]:,}"),
             )
             for token in entry["examples"][kind]
         ]

@@ -16,7 +16,7 @@ from bpe_scale.tokenizer.model import Model
 
 REPORT = Format("evaluation", 1)
 RARE_BELOW = 10  # occurrences
-EXAMPLES = 20
+EXAMPLES = 12
 EXAMPLE_BYTES = 256
 
 Figures = dict[str, Any]
@@ -94,11 +94,13 @@ def _ratio(above: int, below: int) -> float | None:
 
 
 def _examples(model: Model, counts: I64, ordinary: I64) -> dict[str, list[Figures]]:
-    """Among equals the longest token comes first, then the lowest id."""
+    """Of equally rare tokens the longest comes first, then the lowest id. Unused ones are evenly spread."""
     lengths = np.array([len(token or b"") for token in model.tokens])
     longest = ordinary[np.argsort(-lengths[ordinary], kind="stable")]
     rarest = longest[np.argsort(counts[longest], kind="stable")]
-    lists = {"longest": longest, "rarest": rarest[counts[rarest] > 0], "unused": rarest[counts[rarest] == 0]}
+    unused = ordinary[counts[ordinary] == 0]
+    spread = unused[:: -max(len(unused) // EXAMPLES, 1)]
+    lists = {"longest": longest, "rarest": rarest[counts[rarest] > 0], "unused": spread}
 
     def example(id: int) -> Figures:
         token = model.tokens[id] or b""

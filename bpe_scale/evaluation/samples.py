@@ -36,13 +36,21 @@ def first_samples(batches: Iterable[Batch], by: str | None, wanted: dict[Name, i
         for name in missing.keys() & names:
             for document in np.flatnonzero(has_words & (indices == names.index(name)))[: missing[name]]:
                 whole = batch.data[batch.offsets[document] : batch.offsets[document + 1]]
-                start = whole[: 4 * SAMPLE_CHARACTERS].tobytes().decode("utf-8", "surrogateescape")
-                text = start[:SAMPLE_CHARACTERS].encode("utf-8", "surrogateescape")
+                text = _excerpt(whole[: 4 * (SAMPLE_CHARACTERS + 1)].tobytes())
                 samples.append(Sample(name, text, len(text) < len(whole)))
                 missing[name] -= 1
         if not any(missing.values()):
             break
     return samples
+
+
+def _excerpt(start: bytes) -> bytes:
+    """It ends between words if it can, since half a word has other tokens than the whole."""
+    text = start.decode("utf-8", "surrogateescape")
+    if len(text) > SAMPLE_CHARACTERS:
+        space = text.rfind(" ", SAMPLE_CHARACTERS * 3 // 4, SAMPLE_CHARACTERS + 1)
+        text = text[: space if space > 0 else SAMPLE_CHARACTERS]
+    return text.encode("utf-8", "surrogateescape")
 
 
 def runs_of(tokens: Sequence[bytes]) -> Iterator[tuple[str, range]]:

@@ -107,7 +107,7 @@ def sum_sizes(stems: Sequence[Path], by: str | None) -> dict[Name, Size]:
 
 
 def sum_counts(stems: Sequence[Path], names: Sequence[Name], vocab_size: int, memory: int) -> Iterator[I64]:
-    """Each group's counts by id, valid until the next. The files are read once for as many as fit `memory`."""
+    """Each group's counts by id, valid until the next. A pass over the files sums all that fit `memory`."""
     capacity = min(max(memory // (COUNT_BYTES * vocab_size), 1), len(names))
     counts = allocate(capacity * vocab_size, np.int64)
     for first in range(0, len(names), capacity):
