@@ -85,7 +85,7 @@ def _quick_check(facts: I32, text: U8, at: int, end: int) -> int:
         fact = facts[character >> 3]
         if not fact & JOINS:
             break
-    return at << 1 | unsure
+    return int(at << 1 | unsure)
 
 
 @inline

@@ -3,8 +3,9 @@
 import functools
 import operator
 import reprlib
-from array import array
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
@@ -18,6 +19,7 @@ from bpe_scale.tokenizer.model import Model
 Ids = Iterable[SupportsIndex]
 
 FEW = 400  # for fewer ids, joining in Python is quicker than calling the kernels
+ROWS = 1024  # short rows that are decoded together
 BLOCK = 16  # bytes that one move copies; most tokens are shorter
 GAP = -1
 
@@ -62,31 +64,44 @@ class Decoder:
                 self._tokens[token.id] = b""
 
     def decode(self, ids: Ids) -> bytes:
-        packed = self._pack(ids)
-        if len(packed) < FEW:
+        if type(ids) is list and len(ids) < FEW:
             tokens = self._tokens
-            try:
-                return b"".join([tokens[id] for id in packed])
-            except (IndexError, TypeError):
-                raise self._refusal(packed) from None
-        flat = np.frombuffer(packed, np.uint32)
-        size = measure(self._spellings, flat)
+            try:  # a negative id must not count from the end; None fails the join, as a gap does
+                return b"".join([tokens[id] if id >= 0 else None for id in ids])  # type: ignore[misc]
+            except (IndexError, TypeError, ValueError):
+                pass  # the general way names the fault
+        return self._gather(self._pack(ids))
+
+    def decode_rows(self, rows: list[Ids]) -> Iterator[bytes]:
+        """One call of the kernels serves many rows."""
+        for first in range(0, len(rows), ROWS):
+            group: list[Any] = rows[first : first + ROWS]
+            if {*map(type, group)} != {list} or sum(map(len, group)) > ROWS * FEW:
+                yield from map(self.decode, group)
+                continue
+            ids = self._pack(functools.reduce(operator.iadd, group, []))
+            text = self._gather(ids)
+            edges = offsets_of(self._spellings.lengths.take(ids))[offsets_of([*map(len, group)])]
+            yield from [text[start:end] for start, end in pairwise(edges.tolist())]
+
+    def _gather(self, ids: U32) -> bytes:
+        size = measure(self._spellings, ids)
         if size == GAP:
-            raise self._refusal(packed)
+            raise self._refusal(ids.tolist())
         text = np.empty(size + BLOCK, np.uint8)
-        gather(self._spellings, flat, text)
+        gather(self._spellings, ids, text)
         return text[:size].tobytes()
 
-    def _pack(self, ids: Any) -> "array[int]":
+    def _pack(self, ids: Any) -> U32:
         if type(ids) is not list:
             if isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu":
                 narrow = ids.astype(np.uint32)
                 if np.array_equal(narrow, ids):
-                    return array("I", narrow.tobytes())
+                    return narrow
             ids = listed(ids, "The ids", "a list of whole numbers")
         try:
-            return array("I", ids)
-        except (TypeError, OverflowError):
+            return np.frombuffer(struct.Struct(f"{len(ids)}I").pack(*ids), np.uint32)
+        except (TypeError, struct.error):
             raise self._refusal(ids) from None
 
     def _refusal(self, ids: Sequence[Any]) -> BpeError:
@@ -113,8 +128,12 @@ class Decoder:
 
 
 def listed(values: Any, name: str, wanted: str) -> list[Any]:
-    """The items of a collection, an array or a tensor. One string is refused: it is surely a slip."""
+    """The items of a collection, an array or a tensor. One string, a dict or a table is surely a slip."""
     items = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(items, str | bytes | bytearray) or not isinstance(items, Iterable):
+    if (
+        isinstance(items, str | bytes | bytearray)
+        or hasattr(items, "keys")
+        or not isinstance(items, Iterable)
+    ):
         raise BpeError(f"{name} are one {type(items).__name__}, {reprlib.repr(items)}. Give {wanted}.")
     return list(items)

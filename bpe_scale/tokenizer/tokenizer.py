@@ -54,7 +54,8 @@ class Tokenizer:
             cache_size = 0 if cache_size == "0" else parse_size(cache_size, "cache_size")
         if not isinstance(cache_size, Integral) or cache_size < 0:
             raise BpeError(f"cache_size is {cache_size!r}. Give a number of bytes, or 0 for no cache.")
-        self._model, self._cache_size = model, int(cache_size)
+        self._model: Model = model
+        self._cache_size: int = int(cache_size)
         # A call takes a lane and puts it back. Both are atomic, so there is no lock for a fork to strand.
         self._idle: list[_Lane] = []
         self._first: Encoder | None = None
@@ -139,14 +140,16 @@ class Tokenizer:
 
     def decode(self, ids: Ids, skip_special: bool = False) -> str:
         """Bytes that are not valid UTF-8 become U+FFFD."""
-        return self.decode_bytes(ids, skip_special).decode("utf-8", "replace")
+        decoder = self._skipping_decoder if skip_special else self._decoder
+        return decoder.decode(ids).decode("utf-8", "replace")
 
     def decode_bytes(self, ids: Ids, skip_special: bool = False) -> bytes:
         return (self._skipping_decoder if skip_special else self._decoder).decode(ids)
 
     def decode_batch(self, rows: Iterable[Ids], skip_special: bool = False) -> list[str]:
-        decode = (self._skipping_decoder if skip_special else self._decoder).decode
-        return [decode(row).decode("utf-8", "replace") for row in listed(rows, "The rows", "lists of ids")]
+        decoder = self._skipping_decoder if skip_special else self._decoder
+        texts = decoder.decode_rows(listed(rows, "The rows", "lists of ids"))
+        return [text.decode("utf-8", "replace") for text in texts]
 
     def to_tiktoken(self) -> Any:
         """A `tiktoken.Encoding` that gives the same ids. It is refused where there can be none."""

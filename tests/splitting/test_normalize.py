@@ -52,7 +52,7 @@ def test_random_documents_equal_tokenizers(active):
     )
     texts = []
     for _ in range(20_000):
-        alphabet = choose.sample(common, 4) + [*"".join(choose.choice(active) + choose.choice(active))]
+        alphabet = [*choose.sample(common, 4), *"".join(choose.choice(active) + choose.choice(active))]
         texts.append("".join(choose.choices(alphabet, k=choose.randint(1, 9))))
     batch = joined([text.encode() for text in texts])
     chunks = SPLITTER.split(batch.data, batch.offsets)

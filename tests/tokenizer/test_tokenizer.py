@@ -1,3 +1,4 @@
+import copy
 import json
 import multiprocessing
 import pickle
@@ -17,7 +18,7 @@ from bpe_scale import BpeError, Tokenizer
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer import tokenizer as tokenizer_module
-from bpe_scale.tokenizer.decoder import FEW
+from bpe_scale.tokenizer.decoder import FEW, ROWS
 from bpe_scale.tokenizer.model import model_from_pairs
 from bpe_scale.tokenizer.tokenizer import model_of
 
@@ -80,6 +81,18 @@ def test_every_way_to_encode_gives_the_same_ids(parse_special):
     assert (found.type, found.to_pylist()) == (pa.list_(pa.uint32()), expected[1:])
 
 
+@pytest.mark.parametrize("skip_special", [False, True])
+def test_rows_decode_together_as_they_do_one_by_one(skip_special):
+    choose = random.Random(0)
+    rows = [choose.choices(range(190, 263), k=choose.randrange(6)) for _ in range(2 * ROWS + 5)]
+    rows[ROWS], rows[-1] = tuple(rows[ROWS]), [97] * ROWS * FEW
+    before = copy.deepcopy(rows)
+    kept = [[id for id in row if id != END or not skip_special] for row in rows]
+    expected = [b"".join(MODEL.tokens[id] for id in row).decode("utf-8", "replace") for row in kept]
+    assert TOKENIZER.decode_batch(rows, skip_special) == expected
+    assert rows == before
+
+
 def test_nothing_encodes_to_nothing():
     assert TOKENIZER.encode("") == TOKENIZER.encode_batch([]) == TOKENIZER.decode_batch([]) == []
     assert TOKENIZER.encode_arrow(pa.array([], pa.string())).to_pylist() == []
@@ -109,8 +122,10 @@ def test_ids_come_in_any_container(make):
 @pytest.mark.parametrize("make", [list, np.array])
 def test_an_id_outside_the_vocabulary_is_named(before, id, make):
     tokens, rules = [*MODEL.tokens[:END], *[None] * 38, b"<end>"], Rules((), (AddedToken("<end>", 300),))
-    with pytest.raises(BpeError, match=f"The id {id} {'falls in a gap' if id == 280 else 'is outside'}"):
-        Tokenizer(replace(MODEL, tokens=tokens, rules=rules)).decode(make([300] * before + [id, 97]))
+    tokenizer, ids = Tokenizer(replace(MODEL, tokens=tokens, rules=rules)), make([300] * before + [id, 97])
+    for decode in tokenizer.decode, lambda ids: tokenizer.decode_batch([[97], ids]):
+        with pytest.raises(BpeError, match=f"The id {id} {'falls in a gap' if id == 280 else 'is outside'}"):
+            decode(ids)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +135,7 @@ def test_an_id_outside_the_vocabulary_is_named(before, id, make):
         (lambda: TOKENIZER.encode(["a"]), "list"),
         (lambda: TOKENIZER.encode_with_offsets(5), "int"),
         (lambda: TOKENIZER.encode_batch("abc"), "one str"),
+        (lambda: TOKENIZER.encode_batch({"text": ["a"]}), "one dict"),
         (lambda: TOKENIZER.encode_batch(None), "NoneType"),
         (lambda: TOKENIZER.encode_batch(["a", 1.5]), "float"),
         (lambda: TOKENIZER.encode_arrow(["a"]), "list"),
@@ -129,6 +145,8 @@ def test_an_id_outside_the_vocabulary_is_named(before, id, make):
         (lambda: TOKENIZER.decode([97.0]), "97.0 is of type float"),
         (lambda: TOKENIZER.decode(["97"]), "'97' is of type str"),
         (lambda: TOKENIZER.decode(np.ones((2, 2), int)), "decode_batch"),
+        (lambda: TOKENIZER.decode([np.ones(2, int)]), "decode_batch"),
+        (lambda: TOKENIZER.decode([-1.5]), "float"),
         (lambda: TOKENIZER.decode([10**5000]), "is outside"),
         (lambda: TOKENIZER.decode_batch([97, 98]), "one int"),
         (lambda: TOKENIZER.save(None), "Give a path"),
