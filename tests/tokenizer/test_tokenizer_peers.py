@@ -187,6 +187,7 @@ def test_batches_equal_transformers(hub_file, tmp_path):
     for name in ("vocab.json", "merges.txt"):
         shutil.copy(hub_file(GPT2, name), tmp_path / name)
     ours, theirs = Tokenizer.load(tmp_path), GPT2Tokenizer.from_pretrained(tmp_path)
+    assert (ours.special_tokens, len(ours.merges)) == ({"<|endoftext|>": 50256}, 50000)
     choose = random.Random(0)
     texts = ["".join(choose.choices(FRAGMENTS, k=choose.randrange(12))) for _ in range(300)]
     rows = ours.encode_batch(texts, parse_special=True)

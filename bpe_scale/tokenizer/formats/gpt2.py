@@ -48,7 +48,7 @@ def read(vocab_path: Path, merges_path: Path, patterns: tuple[str, ...] | None) 
             if any(vocab.get(token.text) != token.id for token in rules.added):
                 raise BpeError(f"It lacks a special token of {sidecar.path_of(vocab_path).name}. {RESTORE}")
         else:
-            added = _added(vocab, merges, config, vocab_path.with_name("added_tokens.json"))
+            added = _added(vocab, merges, config, vocab_path.with_name(hf.ADDED_TOKENS))
             prefix_space = 0 if field(config, "add_prefix_space", bool, False) else None
             rules = Rules(_own_patterns(config) if patterns is None else patterns, added, False, prefix_space)
         return hf.with_roles(read_vocabulary(vocab, merges, rules), config)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from json.encoder import encode_basestring
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabu
 from bpe_scale.tokenizer.model import Model
 
 TOKENIZER, CONFIG = "tokenizer.json", "tokenizer_config.json"
+CONFIGS = ("special_tokens_map.json", CONFIG)  # older releases of transformers name the roles in the first
+ADDED_TOKENS = "added_tokens.json"  # and list added tokens in this
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -60,9 +63,9 @@ def read_added(entries: list[Any], vocab: dict[str, Any]) -> tuple[AddedToken, .
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """What transformers knows beside the model. Older releases name the roles in a second file."""
+    """What transformers knows beside the model."""
     config: dict[str, Any] = {}
-    for path in (folder / "special_tokens_map.json", folder / CONFIG):
+    for path in map(folder.joinpath, CONFIGS):
         if path.is_file():
             if not isinstance(members := read_json(path), dict):
                 raise BpeError(f"{path} holds no JSON object. {RESTORE}")
@@ -85,9 +88,8 @@ def roles(model: Model) -> dict[str, str]:
 
 def write_tokenizer(model: Model) -> bytes:
     """One token or merge a line, in the order of ids, so that two files compare well."""
-    texts = spell_vocabulary(model)
-    quote = json.JSONEncoder(ensure_ascii=False).encode
-    quoted = [quote(text) if text else None for text in texts]
+    quoted = [text and encode_basestring(text) for text in spell_vocabulary(model)]
+    lefts, rights, _ = model.merges.T.tolist()
     added = [
         {"id": token.id, "content": token.text, **{flag: getattr(token, flag) for flag in _FLAGS}}
         for token in model.rules.added
@@ -104,9 +106,9 @@ def write_tokenizer(model: Model) -> bytes:
     }
     head = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
     opening = json.dumps(head | write_steps(model.rules) | {"model": bpe}, indent=2, ensure_ascii=False)
-    vocab = ",".join(f"\n      {text}: {id}" for id, text in enumerate(quoted) if text)
+    vocab = ",".join([f"\n      {text}: {id}" for id, text in enumerate(quoted) if text])
     merges = ",".join(
-        f"\n      [{quoted[left]}, {quoted[right]}]" for left, right, _ in model.merges.tolist()
+        [f"\n      [{quoted[left]}, {quoted[right]}]" for left, right in zip(lefts, rights, strict=True)]
     )
     closing = "\n  }\n}"
     tables = f',\n    "vocab": {{{vocab}\n    }},\n    "merges": [{merges}\n    ]'

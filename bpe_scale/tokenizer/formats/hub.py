@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from bpe_scale.errors import BpeError
-from bpe_scale.tokenizer.formats.hf import CONFIG, TOKENIZER
+from bpe_scale.tokenizer.formats.hf import ADDED_TOKENS, CONFIGS, TOKENIZER
 
 ADDRESS = re.compile(r"hf:/+(.*?)(?:@(.+?))?/*", re.DOTALL)  # a Path keeps one of the two slashes
 _CHOICES = ((TOKENIZER,), ("vocab.json", "merges.txt"), ("vocab.txt",))
+_COMPANIONS = {TOKENIZER: CONFIGS, "vocab.json": (*CONFIGS, ADDED_TOKENS), "vocab.txt": CONFIGS}
 
 
 def download(repository: str, revision: str | None) -> Path:
@@ -28,8 +29,9 @@ def download(repository: str, revision: str | None) -> Path:
                 if isinstance(error, FileNotFoundError):  # offline, so a later choice may be the wrong one
                     raise
                 continue
-            with suppress(EntryNotFoundError):
-                hf_hub_download(repository, CONFIG, revision=revision)
+            for name in _COMPANIONS[names[0]]:
+                with suppress(EntryNotFoundError):
+                    hf_hub_download(repository, name, revision=revision)
             return paths[0]
     except Exception as error:  # the library raises its HTTP client's errors too, whichever client that is
         cause = str(error).strip().partition("\n")[0].rstrip(".")

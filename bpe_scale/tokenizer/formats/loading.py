@@ -105,10 +105,11 @@ def _read_json(path: Path, content: bytes) -> Model:
 @contextmanager
 def _no_collections() -> Iterator[None]:
     """Parsing makes a list for each merge and no cycles, so the collector's passes over them are waste."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # the program's choice, or another thread's pause, which that thread ends
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

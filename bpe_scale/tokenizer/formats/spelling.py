@@ -1,7 +1,7 @@
 """GPT-2's spelling of bytes as visible characters: b" world" is "Ġworld"."""
 
 import codecs
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -18,6 +18,11 @@ _BYTES[[*map(ord, ALPHABET)]] = range(256)
 
 def spell(token: bytes) -> str:
     return codecs.charmap_decode(token, "strict", ALPHABET)[0]
+
+
+def spell_all(tokens: Iterable[bytes | None]) -> list[str | None]:
+    decode = codecs.charmap_decode  # a call of `spell` for each token would double the time
+    return [decode(token, "strict", ALPHABET)[0] if token else None for token in tokens]
 
 
 def unspell_all(texts: Collection[str]) -> list[bytes | None]:

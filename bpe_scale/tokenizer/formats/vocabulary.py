@@ -1,6 +1,7 @@
 """A spelled vocabulary and its merges, as both tokenizer.json and GPT-2's two files hold them."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from itertools import chain, repeat
 from operator import add
 from typing import Any
@@ -19,7 +20,7 @@ from bpe_scale.tokenizer.formats.checks import (
     place,
     shown,
 )
-from bpe_scale.tokenizer.formats.spelling import ALPHABET, spell, unspell, unspell_all
+from bpe_scale.tokenizer.formats.spelling import ALPHABET, spell_all, unspell, unspell_all
 from bpe_scale.tokenizer.model import Model
 
 
@@ -60,26 +61,30 @@ def read_vocabulary(
 
 def spell_vocabulary(model: Model) -> list[str | None]:
     """The entry for each id. Added tokens are listed too: `tokenizers` would renumber any after a gap."""
-    texts = [spell(token) if token else None for token in model.tokens]
+    texts = spell_all(model.tokens)
     ordinary = ordinary_mask(len(texts), model.byte_ids, model.merges)
     for token in model.rules.added:
         if not ordinary[token.id]:
             texts[token.id] = token.text
-    ids = {text: id for id, text in reversed([*enumerate(texts)]) if text}
-    for token in model.rules.added:
-        if ids.get(token.text) != token.id:
+        elif texts[token.id] != token.text:
             raise BpeError(collision(token.text))
-    for id, text in enumerate(texts):
-        if text and ids[text] != id:
-            if any(token.text == text for token in model.rules.added):
-                raise BpeError(collision(text))
-            raise BpeError(
-                f"Tokens {ids[text]} and {id} are both {shown(model.tokens[id])}, and this format has "
-                "one id for each spelling. Keep the model in the format that it came in."
-            )
+    if len(entries := {*filter(None, texts)}) + texts.count(None) < len(texts):
+        raise _repeated(model, texts)
     if model.ignore_merges:
-        _check_whole_chunks({t.id: t.text for t in model.rules.added if not ordinary[t.id]}, ids, model.rules)
+        plain = {token.id: token.text for token in model.rules.added if not ordinary[token.id]}
+        _check_whole_chunks(plain, entries, model.rules)
     return texts
+
+
+def _repeated(model: Model, texts: list[str | None]) -> BpeError:
+    text = next(text for text, count in Counter(filter(None, texts)).items() if count > 1)
+    if any(token.text == text for token in model.rules.added):
+        return BpeError(collision(text))
+    first, second, *_ = (id for id, other in enumerate(texts) if other == text)
+    return BpeError(
+        f"Tokens {first} and {second} are both {shown(model.tokens[first])}, and this format has "
+        "one id for each spelling. Keep the model in the format that it came in."
+    )
 
 
 def collision(text: str) -> str:
@@ -95,7 +100,7 @@ def spells_other_text(text: str) -> bool:
     return token is not None and token != text.encode() and token.decode(errors="ignore").encode() == token
 
 
-def _check_whole_chunks(plain: dict[int, str], vocab: dict[str, int], rules: Rules) -> None:
+def _check_whole_chunks(plain: dict[int, str], vocab: Container[str], rules: Rules) -> None:
     """Under ignore_merges, `tokenizers` looks a chunk up by its spelling, and we by its bytes."""
     added = {token.text: token for token in rules.added}
     for text in plain.values():
@@ -112,9 +117,8 @@ def _merge_rows(vocab: dict[str, int], texts: list[str | None], merges: list[Any
     rows = np.empty((len(merges), 3), np.int32)
     joined = [*map(add, left, right)]
     first = vocab.get(joined[0], 0) if joined else 0
-    in_order = (
-        joined == texts[first : first + len(joined)]
-    )  # as in most models; that saves the slowest look-ups
+    # Most models number tokens in the order of their merges, which saves the slowest look-ups.
+    in_order = joined == texts[first : first + len(joined)]
     rows[:, 2] = np.arange(first, first + len(joined))
     for column, entries in enumerate((left, right) if in_order else (left, right, joined)):
         rows[:, column] = np.fromiter(map(vocab.get, entries, repeat(-1)), np.int32, len(merges))

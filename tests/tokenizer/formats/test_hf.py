@@ -2,11 +2,12 @@ import json
 
 import pytest
 import tokenizers
+from huggingface_hub.errors import EntryNotFoundError
 
 from bpe_scale import BpeError, Tokenizer
 from bpe_scale.settings import MAX_TOKEN_BYTES, MAX_VOCAB_SIZE
 from bpe_scale.splitting.patterns import NAMED
-from bpe_scale.tokenizer.formats import load_model
+from bpe_scale.tokenizer.formats import gpt2, load_model
 from bpe_scale.tokenizer.formats.folder import save_folder
 from bpe_scale.tokenizer.formats.spelling import spell, unspell_all
 from tests.tokenizer.formats.samples import TEXTS, added, document, our_ids, their_ids, trained, written
@@ -65,6 +66,24 @@ def test_a_hub_address_brings_the_declared_eos(hub_file):
     hub_file(HUB[3], "tokenizer.json")
     model = load_model(f"hf://{HUB[3]}")
     assert (model.bos, model.eos, len(model.tokens)) == ("<|im_start|>", "<|im_end|>", 49152)
+
+
+def test_a_hub_model_is_read_with_the_files_that_go_with_it(tmp_path, monkeypatch):
+    remote = gpt2.write(trained(special=("<é>",)))
+    remote = {name: remote[name] for name in gpt2.NAMES[0]}
+
+    def download(repository, name, revision):
+        assert (repository, revision) == ("a/b", "v2")
+        if name not in remote:
+            raise EntryNotFoundError(name)
+        return written(tmp_path, remote[name], name)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    remote["special_tokens_map.json"] = {"eos_token": "<é>"}
+    assert load_model("hf://a/b@v2").eos == "<é>"
+    remote["added_tokens.json"] = {"word": 337}
+    with pytest.raises(BpeError, match=r"added_tokens\.json is not read"):
+        load_model("hf://a/b@v2")
 
 
 def test_a_bad_hub_address_is_refused():

@@ -56,18 +56,6 @@ def test_a_first_merge_that_starts_with_a_hash_is_no_header(tmp_path):
     assert our_ids(load_model(tmp_path), ["###"]) == [[1, 0]]
 
 
-def test_gpt2_from_its_two_files_acts_as_in_transformers(hub_file, tmp_path):
-    from transformers import GPT2Tokenizer
-
-    for name in gpt2.NAMES[0]:
-        written(tmp_path, hub_file("openai-community/gpt2", name).read_bytes(), name)
-    ours, theirs = Tokenizer.load(tmp_path), GPT2Tokenizer.from_pretrained(tmp_path)
-    rows = ours.encode_batch(TEXTS, parse_special=True)
-    assert rows == theirs(TEXTS).input_ids
-    assert ours.decode_batch(rows) == [theirs.decode(row) for row in rows] == TEXTS
-    assert (ours.special_tokens, len(ours.merges)) == ({"<|endoftext|>": 50256}, 50000)
-
-
 def test_robertas_two_files_give_its_special_tokens(hub_file, tmp_path):
     for name in gpt2.NAMES[0]:
         written(tmp_path, hub_file("FacebookAI/roberta-base", name).read_bytes(), name)
