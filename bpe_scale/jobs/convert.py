@@ -84,6 +84,10 @@ def _write(files: dict[Path, bytes], overwrite: bool) -> None:
 
 
 def _as_gpt2(model: Model, out: Path) -> Export:
+    if (other := out / hf.TOKENIZER).exists() and model_of(other).fingerprint != model.fingerprint:
+        raise BpeError(
+            f"{other} is another model, and it would load in place of this one. Pick another --out."
+        )
     files = {out / name: content for name, content in gpt2.write(model).items()}
     needs = []
     if (name := name_of(model.rules.patterns)) != "gpt2":

@@ -11,14 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiktoken.load import load_tiktoken_bpe
 
-from bpe_scale import BpeError, Tokenizer, convert_tokenizer
+from bpe_scale import BpeError, Tokenizer, convert_tokenizer, train_tokenizer
 from bpe_scale.convert import main
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.formats.cut import cut_model
 from bpe_scale.tokenizer.model import model_from_pairs
-from tests.tokenizer.formats.samples import TEXTS, ZBPE_SPECIAL, our_ids, their_ids, trained
+from tests.tokenizer.formats.samples import PROSE, TEXTS, ZBPE_SPECIAL, our_ids, their_ids, trained
 
 CROSSED = model_from_pairs([(98, 99), (97, 98), (257, 99)], ())  # b+c, a+b, ab+c
 
@@ -151,6 +151,14 @@ def test_a_cut_model_is_the_one_trained_at_that_size(merges, byte_order, tmp_pat
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "trained" / name).read_bytes()
 
 
+def test_a_cut_of_a_trained_folder_equals_training_at_that_size(tmp_path):
+    for size in 300, 400:
+        train_tokenizer(texts=[PROSE] * 2, vocab_size=size, workers=1).save(tmp_path / str(size))
+    cut = convert_tokenizer(tmp_path / "400", "hf", tmp_path / "cut", vocab_size=300).files[0]
+    assert Tokenizer.load(tmp_path / "400").vocab_size > 300
+    assert cut.read_bytes() == (tmp_path / "300" / "tokenizer.json").read_bytes()
+
+
 def test_a_size_out_of_the_models_range_is_named(tmp_path, caplog):
     with pytest.raises(BpeError, match="still has 259 ids"):
         convert(trained(), "hf", tmp_path, vocab_size=258)
@@ -174,6 +182,15 @@ def test_only_a_different_result_needs_overwrite(to, tmp_path):
         convert(new, to, out)
     assert load_model(out).fingerprint == old.fingerprint
     assert load_model(convert(new, to, out, overwrite=True)).fingerprint == new.fingerprint
+
+
+def test_two_files_go_beside_a_tokenizer_json_only_if_it_is_the_same_model(tmp_path):
+    convert(trained(), "hf", tmp_path)
+    with pytest.raises(BpeError, match=r"tokenizer\.json is another model"):
+        convert(trained(), "gpt2", tmp_path, vocab_size=300, overwrite=True)
+    assert (
+        load_model(convert(trained(), "gpt2", tmp_path) / "vocab.json").fingerprint == trained().fingerprint
+    )
 
 
 def test_a_sidecar_holds_only_for_its_own_file(tmp_path):
