@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from bpe_scale.cli.command import add_settings, new_parser, run
 from bpe_scale.cli.display import printable
@@ -52,11 +51,11 @@ def _show(
 
 
 def _read(file: str | None, encoding: str) -> str:
-    from bpe_scale.runtime.files import explained
+    from bpe_scale.runtime.files import explained, local_path
 
-    encoding, name = Reading(encoding=encoding).encoding, file or "standard input"
+    encoding, name = Reading(encoding=encoding).encoding, "standard input" if file is None else file
     with explained(name, "read"):
-        content = sys.stdin.buffer.read() if file is None else Path(file).expanduser().read_bytes()
+        content = sys.stdin.buffer.read() if file is None else local_path(file, "--file").read_bytes()
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:

@@ -1,0 +1,84 @@
+import io
+import pickle
+import sys
+
+import pytest
+
+from bpe_scale import Tokenizer, decode, encode_shards
+from bpe_scale.splitting.patterns import NAMED
+from bpe_scale.tokenizer.model import model_from_pairs
+
+MODEL = model_from_pairs([(97, 98), (32, 256)], NAMED["gpt2"], ["<|endoftext|>"])  # ab, " ab"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsysbinary):
+    """Runs the command beside a folder `tokenizer`. Gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    Tokenizer(MODEL).save("tokenizer")
+
+    def run(*flags, stdin=b""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        status, (out, error) = decode.main(flags), capsysbinary.readouterr()
+        return status, out, error.decode()
+
+    return run
+
+
+@pytest.mark.parametrize("listing", ["256 257 99", "[256, 257, 99]\n", "256,257,99", "256\r\n257\r\n99\r\n"])
+def test_ids_come_as_arguments_or_on_standard_input(run, listing):
+    assert run(listing) == run(*listing.split()) == (0, b"ab abc", "")
+    assert run(stdin=listing.encode()) == run(stdin=listing.encode("utf-8-sig")) == (0, b"ab abc", "")
+
+
+def test_a_pipe_gets_the_exact_bytes(run):
+    assert run(*map(str, range(256)))[1] == bytes(range(256))
+    assert run("[]") == (0, b"", "")
+
+
+def test_a_terminal_gets_controls_spelled_out_and_a_line_end(run, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert run("27 9 255 97")[1].decode() == "\\x1b\t\ufffda\n"
+
+
+def test_skip_special_leaves_no_token_and_no_separator(run):
+    assert run("256 258 99")[1] == b"ab<|endoftext|>c"
+    assert run("256 258 99", "--skip-special")[1] == b"abc"
+    assert run("256 258 99", "--skip-special", "--separator", "|")[1] == b"ab|c"
+
+
+def test_a_separator_shows_the_tokens_of_pickled_results_one_by_one(run, tmp_path):
+    (tmp_path / "bpe_results.pkl").write_bytes(pickle.dumps(({(97, 98): 256}, [], 1)))
+    printed = run("256 195 169 99", "--tokenizer", "bpe_results.pkl", "--separator", r"\t")[1]
+    assert printed.decode() == "ab\t\ufffd\t\ufffd\tc"
+
+
+def test_a_stored_document_decodes_only_with_its_own_tokenizer(run, tmp_path):
+    (tmp_path / "a.txt").write_text("first\nab é\n", "utf-8")
+    encode_shards("a.txt", lines=True, workers=1)
+    assert run("--tokens", "tokens", "--document", "1")[1].decode() == "ab é<|endoftext|>"
+    assert (
+        run("--tokens", "tokens", "--document", "0", "--skip-special", "--separator", "-")[1] == b"f-i-r-s-t"
+    )
+    assert "There is no document 2" in run("--tokens", "tokens", "--document", "2")[2]
+    Tokenizer(model_from_pairs([(98, 97), (32, 256)], NAMED["gpt2"], ["<|endoftext|>"])).save("other")
+    assert "another tokenizer" in run("--tokens", "tokens", "--document", "1", "--tokenizer", "other")[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["97", "259"], "The id 259 is outside"),
+        (["97", "-100"], "The id -100 is outside"),
+        (["97", "1.5"], "'1.5' is not an id"),
+        (["[[97], [98]]"], "is not an id"),
+        (["9" * 5000], "is not an id"),
+        (["--tokens", "tokens"], "go together"),
+        (["--document", "0"], "go together"),
+        (["97", "--tokens", "tokens", "--document", "0"], "Give one of them"),
+    ],
+)
+def test_bad_input_is_refused_and_prints_no_text(run, flags, message):
+    status, out, error = run(*flags)
+    assert (status, out) == (1, b"")
+    assert message in error
