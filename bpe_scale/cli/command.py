@@ -2,16 +2,18 @@
 
 import argparse
 import dataclasses
+import errno
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.progress import clear_bars
 from bpe_scale.settings import Reading, Running, flag_name
 
 
@@ -48,47 +50,72 @@ def run(parser: argparse.ArgumentParser, action: Callable[..., None], argv: Sequ
     """Call `action` with the given flags as keywords. Return the exit status."""
     flags = vars(parser.parse_args(argv))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread a core that we never use
-    outer = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    outer = signal.signal(signal.SIGTERM, _interrupt)
     try:
         with _logging(flags.pop("verbose", False), flags.get("quiet", False)):
             action(**flags)
         sys.stdout.flush()
     except BpeError as error:
-        print(f"error: {printable(str(error), keep=chr(10))}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
+        return _refuse(str(error))
+    except MemoryError:
+        return _refuse("The system has no more memory to give. Lower --memory, and run the command again.")
+    except KeyboardInterrupt as interrupt:
         print("Interrupted. Run the same command again to resume.", file=sys.stderr)
-        return 130
+        return 128 + (signal.SIGTERM if interrupt.args else signal.SIGINT)
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        _drop_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _drop_output()
+        return _refuse(
+            f"Cannot write {error.filename or 'the output'}: {error.strerror}. Make room, and run again."
+        )
     finally:
         signal.signal(signal.SIGTERM, outer)
     return 0
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + printable(record.getMessage())
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _refuse(message: str) -> int:
+    print("error:", printable(message, keep="\n"), file=sys.stderr)
+    return 1
+
+
+def _drop_output() -> None:
+    """Or else Python tries to flush it once more as it exits, and prints the failure."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "warning: " if record.levelno >= logging.WARNING else ""
+        with suppress(OSError):  # a job does not fail because its log does
+            clear_bars()
+            sys.stderr.write(f"{level}{printable(record.getMessage())}\n")
 
 
 @contextmanager
 def _logging(verbose: bool, quiet: bool) -> Iterator[None]:
-    logger = logging.getLogger("bpe_scale")
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    logger.addHandler(handler)
-    logger.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+    logger, coordinator = logging.getLogger("bpe_scale"), os.getpid()
+    handlers: list[logging.Handler] = [_Terminal()]
     # Workers log only at the verbose level, and the relay takes up to 0.2 s to close.
     if verbose and sys.platform == "linux":
-        import multiprocessing
+        from multiprocessing_logging import MultiProcessingHandler
 
-        import multiprocessing_logging
-
-        multiprocessing.set_start_method("fork", force=True)
-        multiprocessing_logging.install_mp_handler(logger)
-    try:
+        # Our own records stay out of its queue, whose lock a killed worker can leave held.
+        handlers.append(MultiProcessingHandler("workers", _Terminal()))
+        handlers[0].addFilter(lambda record: record.process == coordinator)
+        handlers[1].addFilter(lambda record: record.process != coordinator)
+    with ExitStack() as undo:
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+        for handler in handlers:
+            logger.addHandler(handler)
+            undo.callback(handler.close)
+            undo.callback(logger.removeHandler, handler)
         yield
-    finally:
-        logger.handlers.pop().close()
-        logger.setLevel(logging.NOTSET)

@@ -3,6 +3,7 @@
 import heapq
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch
@@ -12,7 +13,7 @@ from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.runtime.budget import MIB, Budget, Share
 from bpe_scale.runtime.calls import Call
 from bpe_scale.runtime.engine import Engine
-from bpe_scale.runtime.outputs import Output, Receipt
+from bpe_scale.runtime.outputs import Output, Receipt, is_sound
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 
 LEAST_TABLE_BYTES = 16 * MIB
@@ -84,15 +85,13 @@ def run_tasks(
     """The receipts of this rank's tasks, by index."""
     mine = share_of(tasks, output.rank, output.world_size)
     receipts: dict[int, Receipt] = {}
-    most_workers = len(mine)
+    least, most_workers = least_memory(tasks, work.scratch_per_byte), len(mine)
     while True:
-        receipts |= {
-            index: kept for index in mine if index not in receipts and (kept := output.finished(index))
-        }
-        if receipts:
-            log.info("Keeping %d of %d finished tasks.", len(receipts), len(mine))
+        if kept := output.kept([index for index in mine if index not in receipts]):
+            receipts |= _sound(kept, output, engine, budget.share(least, len(kept)).workers)
+            log.info("Keeping %d of %d tasks from an earlier run.", len(receipts), len(mine))
         todo = [index for index in mine if index not in receipts]
-        share = budget.share(least_memory(tasks, work.scratch_per_byte), min(most_workers, len(todo)))
+        share = budget.share(least, min(most_workers, len(todo)))
         calls = [_call(work, tasks[index], reading, share, output.stem(index)) for index in todo]
         try:
             return receipts | dict(zip(todo, engine.run(work.label, calls, share.workers), strict=True))
@@ -101,6 +100,15 @@ def run_tasks(
                 raise
             most_workers = share.workers // 2
             log.warning("A long document needs more memory. Going on with fewer workers: %d.", most_workers)
+
+
+def _sound(kept: dict[int, Receipt], output: Output, engine: Engine, workers: int) -> dict[int, Receipt]:
+    """Those whose files have the right checksums. Reading them is a phase, since they can be terabytes."""
+    calls = [
+        Call(is_sound, (stem, receipt), stem.name, sum(file["bytes"] for file in receipt["files"].values()))
+        for stem, receipt in zip(map(output.stem, kept), kept.values(), strict=True)
+    ]
+    return dict(compress(kept.items(), engine.run("checking", calls, workers)))
 
 
 def _call(work: Work, task: Task, reading: Reading, share: Share, stem: object) -> Call:

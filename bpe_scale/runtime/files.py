@@ -55,13 +55,18 @@ def explained(path: PathLike, doing: str = "write") -> Iterator[None]:
         raise BpeError(f"Cannot {doing} {path}: {cause}. {remedy}") from error
 
 
+def temporary_beside(path: Path) -> Path:
+    """A new name that TEMPORARY matches."""
+    return path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
+
+
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Write under a temporary name, and take the real one only if the block ends well.
 
     That survives any kill. Nothing waits for the disk, so after a power cut checksums decide what is whole.
     """
-    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
+    temporary = temporary_beside(path)
     with explained(path):
         try:
             with temporary.open("xb") as file:

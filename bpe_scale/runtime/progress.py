@@ -1,16 +1,20 @@
 """Progress bars, and the way a running task moves one."""
 
+import functools
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import Any
 
 log = logging.getLogger(__name__)
 
 Advance = Callable[[int], object]
 listener: ContextVar[Advance | None] = ContextVar("listener", default=None)
+_shown: list[Any] = []
 
 
 def advance(amount: int) -> None:
@@ -23,12 +27,31 @@ def advance(amount: int) -> None:
 def progress_bar(label: str, total: int, quiet: bool = False, unit: str = "B") -> Iterator[Advance]:
     """A long step: it shows a bar if standard error is a terminal, and logs its time."""
     began = time.perf_counter()
+    log.debug("Phase %s begins.", label)
     if quiet or not (sys.stderr and sys.stderr.isatty()):
         yield lambda _: None
     else:
-        from tqdm import tqdm
-
-        tqdm.monitor_interval = 0  # its thread would not survive a fork
-        with tqdm(desc=label, total=total, unit=unit, unit_scale=True, leave=False) as bar:
-            yield bar.update
+        columns = 0
+        with suppress(OSError):
+            columns = os.get_terminal_size(sys.stderr.fileno()).columns
+        size = {"ncols": (columns or 80) - 1, "nrows": 24}  # tqdm draws nothing where no size is set
+        with _bar_class()(desc=label, total=total, unit=unit, unit_scale=True, leave=False, **size) as bar:
+            _shown.append(bar)
+            try:
+                yield bar.update
+            finally:
+                _shown.pop()
     log.debug("Phase %s took %.3f s.", label, time.perf_counter() - began)
+
+
+def clear_bars() -> None:
+    """Free the terminal's last line for a message. A bar comes back when it next moves."""
+    for bar in _shown:
+        bar.clear()
+
+
+@functools.cache
+def _bar_class() -> Any:
+    from tqdm import tqdm
+
+    return type("Bar", (tqdm,), {"monitor_interval": 0})  # the monitor's thread would not survive a fork

@@ -25,8 +25,9 @@ def workspace(out: Path | None, running: Running, name: str) -> Iterator[Path]:
         return
     with locked(folder):
         yield folder
-        for path in folder.iterdir():
-            if path.name != STATE:
+        with suppress(OSError):  # the lock goes last, since a waiting job may then move in
+            for path in {*folder.iterdir()} - {folder / STATE}:
                 shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
-        with suppress(OSError):
-            shutil.rmtree(folder)
+            (folder / STATE / "lock").unlink()
+            (folder / STATE).rmdir()
+            folder.rmdir()
