@@ -25,6 +25,7 @@ from bpe_scale.settings import Reading
 
 FILE_MAGIC = b"ARROW1"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+EARLY_END = "more bytes follow the end of its stream"
 OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -71,6 +72,8 @@ def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
             for _ in pa.ipc.MessageReader.open_stream(source):
                 edges.append(source.tell())
                 release()
+            if source.tell() < size:
+                raise OSError(EARLY_END)
             sizes = [int((edges[i + 1] - edges[i]) * expansion) for i in range(len(edges) - 1)]
             largest = max(sizes, default=0)
     # The batch in use and the next are held together, the next both compressed and not.
@@ -89,6 +92,8 @@ def _stored_batches(source: Any, reader: Any, start: int, stop: int) -> Iterator
         source.seek(start)
     while source.tell() < stop and (rows := next(iter(reader), None)) is not None:
         yield rows
+    if source.tell() < stop:
+        raise OSError(EARLY_END)
 
 
 def record_batches(part: Part) -> Iterator[Any]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from bpe_scale.corpus.names import (
     MANIFEST,
@@ -29,18 +30,22 @@ Glob = tuple[str, ...]  # what the rest of a path must match, name by name; () t
 log = logging.getLogger(__name__)
 
 
-def find_shards(shards: Paths, exclude: Sequence[Path] = ()) -> list[Shard]:
-    """`exclude` is where the job writes. It counts only below a given folder or among a glob's matches."""
-    given = (
-        [shards] if isinstance(shards, str | os.PathLike) or not isinstance(shards, Iterable) else [*shards]
-    )
+def given_paths(shards: Paths) -> list[str]:
+    is_one = isinstance(shards, str | bytes | os.PathLike) or not isinstance(shards, Iterable)
+    given: list[Any] = [shards] if is_one else [*shards]  # type: ignore[misc]
     if not given:
         raise BpeError("--shards is empty. Give files, folders, globs or URIs.")
-    search = _Search(exclude)
     for path in given:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
             raise BpeError(f"--shards holds {path!r}. Give files, folders, globs or URIs.")
-        search.add(os.fspath(path))
+    return [os.fspath(path) for path in given]
+
+
+def find_shards(shards: Paths, exclude: Sequence[Path] = ()) -> list[Shard]:
+    """`exclude` is where the job writes. It counts only below a given folder or among a glob's matches."""
+    search = _Search(exclude)
+    for path in given_paths(shards):
+        search.add(path)
     return search.result()
 
 

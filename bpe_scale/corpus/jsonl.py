@@ -49,7 +49,8 @@ def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
     start = head(shard, reading)
     _probe(shard, start, reading)
     scan_lines.load()
-    return [part._replace(digest=checksum(start[:4096])) for part in byte_ranges(shard, reading, task_bytes)]
+    digest = checksum(start)
+    return [part._replace(digest=digest) for part in byte_ranges(shard, reading, task_bytes)]
 
 
 def _probe(shard: Shard, start: bytes, reading: Reading) -> None:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,12 +11,14 @@ import pyarrow.parquet as pq
 from bpe_scale.corpus import pages
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch
 from bpe_scale.corpus.columns import array_batches
+from bpe_scale.corpus.headers import Chunk, as_chunks, chunk_table, require
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import MIB, Guard, Part, decoding, even_runs, refuse_pointer
 from bpe_scale.corpus.storage import REQUEST_BYTES, open_file, read_bytes
 from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column, grouped
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum
+from bpe_scale.runtime.kernels import I64
 from bpe_scale.settings import Reading
 
 BASE_MEMORY = 8 * MIB  # batches in flight, and buffers rounded up to huge pages
@@ -24,57 +26,64 @@ MOST_ROWS = 1024  # at once from Arrow's reader, which bounds the harm when shor
 REMOTE_PAGES = 3  # how many page headers planning fetches from a store
 
 
+class Footer(NamedTuple):
+    metadata: Any
+    schema: Any  # Arrow's
+    rows: list[int]  # of each row group
+    chunks: I64  # see chunk_table
+    digest: str
+
+
 def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
-    metadata, schema, digest = footer(shard)
-    chunks = _chunks(metadata, _leaf(metadata, find_column(shard, schema, reading.column)[0]))
+    footer = footer_of(shard)
+    leaf = _leaf(footer, find_column(shard, footer.schema, reading.column)[0])
+    chunks = _chunks(shard, footer, leaf, slice(None))
     # However well a row packs, it costs about as much as this many bytes of text.
-    sizes = [max(chunk.total_uncompressed_size, 16 * chunk.num_values) for chunk in chunks]
+    sizes = [max(chunk.size, 16 * chunk.values) for chunk in chunks]
     memory = BASE_MEMORY + 2 * REQUEST_BYTES * bool(shard.place.store)
     if chunks:
         with open_file(shard.place) as file, decoding(shard):
             largest = chunks[sizes.index(max(sizes))]
             sampled = pages.page_memory(file, largest, REMOTE_PAGES if shard.place.store else None)
         # Other chunks may have larger pages, though none larger than themselves.
-        whole = max(c.total_uncompressed_size + c.total_compressed_size for c in chunks)
-        held = max(sampled, min(whole, 2 * sampled))
+        held = max(sampled, min(max(chunk.size + chunk.stored for chunk in chunks), 2 * sampled))
         memory += held * (1 if all(map(pages.can_read, chunks)) else 3)
     pages.load_kernels()
     return [
-        Part(shard, start, stop, sum(sizes[start:stop]), memory, digest)
+        Part(shard, start, stop, sum(sizes[start:stop]), memory, footer.digest)
         for start, stop in even_runs(sizes, task_bytes)
     ]
 
 
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
-    metadata, schema, _ = footer(part.shard)
-    text, kind = find_column(part.shard, schema, guard.reading.column)
+    shard, footer = part.shard, footer_of(part.shard)
+    text, kind = find_column(shard, footer.schema, guard.reading.column)
 
     def column(path: FieldPath) -> Iterator[Any]:
-        return (column_at(rows, path) for rows in record_batches(part, [_leaf(metadata, path)]))
+        return (column_at(rows, path) for rows in record_batches(part, [_leaf(footer, path)]))
 
-    leaf = _leaf(metadata, text)
-    chunks = _chunks(metadata, leaf, part.start, part.stop)
+    leaf = _leaf(footer, text)
+    chunks = _chunks(shard, footer, leaf, slice(part.start, part.stop))
     if all(map(pages.can_read, chunks)):
-        batches = _page_batches(part, chunks, metadata.schema.column(leaf).max_definition_level)
+        batches = _page_batches(shard, chunks, footer.metadata.schema.column(leaf).max_definition_level)
     else:
         batches = chain.from_iterable(map(array_batches, column(text)))
     if group_by is not None:
-        batches = grouped(batches, column(find_column(part.shard, schema, group_by, "--by")[0]))
-    with decoding(part.shard):
+        batches = grouped(batches, column(find_column(shard, footer.schema, group_by, "--by")[0]))
+    with decoding(shard):
         yield from checked(batches, kind, guard, lambda: rows_before(part))
 
 
 def table_memory(shard: Shard) -> int:
     """What Arrow's reader holds for all columns at once, going by the largest row group."""
-    metadata = footer(shard)[0]
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    if not (group := max(groups, key=lambda group: group.total_byte_size, default=None)):
+    table = footer_of(shard).chunks
+    if not len(table):
         return 0
+    largest = table[table[:, :, Chunk._fields.index("size")].sum(axis=1).argmax()]
     with open_file(shard.place) as file, decoding(shard):
         return sum(
-            2 * pages.page_memory(file, chunk, REMOTE_PAGES)
-            + min(chunk.total_compressed_size, _buffer(shard))
-            for chunk in map(group.column, range(group.num_columns))
+            2 * pages.page_memory(file, chunk, REMOTE_PAGES) + min(chunk.stored, _buffer(shard))
+            for chunk in as_chunks(largest, shard.place.size)
         )
 
 
@@ -83,48 +92,52 @@ def _buffer(shard: Shard) -> int:
 
 
 def schema_of(shard: Shard) -> Any:
-    return footer(shard)[1]
+    return footer_of(shard).schema
 
 
 def rows_before(part: Part) -> int:
-    return sum(footer(part.shard)[0].row_group(group).num_rows for group in range(part.start))
+    return sum(footer_of(part.shard).rows[: part.start])
 
 
-def _page_batches(part: Part, chunks: list[Any], defined: int) -> Iterator[Batch]:
-    with open_file(part.shard.place) as file:
-        reader = pages.PageReader(file, defined, REQUEST_BYTES if part.shard.place.store else 16 << 10)
-        for group, chunk in enumerate(chunks, part.start):
-            if chunk.num_values != footer(part.shard)[0].row_group(group).num_rows:
-                raise OSError("its footer gives two numbers of rows")
+def _page_batches(shard: Shard, chunks: list[Chunk], defined: int) -> Iterator[Batch]:
+    with open_file(shard.place) as file:
+        reader = pages.PageReader(file, defined, REQUEST_BYTES if shard.place.store else None)
+        for chunk in chunks:
             yield from reader.batches(chunk)
 
 
 def record_batches(part: Part, leaves: list[int] | None = None) -> Iterator[Any]:
     """Through Arrow's reader. The footer says little about decoded sizes, so the last batch sizes the next."""
+    footer = footer_of(part.shard)
     with open_file(part.shard.place) as file, decoding(part.shard):
         reader = pq.ParquetFile(
             file,
             pre_buffer=False,
-            metadata=footer(part.shard)[0],
+            metadata=footer.metadata,
             buffer_size=_buffer(part.shard),
             page_checksum_verification=True,
         ).reader
         for group in range(part.start, part.stop):
-            count = 1
+            count, left = 1, footer.rows[group]
             for rows in reader.iter_batches(count, [group], leaves, use_threads=False):
                 fitting = 2 * BATCH_BYTES * len(rows) // (rows.get_total_buffer_size() + 1)
                 count = max(1, min(fitting, 4 * count, MOST_ROWS))
                 reader.set_batch_size(count)
+                left -= len(rows)
                 yield rows
+            require(not left, "a row group lacks some of its rows")
 
 
-def _chunks(metadata: Any, leaf: int, start: int = 0, stop: int | None = None) -> list[Any]:
-    return [metadata.row_group(group).column(leaf) for group in range(metadata.num_row_groups)[start:stop]]
+def _chunks(shard: Shard, footer: Footer, leaf: int, groups: slice) -> list[Chunk]:
+    """Of a column that has one value a row."""
+    with decoding(shard):
+        chunks = as_chunks(footer.chunks[groups, leaf], shard.place.size)
+        require([chunk.values for chunk in chunks] == footer.rows[groups], "its counts of rows disagree")
+    return chunks
 
 
 @functools.lru_cache(maxsize=1)
-def footer(shard: Shard) -> tuple[Any, Any, str]:
-    """Its metadata, its Arrow schema and a digest of both."""
+def footer_of(shard: Shard) -> Footer:
     size = shard.place.size
     tail = read_bytes(shard.place, size - 8, 8)
     length = int.from_bytes(tail[:4], "little") + 8
@@ -141,9 +154,12 @@ def footer(shard: Shard) -> tuple[Any, Any, str]:
     content = read_bytes(shard.place, size - length, length)
     with decoding(shard):
         file = pq.ParquetFile(pa.BufferReader(content))
-        return file.metadata, file.schema_arrow, checksum(content)
+        metadata = file.metadata
+        rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+        chunks = chunk_table(content, len(rows), metadata.num_columns)
+        return Footer(metadata, file.schema_arrow, rows, chunks, checksum(content))
 
 
-def _leaf(metadata: Any, path: FieldPath) -> int:
-    schema = metadata.schema
+def _leaf(footer: Footer, path: FieldPath) -> int:
+    schema = footer.metadata.schema
     return [schema.column(index).path for index in range(len(schema))].index(".".join(path))

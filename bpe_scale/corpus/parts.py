@@ -15,6 +15,7 @@ from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 
 MIB = 1 << 20
+POINTER_SIZES = range(120, 150)  # of a Git LFS pointer
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +44,15 @@ def refuse_pointer(shard: Shard, head: bytes) -> None:
 
 
 @contextmanager
-def decoding(shard: Shard) -> Iterator[None]:
+def decoding(shard: Shard, place: Callable[[], str] = str) -> Iterator[None]:
     """Turn Arrow's errors, which name no file, into refusals."""
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
         cause = " ".join(str(error).split())[:300].rstrip(".")
         raise BpeError(
-            f"{shard.name} is damaged, cut short or not what its name says ({cause}). Fetch or write it again."
+            f"{shard.name} is damaged or cut short{place()}, or is not what its name says ({cause}). "
+            "Fetch or write it again."
         ) from None
 
 

@@ -1,6 +1,7 @@
 """One Parquet schema for rows that come with many. A column whose values share no type becomes text."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -39,11 +40,23 @@ def _is_unwieldy(kind: Any) -> bool:
     return depth > 30 or len(_fields(kind)) > MAX_COLUMNS
 
 
+def _is_uniform(values: Sequence[Any]) -> bool:
+    """Arrow alone would take true among numbers for 1.0."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {list}:
+        return _is_uniform([item for value in values for item in value or ()])
+    if kinds == {dict}:
+        by_key = defaultdict(list)
+        for key, item in (pair for value in values if value for pair in value.items()):
+            by_key[key].append(item)
+        return len(by_key) <= MAX_COLUMNS and all(map(_is_uniform, by_key.values()))
+    return len(kinds) < 2 or kinds == {int, float}
+
+
 def array_of(values: Sequence[Any]) -> Any:
     """A column of JSON values."""
-    kinds = {type(value) for value in values if value is not None}
     try:
-        if (len(kinds) < 2 or kinds == {int, float}) and not _is_unwieldy(kind := pa.infer_type(values)):
+        if _is_uniform(values) and not _is_unwieldy(kind := pa.infer_type(values)):
             return pa.array(values, kind)
     except _MISMATCH:
         pass

@@ -17,7 +17,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import explained
 
 URI = re.compile(
-    r"(?P<scheme>[\w+]{2,}://)(?P<user>[^/]*@)?(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?"
+    r"(?P<scheme>[\w+.-]{2,}://)(?P<user>[^/]*@)?(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?"
 )
 RETRY_PAUSES = 0.5, 2.0  # seconds
 REQUEST_BYTES = 8 << 20  # a request to a store costs about as much as this many bytes
@@ -114,7 +114,8 @@ def _require_unchanged(place: Place, unchanged: bool) -> None:
 
 def _described(place: Place, info: Any) -> Place | None:
     if info.is_file:
-        return place._replace(size=info.size, times=(info.mtime_ns or 0,))
+        # A store may list a file's time in milliseconds, and give whole seconds when asked for that file.
+        return place._replace(size=info.size, times=((info.mtime_ns or 0) // 10**9,))
     return place if info.type.name == "Directory" else None
 
 
@@ -139,8 +140,9 @@ def _connect(store: str, process: int) -> tuple[Any, str]:
             other, root = fsspec.url_to_fs(store)
             system = fs.PyFileSystem(fs.FSSpecHandler(other))
     except (ImportError, ValueError, NotImplementedError) as error:
+        cause = str(error).replace(store, f"{scheme}://...")  # it may hold a secret
         raise BpeError(
-            f"Cannot open {scheme}:// addresses: {error}. Check the URI. Schemes that pyarrow lacks need "
+            f"Cannot open {scheme}:// addresses: {cause}. Check the URI. Schemes that pyarrow lacks need "
             "fsspec and its package for that store."
         ) from None
     return system, root.removesuffix("/") + "/"

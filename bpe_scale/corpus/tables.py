@@ -41,8 +41,9 @@ def find_column(shard: Shard, schema: Any, name: str, flag: str = "--column") ->
         if kind == pa.null() or (holds_text(kind) if kind_of else not pa.types.is_nested(value_type(kind)))
     ]
     named = [leaf for leaf in leaves if ".".join(leaf[0]) == name]
-    if len(named) > 1:
-        raise BpeError(f'{shard.name} has {len(named)} columns named "{name}". Rename all but one.')
+    for other, count in (name, len(named)), *((path[0], schema.names.count(path[0])) for path, _ in named):
+        if count > 1:
+            raise BpeError(f'{shard.name} has {count} columns named "{other}". Rename all but one.')
     if named and named[0] in usable:
         return named[0]
     cause = f'holds {named[0][1]} in column "{name}"' if named else f'has no column "{name}"'
@@ -55,9 +56,8 @@ def find_column(shard: Shard, schema: Any, name: str, flag: str = "--column") ->
 def column_at(rows: Any, path: FieldPath) -> Any:
     array = rows.column(path[0])
     for name in path[1:]:
-        array = array.flatten()[
-            array.type.get_field_index(name)
-        ]  # unlike field(), this keeps a parent's nulls
+        # Unlike field(), flatten() keeps a parent's nulls.
+        array = array.flatten()[array.type.get_field_index(name)]
     return array
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch, joined, spans, to_utf8
 from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import Guard, Part
+from bpe_scale.corpus.parts import POINTER_SIZES, Guard, Part
 from bpe_scale.corpus.streams import (
     ENCODING_REMEDY,
     LINE_EDGES,
@@ -30,7 +31,6 @@ from bpe_scale.runtime.kernels import I64, U8, inline, kernel
 from bpe_scale.settings import Reading
 
 LF, CR = 10, 13
-POINTER_SIZES = range(120, 150)  # of a Git LFS pointer
 
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _AFTER_NON_SPACE = b"".join(b"(?<!%b.)" % re.escape(space.encode()) for space in _SPACES)
@@ -64,14 +64,21 @@ def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
     elif shard.place.size < batching.BATCH_BYTES and shard.place.size not in POINTER_SIZES:
         return parts  # to look into every small file would be to read the corpus twice
     start = head(shard, reading)
-    separator = to_utf8(reading.document_separator or "")
-    if separator not in start and separator.replace(b"\n", b"\r\n") in start:
-        spelt = ascii(separator.replace(b"\n", b"\r\n").decode())
-        raise BpeError(
-            f"{shard.name} has CRLF line ends, which --document-separator does not match. Give {spelt}."
-        )
-    digest = checksum(start[:4096])
+    _check_line_ends(start, shard, to_utf8(reading.document_separator or ""))
+    digest = checksum(start)
     return [part._replace(digest=digest) for part in parts]
+
+
+def _check_line_ends(text: bytes, shard: Shard, separator: bytes) -> None:
+    """Refuse a file's first text if it has the separator only with other line ends."""
+    if separator in text:
+        return
+    for name, end in ("CRLF", b"\r\n"), ("LF", b"\n"), ("CR", b"\r"):
+        if (other := re.sub(rb"\r\n?|\n", end, separator)) in text:
+            raise BpeError(
+                f"{shard.name} has {name} line ends, which --document-separator does not match. "
+                f"Give {other.decode()!r}."
+            )
 
 
 @inline
@@ -126,6 +133,8 @@ def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
     """The documents between separators or line ends. Nothing after the last of those is no document."""
     separator = to_utf8(guard.reading.document_separator or "")
     for run in runs(part, separator_edges(separator) if separator else LINE_EDGES, guard, guard.limit):
+        if run.position <= len(BOM_UTF8):  # the first document may be longer than what planning read
+            _check_line_ends(run.text, part.shard, separator)
         text, position = np.frombuffer(run.text, np.uint8), run.position
         while len(text):
             data = np.empty(len(text), np.uint8)
@@ -174,7 +183,7 @@ def read_files(
 def _pieces(part: Part, guard: Guard, divided: bool) -> Iterator[tuple[bytes | None, bool]]:
     """Each piece, or None for a bad file, and whether it starts the document."""
     is_plain = not part.shard.codec and guard.reading.encoding in UTF8
-    if is_plain and not divided and part.shard.place.size > guard.limit + len("\ufeff".encode()):
+    if is_plain and not divided and part.shard.place.size > guard.limit + len(BOM_UTF8):
         raise guard.too_large("line 1")
     for index, run in enumerate(runs(part, CHUNK_EDGES if divided else None, guard, guard.limit)):
         batch = _checked(joined([run.text]), np.array([run.position]), part, guard)

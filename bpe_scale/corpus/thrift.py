@@ -1,56 +1,93 @@
-"""As much of Thrift's compact protocol as Parquet's page headers use."""
+"""Picking numbers out of Thrift's compact protocol, in which Parquet writes its footer and page headers."""
 
-from typing import Any, BinaryIO
+from collections.abc import Sequence
 
-TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, _, STRUCT = range(1, 13)
-DEEPEST = 8
+import numpy as np
 
+from bpe_scale.runtime.kernels import I64, U8, inline, kernel
 
-def read_struct(stream: BinaryIO, depth: int = 0) -> dict[int, Any]:
-    """Its fields by number. Values other than integers, booleans and structs are passed over."""
-    fields, number = {}, 0
-    while byte := _byte(stream):
-        number = number + (byte >> 4) if byte >> 4 else _signed(stream)
-        kind = byte & 15
-        fields[number] = kind == TRUE if kind in (TRUE, FALSE) else _value(stream, kind, depth)
-    return fields
+TRUE, FALSE, BYTE, I16, _, LONG, DOUBLE, BINARY, LIST, SET, _, STRUCT = range(1, 13)
+ABSENT = -1 << 62
+DEEPEST = 10  # structs and lists within each other; a path has six bits for each
+FIELDS = -1  # what a struct holds, where a list has the kind of its elements
 
 
-def _value(stream: BinaryIO, kind: int, depth: int) -> Any:
-    if kind in (I16, I32, I64):
-        return _signed(stream)
-    if kind in (TRUE, FALSE, BYTE):
-        return _byte(stream)
-    if kind == STRUCT and depth < DEEPEST:
-        return read_struct(stream, depth + 1)
-    if kind in (BINARY, DOUBLE):
-        left = _unsigned(stream) if kind == BINARY else 8
-        while left and (passed := len(stream.read(min(left, 1 << 20)))):
-            left -= passed
-    elif kind in (LIST, SET) and depth < DEEPEST:
-        count, kind = divmod(_byte(stream), 16)
-        for _ in range(_unsigned(stream) if count == 15 else count):
-            _value(stream, kind, depth + 1)
-    else:
-        raise OSError("a page header is malformed")
-    return None
+def paths(*spelt: str) -> I64:
+    """Each is field numbers from the outermost struct in, such as "5.1". A list adds no step."""
+    steps = [reversed(path.split(".")) for path in spelt]
+    return np.array([sum(int(n) << 6 * depth for depth, n in enumerate(path)) for path in steps], np.int64)
 
 
-def _byte(stream: BinaryIO) -> int:
-    if byte := stream.read(1):
-        return byte[0]
-    raise OSError("a page is missing")
+def pick(content: bytes | bytearray, wanted: I64, rows: Sequence[int] = (), of: int = 0) -> tuple[int, I64]:
+    """The length of the struct that the content starts with, and the values at the `wanted` paths.
+
+    With `rows`, that is the shape of a table with an entry for each struct at the path `of`. A list of small
+    numbers gives a bit for each. The length is 0 if the struct is cut short, malformed or of another shape.
+    """
+    table, stack = np.full((*rows, len(wanted)), ABSENT), np.zeros(3 * DEEPEST, np.int64)
+    return walk(np.frombuffer(content, np.uint8), wanted, of, table, stack), table
 
 
-def _unsigned(stream: BinaryIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        value |= ((byte := _byte(stream)) & 127) << shift
-        if byte < 128:
-            break
-    return value
+@inline
+def _varint(content: U8, at: int) -> tuple[int, int]:
+    """Where it ends, which is past the content if it does not, and its low 63 bits."""
+    value = shift = 0
+    while at < len(content):
+        if shift < 63:
+            value |= (content[at] & 127) << shift
+        at, shift = at + 1, shift + 7
+        if content[at - 1] < 128:
+            return at, value
+    return len(content) + 1, 0
 
 
-def _signed(stream: BinaryIO) -> int:
-    value = _unsigned(stream)
-    return value >> 1 ^ -(value & 1)
+@kernel
+def walk(content: U8, wanted: I64, of: int, table: I64, stack: I64) -> int:
+    """`stack` has each open struct's or list's path, what it holds, and its last field or elements left."""
+    at = top = 0
+    row = -len(wanted) if of else 0
+    stack[1] = FIELDS
+    while top >= 0:
+        if at >= len(content):
+            return 0
+        path, kind = stack[top], stack[top + 1]
+        is_element = kind != FIELDS
+        if (stack[top + 2] if is_element else content[at]) == 0:
+            at, top = at + (not is_element), top - 3
+            continue
+        if is_element:
+            stack[top + 2] -= 1
+        else:
+            kind, step, at = content[at] & 15, content[at] >> 4, at + 1
+            stack[top + 2] += step
+            if step == 0:
+                at, step = _varint(content, at)
+                stack[top + 2] = min(step >> 1, 63)
+            path = path << 6 | min(stack[top + 2], 63)
+
+        value = ABSENT
+        if I16 <= kind <= LONG:
+            at, value = _varint(content, at)
+            value = value >> 1 ^ -(value & 1)
+        elif TRUE <= kind <= FALSE and not is_element:
+            value = FALSE - kind
+        elif TRUE <= kind <= DOUBLE:
+            at += 8 if kind == DOUBLE else 1
+        elif kind == BINARY:
+            at, size = _varint(content, at)
+            at += min(size, len(content))
+        elif (LIST <= kind <= SET or kind == STRUCT) and at < len(content) and top + 3 < len(stack):
+            top += 3
+            stack[top], stack[top + 1], stack[top + 2] = path, FIELDS, 0
+            if kind != STRUCT:
+                stack[top + 1], stack[top + 2], at = content[at] & 15, content[at] >> 4, at + 1
+                if stack[top + 2] == 15:
+                    at, stack[top + 2] = _varint(content, at)
+            elif path == of:
+                row += len(wanted)
+        else:
+            return 0
+        for index in range(len(wanted) if value != ABSENT and 0 <= row < len(table) else 0):
+            if wanted[index] == path:
+                table[row + index] = max(table[row + index], 0) | 1 << (value & 31) if is_element else value
+    return at if row + len(wanted) == len(table) else 0
