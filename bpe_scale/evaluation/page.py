@@ -21,8 +21,10 @@ from bpe_scale.runtime.files import explained
 MOST_TOKENIZERS = 10  # page.css has a colour for each
 TOKEN_COLOURS = 5  # more than the four tokens that can share a character
 MOST_CHARTED_GROUPS = 40
-OUTLIER = 2.5  # times the median group's longest bar; a longer one is drawn broken, to keep the rest legible
+OUTLIER = 4  # times the median group's longest bar; a longer one is drawn broken, to keep the rest legible
 RANK_POINTS = 160
+NAME_CHARACTERS = 32
+OPEN_SAMPLES = 48  # for all tokenizers together; later ones start folded
 SHAPING = "\u200c\u200d"  # joiners, without which emoji and several scripts fall apart
 BEST = {"tokens": min, "bytes_per_token": max, "tokens_per_word": min, "unigram_score": max}
 MARK = '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="bpe_scale">\n'
@@ -34,7 +36,7 @@ HEAD = """\
 DEFINITIONS = (
     "A word is a run of anything but white space. The unigram score is the mean log-probability of a "
     "document under the tokens’ frequencies; nearer to 0 is better. A rare token occurs 1 to "
-    f"{RARE_BELOW - 1} times. Special tokens are left out."
+    f"{RARE_BELOW - 1} times. Special tokens count as neither used nor unused."
 )
 
 Tokenized = tuple[Sample, list[list[bytes]]]  # with its tokens under each tokenizer
@@ -92,7 +94,10 @@ def _name(text: str) -> Markup:
 
 
 def _key(index: int, entry: Figures) -> Markup:
-    return tag(f"span.key.s{index}", _name(entry["name"]))
+    """Long paths differ at their ends, so it is the start that goes."""
+    name = spelled_out(entry["name"])
+    shown = name if len(name) <= NAME_CHARACTERS else "…" + name[1 - NAME_CHARACTERS :]
+    return tag(f"span.key.s{index}", tag("bdi.name", shown, title=name))
 
 
 def _legend(entries: Sequence[Figures]) -> Markup:
@@ -197,11 +202,12 @@ def _samples(report: Figures, samples: Sequence[Tokenized]) -> Markup:
             for index, (entry, tokens) in enumerate(zip(report["tokenizers"], rows, strict=True))
         )
         title = f"Sample {number}" if report["by"] is None else group_label(group)
-        return tag("details", tag("summary", _name(title)), tag("div.columns", columns), open="")
+        state = {"open": ""} if number * len(rows) <= OPEN_SAMPLES else {}
+        return tag("details", tag("summary", _name(title)), tag("div.columns", columns), **state)
 
     return _section(
         "Samples",
-        "Each patch of colour is a token. A striped character is split among several; point at it for them.",
+        "Each patch of colour is a token. A striped character is split among several tokens.",
         *(sample(number, one.group, one.is_cut, rows) for number, (one, rows) in enumerate(samples, 1)),
     )
 

@@ -3,7 +3,7 @@
 A task leaves two files, which only the job that wrote them reads:
 
     .json     [name, documents, bytes, words] for each group, in the order that the task met them
-    .cells    int64 rows of (a group's place in that list, id, count); a group and id may come again
+    .cells    CELL records of a group's place in that list, an id and a count; a group and id may come again
 """
 
 import json
@@ -23,21 +23,30 @@ from bpe_scale.runtime.outputs import Format
 
 TALLIES = Format("tallies", 1)
 SUFFIXES = GROUPS, CELLS = ".json", ".cells"
-COUNT_BYTES = 8
+CELL = np.dtype([("group", "<u2"), ("id", "<u4"), ("count", "<u4")])
 CELLS_AT_ONCE = 1 << 16
+MOST_COUNT = (1 << 32) - 1
+COUNT_BYTES = 8  # in memory: a sum, or a task's count and its entry in `touched`
 
 
 @kernel
-def _count_ids(ids: U32, ends: I64, places: I64, counts: I64) -> int:
-    """A document's row of `counts` starts at its place. One whose place is negative is passed over."""
+def _count_ids(ids: U32, ends: I64, places: I64, counts: U32, touched: U32, used: int) -> int:
+    """A document's row of `counts` starts at its place. One whose place is negative is passed over.
+
+    touched[:used] lists the counts that are not 0, and has room for one more than all. Return the new `used`.
+    """
     start = 0
     for document in range(len(ends)):
         place, end = places[document], ends[document]
         if place >= 0:
             for index in range(start, end):
-                counts[place + ids[index]] += 1
+                cell = place + ids[index]
+                count = counts[cell]
+                touched[used] = cell
+                used += count == 0
+                counts[cell] = count + 1
         start = end
-    return 0
+    return used
 
 
 KERNELS = _count_ids, count_words
@@ -47,28 +56,36 @@ class _Rows:
     """A row of counts for each of a few groups. To make room for others, they all go to the file."""
 
     def __init__(self, file: BinaryIO, capacity: int, vocab_size: int) -> None:
-        self._file = file
-        self._counts = allocate(capacity * vocab_size, np.int64).reshape(capacity, vocab_size)
+        self._file, self._capacity, self._vocab_size = file, capacity, vocab_size
+        self._counts = allocate(capacity * vocab_size, np.uint32)
+        self._touched = allocate(capacity * vocab_size + 1, np.uint32)
         self._rows: dict[int, int] = {}  # by group
+        self._used = self._tokens = 0
 
     def add(self, ids: U32, ends: I64, groups: Sequence[int], indices: I32) -> None:
         """Document i belongs to groups[indices[i]]."""
-        capacity, vocab_size = self._counts.shape
-        for first in range(0, len(groups), capacity):
-            some = groups[first : first + capacity]
-            if len(self._rows) + sum(group not in self._rows for group in some) > capacity:
+        for first in range(0, len(groups), self._capacity):
+            some = groups[first : first + self._capacity]
+            needed = len(self._rows) + sum(group not in self._rows for group in some)
+            if needed > self._capacity or self._tokens + len(ids) > MOST_COUNT:
                 self.spill()
             rows = np.full(len(groups), -1)
-            rows[first : first + capacity] = [self._rows.setdefault(group, len(self._rows)) for group in some]
-            _count_ids(ids, ends, rows[indices] * vocab_size, self._counts.ravel())
+            rows[first : first + len(some)] = [self._rows.setdefault(one, len(self._rows)) for one in some]
+            places = rows[indices] * self._vocab_size
+            self._used = _count_ids(ids, ends, places, self._counts, self._touched, self._used)
+            self._tokens += len(ids)
 
     def spill(self) -> None:
-        for group, row in self._rows.items():
-            counts = self._counts[row]
-            ids = np.flatnonzero(counts != 0)
-            self._file.write(np.column_stack([np.full(len(ids), group), ids, counts[ids]]).data)
-            counts[ids] = 0
+        groups = np.array([*self._rows], np.uint16)
+        for first in range(0, self._used, CELLS_AT_ONCE):
+            touched = self._touched[first : min(first + CELLS_AT_ONCE, self._used)]
+            cells = np.empty(len(touched), CELL)
+            rows, cells["id"] = np.divmod(touched, self._vocab_size)
+            cells["group"], cells["count"] = groups[rows], self._counts[touched]
+            self._counts[touched] = 0
+            self._file.write(cells.tobytes())
         self._rows.clear()
+        self._used = self._tokens = 0
 
 
 def write_tally(
@@ -122,7 +139,8 @@ def sum_counts(stems: Sequence[Path], names: Sequence[Name], vocab_size: int, me
 
 def _add_cells(path: Path, places: I64, counts: I64) -> None:
     with explained(path, "read"), path.open("rb") as file:
-        while block := file.read(3 * COUNT_BYTES * CELLS_AT_ONCE):
-            groups, ids, amounts = np.frombuffer(block, np.int64).reshape(-1, 3).T
-            wanted = places[groups] >= 0
-            np.add.at(counts, (places[groups] + ids)[wanted], amounts[wanted])
+        while block := file.read(CELL.itemsize * CELLS_AT_ONCE):
+            cells = np.frombuffer(block, CELL)
+            starts = places[cells["group"]]
+            wanted = starts >= 0
+            np.add.at(counts, (starts + cells["id"])[wanted], cells["count"][wanted].astype(np.int64))

@@ -11,13 +11,13 @@ from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.tasks import Task, plan_tasks
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation import tally
-from bpe_scale.evaluation.groups import MOST_GROUPS, Name, Size
+from bpe_scale.evaluation.groups import Name, Size
 from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
 from bpe_scale.evaluation.report import REPORT, describe, total_size
 from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
 from bpe_scale.jobs.encode import MOST_CACHE, scratch_per_byte
 from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
-from bpe_scale.runtime.budget import Budget
+from bpe_scale.runtime.budget import MIB, Budget
 from bpe_scale.runtime.engine import Engine, open_engine
 from bpe_scale.runtime.files import fingerprint, local_path, write_atomically
 from bpe_scale.runtime.kernels import I64, U32
@@ -32,6 +32,7 @@ from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
 HELD_PER_TOKEN = snapshot.HELD_PER_TOKEN + 100  # bytes; the report lists ids and their counts
+MOST_ROW_BYTES = 128 * MIB  # for each worker's counts by group; more take longer to clear than they save
 
 Source = Tokenizer | PathLike
 
@@ -143,7 +144,7 @@ def _count(
     """Each task's tally and receipt. The groups' counts get a third of what a worker can spare."""
     least, row_bytes = _least_memory(corpus, model), tally.COUNT_BYTES * len(model.tokens)
     spare = budget.share(least, len(corpus.tasks)).bytes - least
-    rows = 1 if corpus.by is None else min(1 + spare // 3 // row_bytes, MOST_GROUPS)
+    rows = 1 if corpus.by is None else 1 + min(spare // 3, MOST_ROW_BYTES) // row_bytes
     tasks = [dataclasses.replace(task, memory=task.memory + rows * row_bytes) for task in corpus.tasks]
     keys = [fingerprint(task.key, tally.TALLIES, model.fingerprint, corpus.by) for task in tasks]
     output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranking())

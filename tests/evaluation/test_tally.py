@@ -48,6 +48,14 @@ def test_counts_do_not_depend_on_how_many_groups_fit(tmp_path, monkeypatch, rows
         assert {id: count for id, count in enumerate(counts) if count} == Counter(text)
 
 
+def test_counts_go_to_the_file_before_they_can_overflow(tmp_path, monkeypatch):
+    monkeypatch.setattr(tally, "MOST_COUNT", 10)
+    stem = write(tmp_path / "0", [[("a", b"xxxx")]] * 5)
+    assert np.fromfile(stem.with_suffix(".cells"), tally.CELL)["count"].tolist() == [8, 8, 4]
+    np.array([(0, 7, 2**32 - 1)] * 2, tally.CELL).tofile(stem.with_suffix(".cells"))
+    assert next(tally.sum_counts([stem], ["a"], 256, 0))[7] == 2**33 - 2
+
+
 def test_groups_are_ordered_by_bytes_then_by_name(tmp_path):
     stem = write(tmp_path / "0", [[(None, b"x"), ("b", b"x"), ("z", b"x y"), ("a", b"x")]])
     one = Size(1, 1, 1)

@@ -17,6 +17,7 @@ from bpe_scale.corpus import batch, tasks
 from bpe_scale.evaluate import main
 from bpe_scale.jobs import evaluate
 from bpe_scale.tokenizer.model import model_from_pairs
+from tests.runtime.clusters import local_cluster
 
 DATA = Path(__file__).parents[2] / "data"
 BYTES = Tokenizer(model_from_pairs([], ()))
@@ -118,6 +119,18 @@ def test_the_report_and_page_do_not_depend_on_tasks_workers_or_memory(corpus, tr
     with pytest.raises(BpeError, match="too small") as refusal:
         run("c.html", memory="1M")
     assert run("c.html", memory=regex.findall(r"\d+M", str(refusal.value))[-1]) == expected
+
+
+def test_a_cluster_gives_the_same_report(trained, tmp_path):
+    with local_cluster(1) as client:
+        report = evaluate_tokenizers(DATA, [trained, BYTES], "source", cluster=client, work_dir=tmp_path)
+    assert report == evaluate_tokenizers(DATA, [trained, BYTES], "source", workers=1)
+
+
+def test_a_byte_that_a_model_lacks_names_the_model_and_the_shard(tmp_path, hub_file):
+    pq.write_table(pa.table({"text": [b"\xff"]}), tmp_path / "a.parquet")
+    with pytest.raises(BpeError, match=r"pythia.* cannot encode .*a\.parquet: .* 0xFF"):
+        evaluate_tokenizers(tmp_path, [BYTES, hub_file("EleutherAI/pythia-70m", "tokenizer.json")])
 
 
 def test_with_a_work_dir_an_interrupted_run_keeps_its_finished_tasks(corpus, trained, tmp_path, monkeypatch):
