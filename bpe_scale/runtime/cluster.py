@@ -55,8 +55,18 @@ def connect(cluster: Any) -> Iterator[Backend]:
     try:
         yield _Dask(client)
     finally:
+        _close(client)
+
+
+def _close(client: Any) -> None:
+    """A client that has lost its scheduler would log a traceback, beside our error that says the same."""
+    dask_log, silence = logging.getLogger("distributed.client"), logging.Filter("nothing")
+    dask_log.addFilter(silence)
+    try:
         with suppress(OSError):
             client.close()
+    finally:
+        dask_log.removeFilter(silence)
 
 
 class _Dask:
@@ -71,7 +81,7 @@ class _Dask:
                 if phase.most_threads > workers and len(calls) > workers and not self._warned:
                     self._warned = True
                     log.warning(
-                        "A machine of the cluster has %d threads; --workers and --memory allow it %d tasks.",
+                        "A machine of the cluster has %d threads; --workers and --memory let it use %d.",
                         *(phase.most_threads, workers),
                     )
                 return phase.run(advance)

@@ -35,11 +35,13 @@ def fingerprint(*facts: object) -> str:
 
 
 def local_path(path: PathLike, flag: str = "--out") -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+        raise BpeError(f"{flag} is {path!r}. Give a path.")
     if re.match(r"\w{2,}://", os.fspath(path)):
         raise BpeError(
             f"{flag} {path} is a URI. Give a local or mounted path, and copy the result from there."
         )
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # Path.expanduser raises on a name such as ~$draft.txt
 
 
 @contextmanager

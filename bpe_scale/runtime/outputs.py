@@ -201,7 +201,8 @@ class Output:
                         os.link(self._files[key, suffix], path)
                     if path.stat().st_size != entry["bytes"]:
                         raise ValueError
-                receipts[index] = receipt
+                if receipt["files"]:
+                    receipts[index] = receipt
         return receipts
 
     def commit(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> None:
