@@ -16,7 +16,7 @@ from bpe_scale.wordpiece.matching import MOST_CHARACTERS
 VOCAB = "vocab.txt"
 UNKNOWN = "[UNK]"
 SPECIAL = ("[PAD]", UNKNOWN, "[CLS]", "[SEP]", "[MASK]")
-_AS_IN_BERT = {
+_AS_IN_BERT: dict[str, dict[str, object]] = {
     "normalizer": {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True},
     "pre_tokenizer": {"type": "BertPreTokenizer"},
     "model": {

@@ -66,12 +66,12 @@ def _normalized(chunks: Rows, cased: bool) -> U32:
     kinds, lowercase, changed_by_nfd = characters()
     data = np.maximum(chunks.data[: chunks.offsets[-1]], _END + 1)  # U+0001 is dropped, as U+0000 would be
     points = _points(np.insert(data, chunks.offsets[1:], _END).tobytes().decode(errors="replace"))
-    points = points[kinds[points] & DROPPED == 0]
+    points = points.compress(kinds[points] & DROPPED == 0)
     if cased:
         return points
     # Unicode never changes how a character decomposes, so Python's newer tables agree on these.
     points = _points(changed_by_nfd.sub(lambda run: unicodedata.normalize("NFD", run[0]), _text(points)))
-    return lowercase[points[kinds[points] & ACCENT == 0]]
+    return lowercase.take(points.compress(kinds[points] & ACCENT == 0))
 
 
 def _points(text: str) -> U32:
