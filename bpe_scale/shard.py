@@ -1,7 +1,6 @@
 """Rewrite any corpus as even Parquet shards that keep its other columns."""
 
 import sys
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,19 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _shard(**flags: Any) -> None:
     from bpe_scale.jobs.shard import shard_corpus
 
-    started = time.monotonic()
-    summary = shard_corpus(**flags)
-    print_summary(
-        {
-            "shards read": summary.shards_read,
-            "documents": summary.documents,
-            "skipped": summary.skipped or None,
-            "bytes": summary.bytes,
-            "shards written": len(summary.files),
-            "seconds": time.monotonic() - started,
-            "output": flags["out"],
-        }
-    )
+    print_summary(shard_corpus(**flags))
 
 
 if __name__ == "__main__":

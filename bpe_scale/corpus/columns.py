@@ -47,7 +47,7 @@ def column_batches(column: Any) -> Iterator[Batch]:
 
 
 def array_batches(array: Any) -> Iterator[Batch]:
-    """Plain arrays are not copied. Dictionaries and views, which may repeat a value, unfold a batch at a time."""
+    """Plain arrays are not copied. Dictionaries and views may repeat values, so they unfold by the batch."""
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if not len(array):

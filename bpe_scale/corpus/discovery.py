@@ -1,4 +1,4 @@
-"""From `--shards` to a sorted list of files. Whatever might be data and is left out gets a word in the log."""
+"""From `--shards` to a sorted list of files. What might be data and is left out gets a word in the log."""
 
 import json
 import logging
@@ -92,9 +92,8 @@ class _Search:
             remedy = f"To read {_some(self.unknown)} as text, give names or a glob such as '*.md'."
         elif self.aside:
             remedy = f"To read {_some(self.aside)}, give names."
-        raise BpeError(
-            f"{whole.name} {'holds' if place else 'matches'} no shard: a file that ends in {SUFFIXES}. {remedy}"
-        )
+        verb = "holds" if place else "matches"
+        raise BpeError(f"{whole.name} {verb} no shard: a file that ends in {SUFFIXES}. {remedy}")
 
     def _walk(self, folder: Place, glob: Glob, given: bool) -> None:
         """`given`: the user named this very folder, so it is read even if a job writes there."""

@@ -3,6 +3,8 @@
 It gives up on anything unusual, and `json` then reads those lines and has the last word.
 """
 
+# ruff: noqa: SIM109  (a kernel has no `in`)
+
 import numpy as np
 
 from bpe_scale.corpus.batch import Batch
@@ -23,7 +25,7 @@ ESCAPES[[*b'"\\/bfnrt']] = [*b'"\\/\b\f\n\r\t']
 
 @inline
 def _peek(text: U8, at: int) -> int:
-    return text[at] if at < len(text) else LF  # type: ignore[no-any-return]
+    return text[at] if at < len(text) else LF
 
 
 @inline

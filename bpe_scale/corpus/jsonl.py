@@ -54,7 +54,7 @@ def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
 
 
 def _probe(shard: Shard, start: bytes, reading: Reading) -> None:
-    """Refuse a file that starts with no good line, before any work and even if bad lines are to be skipped."""
+    """Refuse a file that starts with no good line, before any work and even if bad lines are skipped."""
     lines = start.splitlines(keepends=True)[:PROBED_LINES]
     faults: list[tuple[int, _BadLine]] = []
     for number, line in enumerate(lines, 1):

@@ -17,6 +17,7 @@ import pyarrow as pa
 from bpe_scale.corpus import snappy, thrift
 from bpe_scale.corpus.batch import Batch, offsets_of, spans
 from bpe_scale.corpus.headers import (
+    BIT_PACKED,
     DATA,
     DATA_V2,
     DICTIONARY,
@@ -24,7 +25,6 @@ from bpe_scale.corpus.headers import (
     PLAIN_DICTIONARY,
     RLE,
     RLE_DICTIONARY,
-    BIT_PACKED,
     Chunk,
     Page,
     page_headers,
@@ -69,10 +69,10 @@ def page_memory(file: Any, chunk: Chunk, most_pages: int | None) -> int:
 
 
 class PageReader:
-    """Reads chunks of one column. It keeps its two buffers, since fresh pages cost as much as filling them."""
+    """Reads chunks of one column. It keeps its buffers, since fresh memory costs as much as filling it."""
 
     def __init__(self, file: Any, defined: int, request: int | None) -> None:
-        """`defined` is the definition level of a value that is not null. A store is read `request` bytes at once."""
+        """`defined` is the level of a value that is not null. A store is read `request` bytes at a time."""
         self._file, self._defined, self._request = file, defined, request
         self._spaces: dict[bool, U8] = {}  # by whether it is for dictionaries
 

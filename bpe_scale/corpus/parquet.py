@@ -107,7 +107,7 @@ def _page_batches(shard: Shard, chunks: list[Chunk], defined: int) -> Iterator[B
 
 
 def record_batches(part: Part, leaves: list[int] | None = None) -> Iterator[Any]:
-    """Through Arrow's reader. The footer says little about decoded sizes, so the last batch sizes the next."""
+    """Through Arrow's reader. The footer says little about decoded sizes, so a batch sizes the next."""
     footer = footer_of(part.shard)
     with open_file(part.shard.place) as file, decoding(part.shard):
         reader = pq.ParquetFile(

@@ -92,23 +92,27 @@ def list_folder(folder: Place) -> list[Place]:
 
 @contextmanager
 def open_file(place: Place) -> Iterator[Any]:
-    """A seekable Arrow file, which is as it was when it was listed."""
-    with explained(place.name, "read"):
-        file = pa.PythonFile(_Remote(place), "r") if place.store else pa.OSFile(os.fsencode(place.path))
-    with file:
-        if not place.store:
-            status = os.fstat(file.fileno())
-            _require_unchanged(place, (status.st_size, status.st_mtime_ns) == (place.size, place.times[0]))
+    """A seekable Arrow file, which is as it was listed both before and after it is read."""
+    _require_unchanged(place)
+    with _open(place) as file:
         yield file
+    _require_unchanged(place)
 
 
 def read_bytes(place: Place, start: int, count: int) -> bytes:
-    with open_file(place) as file, explained(place.name, "read"):
+    """A look at a header or footer, without the two requests to a store that `open_file` adds."""
+    with _open(place) as file, explained(place.name, "read"):
         return bytes(file.read_at(count, max(start, 0)))
 
 
-def _require_unchanged(place: Place, unchanged: bool) -> None:
-    if not unchanged:
+def _open(place: Place) -> Any:
+    with explained(place.name, "read"):
+        return pa.PythonFile(_Remote(place), "r") if place.store else pa.OSFile(os.fsencode(place.path))
+
+
+def _require_unchanged(place: Place) -> None:
+    now = look_up(place)
+    if not now or (now.size, now.times[:1]) != (place.size, place.times[:1]):
         raise BpeError(f"{place.name} changed while the job ran. Run it again once the file is complete.")
 
 
@@ -172,6 +176,9 @@ class _Remote(io.RawIOBase):
         self._place, self._position = place, 0
         self._file: Any = None
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = offset + (0, self._position, self._place.size)[whence]
         return self._position
@@ -187,9 +194,6 @@ class _Remote(io.RawIOBase):
         file, self._file = self._file, None  # one that fails is not used again
         if file is None:
             system, path = _resolve(self._place)
-            _require_unchanged(
-                self._place, _described(self._place, system.get_file_info(path)) == self._place
-            )
             file = system.open_input_file(path)
         content: bytes = file.read_at(size, self._position)
         if len(content) != size:

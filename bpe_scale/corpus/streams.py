@@ -31,7 +31,7 @@ ENCODING_REMEDY = "Give its --encoding, such as cp1252 or utf-16"
 WIDE_ASCII = re.compile(rb"(?:\xff\xfe|\xfe\xff)?\0{0,3}(?:(?:[\t-~]\0){4}|(?:[\t-~]\0\0\0){2})")
 
 # What does not decode turns into bytes that are not UTF-8, so one later check finds its record and line.
-codecs.register_error("bpe_scale.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("bpe_scale.mark", lambda error: ("\udcff", error.end))
 
 
 class Edges(NamedTuple):
@@ -101,7 +101,7 @@ def _raw_blocks(shard: Shard, start: int, stop: int, request: int) -> Iterator[b
 
 
 def _last_line(shard: Shard, sound: int) -> int:
-    """Where a compressed file breaks off. A read that fails gives nothing, so past `sound` they are of one byte."""
+    """Where a compressed file breaks off. A failed read gives nothing, so past `sound` each is one byte."""
     line = 1
     with suppress(pa.ArrowException, OSError), _stream(shard, 0, shard.place.size, REQUEST_BYTES) as stream:
         while block := stream.read(min(max(sound, 1), MIB)):

@@ -1,4 +1,4 @@
-"""Cutting a corpus into tasks. They depend on the shards and TASK_BYTES alone, so any run can resume another."""
+"""Cutting a corpus into tasks. Only the shards and TASK_BYTES decide them, so any run resumes another."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """Text files: one document each, or cut at line ends or a separator. A part is a range of bytes."""
 
 import functools
+import logging
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,8 @@ from bpe_scale.runtime.kernels import I64, U8, inline, kernel
 from bpe_scale.settings import Reading
 
 LF, CR = 10, 13
+
+log = logging.getLogger(__name__)
 
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _AFTER_NON_SPACE = b"".join(b"(?<!%b.)" % re.escape(space.encode()) for space in _SPACES)
@@ -132,9 +135,14 @@ def _unnamed(batch: Batch, group_by: str | None) -> Batch:
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
     """The documents between separators or line ends. Nothing after the last of those is no document."""
     separator = to_utf8(guard.reading.document_separator or "")
+    missed = separator.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    watching = separator not in missed
     for run in runs(part, separator_edges(separator) if separator else LINE_EDGES, guard, guard.limit):
         if run.position <= len(BOM_UTF8):  # the first document may be longer than what planning read
             _check_line_ends(run.text, part.shard, separator)
+        if watching and b"\r" in run.text and missed in run.text:
+            log.warning("%s also has %r, which does not end a document.", part.shard.name, missed.decode())
+            watching = False
         text, position = np.frombuffer(run.text, np.uint8), run.position
         while len(text):
             data = np.empty(len(text), np.uint8)

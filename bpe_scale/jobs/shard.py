@@ -8,6 +8,7 @@ A row's weight is its bytes of text and one more, and it goes to the shard in wh
 import functools
 import re
 import struct
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,10 +22,12 @@ import pyarrow.parquet as pq
 
 from bpe_scale.corpus.batch import offsets_of
 from bpe_scale.corpus.columns import lengths
+from bpe_scale.corpus.discovery import given_paths
 from bpe_scale.corpus.names import SHARD_FILE, SHARDS
 from bpe_scale.corpus.parquet import table_memory
 from bpe_scale.corpus.rows import read_rows
 from bpe_scale.corpus.schemas import conformed, merged, storable
+from bpe_scale.corpus.storage import place_of
 from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.budget import MIB, Budget
@@ -43,15 +46,6 @@ FRAME = struct.Struct("<qq")  # its rows' weight, and the length of the Arrow st
 WORK_FILE = re.compile(r"\.?(part-\d+-)?[0-9a-f]{16}\.(rows|parquet)\b.*")
 
 
-class ShardSummary(NamedTuple):
-    folder: Path
-    shards_read: int
-    files: list[Path]
-    documents: int
-    bytes: int  # of text
-    skipped: int
-
-
 class Stretch(NamedTuple):
     """A staged file, and the range of its weight that one shard takes."""
 
@@ -60,15 +54,18 @@ class Stretch(NamedTuple):
     stop: int
 
 
-def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> ShardSummary:
-    """Write the documents of `shards`, in order and with their other columns, to Parquet files in `out`."""
+def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> dict[str, Any]:
+    """Write the documents of `shards` to Parquet files in `out`, in order and with their other columns.
+
+    Return a summary. Keywords mirror the flags of `shard`.
+    """
+    began = time.perf_counter()
     reading, running, sharding = take(Reading, options), take(Running, options), take(Sharding, options)
     refuse_unknown(options)
     folder, size = local_path(out).absolute(), parse_size(sharding.shard_size, "--shard-size")
-    plan = plan_tasks(shards, reading, exclude=[folder])
-    inputs = {Path(part.shard.place.path).parent for task in plan.tasks for part in task.parts}
-    if any(folder.resolve() == parent.resolve() for parent in inputs):
-        raise BpeError(f"--out {out} holds some of the input, which would then be there twice. Pick another.")
+    given = given_paths(shards)
+    plan = plan_tasks(given, reading, exclude=[folder])
+    _require_apart(folder, given, plan)
     job = fingerprint(SHARDS.version, [task.key for task in plan.tasks], size)
     outputs = folder / STATE / "shards"
     work = outputs
@@ -77,7 +74,7 @@ def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> ShardSummary:
     path = folder / f"{SHARDS.stem}.json"
 
     with locked(folder), explained(folder):
-        manifest = SHARDS.read(path) if path.exists() else {}
+        manifest = _read_manifest(path) if path.exists() else {}
         if manifest and manifest.get("job") != job and not running.overwrite:
             raise BpeError(
                 f"{out} holds shards of other input or settings. "
@@ -91,21 +88,40 @@ def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> ShardSummary:
                 facts = _build(plan, reading, Budget(running), engine, job, size, work, outputs)
             for name in facts["files"]:
                 (outputs / name).replace(folder / name)
-            manifest = {
-                **SHARDS.header(),
-                "job": job,
-                **facts,
-                "replaces": sorted({*old} - {*facts["files"]}),
-            }
+            stale = {*old, *manifest.get("replaces", ())} - {*facts["files"]}
+            manifest = {**SHARDS.header(), "job": job, **facts, "replaces": sorted(stale)}
             write_json(path, manifest)
         for name in filter(SHARD_FILE.fullmatch, manifest["replaces"]):
             (folder / name).unlink(missing_ok=True)
         _clear(work)
         _clear(outputs)
-    files = [folder / name for name in manifest["files"]]
-    return ShardSummary(
-        folder, plan.shards, files, *(manifest[key] for key in ("documents", "bytes", "skipped"))
-    )
+    return {
+        "shards": plan.shards,
+        "documents": manifest["documents"],
+        "skipped records": manifest["skipped"] or None,
+        "bytes": manifest["bytes"],
+        "shards written": len(manifest["files"]),
+        "seconds": time.perf_counter() - began,
+        "output": str(out),
+    }
+
+
+def _require_apart(folder: Path, given: list[str], plan: Plan) -> None:
+    """A later job that read a folder with both the input and its copy would take each document twice."""
+    real = folder.resolve()
+    parents = {Path(part.shard.place.path).parent for task in plan.tasks for part in task.parts}
+    if any(real == parent.resolve() for parent in parents) or any(
+        real.is_relative_to(Path(place_of(path).path).resolve()) for path in given
+    ):
+        raise BpeError(f"--out {folder} is among the input, which would then be there twice. Pick another.")
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    manifest = SHARDS.read(path)
+    kinds = {"documents": int, "bytes": int, "skipped": int, "files": dict, "replaces": list}
+    if not all(isinstance(manifest.get(key), kind) for key, kind in kinds.items()):
+        raise BpeError(f"{path} is damaged. Remove it and its shards, or pick another --out.")
+    return manifest
 
 
 def _build(
