@@ -6,6 +6,7 @@ import logging
 import shutil
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,6 +94,8 @@ def extend_tokenizer(
     facts = base.stored_facts(folder)
     if facts and facts.get("job") == key:
         log.info("%s already holds this vocabulary.", out)
+        with suppress(BpeError), workspace(folder, running, "work"):
+            pass  # clears what a kill just after the save left; the folder may be read-only
     else:
         base.check_replaceable(folder, running.overwrite, key)
         with workspace(folder, running, "work") as work, open_engine(running) as engine:

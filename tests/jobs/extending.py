@@ -36,7 +36,7 @@ def check_point(point, library, texts):
     """Work a point of the curve out again, from what the tokenizers library makes of the texts."""
     counts = Counter(id for text in texts for id in library.encode(text, add_special_tokens=False).ids)
     total = counts.total()
-    score = sum(count * math.log(count / total) for count in counts.values()) / len(texts)
+    score = math.fsum(count * math.log(count / total) for count in counts.values()) / len(texts)
     assert point["tokens"] == total
-    assert point["score"] == pytest.approx(score, rel=1e-12)
+    assert point["score"] == pytest.approx(score, rel=1e-14)
     assert point["bytes_per_token"] == sum(len(text.encode()) for text in texts) / total

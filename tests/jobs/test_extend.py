@@ -207,6 +207,13 @@ def test_an_interrupted_search_resumes_to_the_same_files(base, tmp_path, monkeyp
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
+def test_work_files_that_outlive_the_save_go_with_the_next_run(base, tmp_path):
+    extend(SAMPLE, base, tmp_path, add=10)
+    (tmp_path / ".bpe_scale/work/corpus-0").mkdir(parents=True)
+    extend(SAMPLE, base, tmp_path, add=10)
+    assert not (tmp_path / ".bpe_scale/work").exists()
+
+
 def test_a_finished_output_is_replaced_only_with_overwrite(base, tmp_path):
     first = extend(SAMPLE, base, tmp_path, add=10)
     assert extend(SAMPLE, base, tmp_path, add=10)["curve"] == first["curve"]
