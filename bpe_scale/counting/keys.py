@@ -51,8 +51,17 @@ def home_slot(slots: I64, low: int, high: int) -> int:
 
 
 @inline
-def next_slot(slots: I64, slot: int) -> int:
-    return (slot + SLOT) & (len(slots) - SLOT)
+def next_slot(home: int, slot: int) -> int:
+    """A search spreads over ever larger aligned blocks, so its first two slots share a cache line."""
+    return home ^ ((home ^ slot) + SLOT)
+
+
+@inline
+def free_slot(slots: I64, home: int) -> int:
+    slot = home
+    while slots[slot + 1]:
+        slot = next_slot(home, slot)
+    return slot
 
 
 @inline
@@ -87,9 +96,7 @@ def move_home(slots: I64, slot: int, home: int) -> None:
 def rehash(old: I64, slots: I64) -> int:
     for source in range(0, len(old), SLOT):
         if old[source + 1]:
-            slot = home_slot(slots, old[source], old[source + 1] & HIGH)
-            while slots[slot + 1]:
-                slot = next_slot(slots, slot)
+            slot = free_slot(slots, home_slot(slots, old[source], old[source + 1] & HIGH))
             for word in range(SLOT):
                 slots[slot + word] = old[source + word]
     return 0

@@ -22,7 +22,7 @@ ENTRIES, ARENA_BYTES = 0, 1
 
 
 class Table(NamedTuple):
-    """Open addressing with linear probing, at most half full."""
+    """Open addressing, at most half full."""
 
     slots: I64  # a power of two of them; see `keys`
     arena: U8
@@ -38,15 +38,15 @@ class Rows(NamedTuple):
 
 
 @inline
-def find(table: Table, text: U8, start: int, low: int, high: int, slot: int) -> int:
+def find(table: Table, text: U8, start: int, low: int, high: int, home: int) -> int:
     """The slot that holds the chunk, or else the empty one where it belongs."""
-    slots = table.slots
+    slots, slot = table.slots, home
     while slots[slot + 1] and not (
         slots[slot] == low
         and slots[slot + 1] == high
         and (high >= SHORT or same_bytes(text, start, table.arena, slots[slot + PLACE], high))
     ):
-        slot = next_slot(slots, slot)
+        slot = next_slot(home, slot)
     return slot
 
 

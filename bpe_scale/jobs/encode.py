@@ -1,11 +1,11 @@
 """Encode a corpus into token files: one pair of files for each task."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bpe_scale.corpus.tasks import plan_tasks
+from bpe_scale.corpus.tasks import Task, plan_tasks
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
 from bpe_scale.runtime.budget import MIB, Budget
@@ -35,7 +35,7 @@ from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 from bpe_scale.tokens.layout import TOKENS
 from bpe_scale.tokens.writer import write_tokens
 
-MOST_CACHE = 224 * MIB  # for each worker: two million chunks. A larger cache saves next to nothing.
+LEAST_CACHE, MOST_CACHE = 52 * MIB, 224 * MIB  # half a million chunks, and two million
 
 
 class _Layout(NamedTuple):
@@ -69,7 +69,8 @@ def encode_shards(
         snapshot.shared_with_workers(model, scratch) as shared,
         open_engine(running) as engine,
     ):
-        work = Work("encoding", _encode_task, (shared, model.rules, layout), per_byte)
+        cache = cache_for(plan.tasks, output.world_size * budget.workers)
+        work = Work("encoding", _encode_task, (shared, model.rules, layout, cache), per_byte)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
         output.commit(facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])
@@ -80,6 +81,11 @@ def encode_shards(
 
 def scratch_per_byte(rules: Rules) -> int:
     return (splitter.SCRATCH_PER_BYTE + encoder.SCRATCH_PER_BYTE) * splitter.growth(rules)
+
+
+def cache_for(tasks: Sequence[Task], workers: int) -> int:
+    """The most that a worker's cache should take. Memory costs time to fill, which only much text repays."""
+    return min(max(sum(task.size for task in tasks) // workers // 16, LEAST_CACHE), MOST_CACHE)
 
 
 def _layout(model: Model, encoding: Encoding) -> _Layout:
@@ -110,13 +116,13 @@ def _id_of(model: Model, text: str | None, flag: str) -> int | None:
     )
 
 
-def _encode_task(feed: Feed, stem: Path, shared: Path, rules: Rules, layout: _Layout) -> Receipt:
+def _encode_task(feed: Feed, stem: Path, shared: Path, rules: Rules, layout: _Layout, cache: int) -> Receipt:
     split = splitter.Splitter(rules, layout.parse_special).split
     bos, eos = (-1 if id is None else id for id in (layout.bos, layout.eos))
 
     def encoded() -> Iterator[tuple[U32, I64]]:
         for batch in feed.batches():
-            cached = snapshot.worker_encoder(shared, min(feed.table_bytes, MOST_CACHE))
+            cached = snapshot.worker_encoder(shared, min(feed.table_bytes, cache))
             chunks = split(batch.data, batch.offsets)
             try:
                 yield cached.encode(chunks, bos, eos)

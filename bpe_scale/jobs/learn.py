@@ -1,17 +1,20 @@
 """What training and extending share: from runs of counts to merges, inside the budget."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from bpe_scale.counting.folder import COUNTS
 from bpe_scale.counting.runs import Source
+from bpe_scale.errors import BpeError
 from bpe_scale.jobs.count import CountJob
 from bpe_scale.merging.learner import Capacity, Goal
 from bpe_scale.merging.rounds import Rounds, least_pass_memory
 from bpe_scale.runtime.budget import Budget
 from bpe_scale.runtime.engine import Engine
 from bpe_scale.runtime.outputs import Output, Receipt
-from bpe_scale.settings import Ranking
+from bpe_scale.runtime.workspace import workspace
+from bpe_scale.settings import Ranking, Running
 
 HELD_PER_TOKEN = 600  # bytes of Python objects that the coordinator comes to hold, the saved files included
 
@@ -37,6 +40,12 @@ def rounds_folder(work: Path, key: str) -> Path:
     for stale in {*work.glob("rounds-*")} - {folder}:
         shutil.rmtree(stale, ignore_errors=True)
     return folder
+
+
+def clear_work(out: Path, running: Running) -> None:
+    """For a finished output: remove what a job left that was killed just after saving it."""
+    with suppress(BpeError), workspace(out, running, "work"):  # the folder may be read-only
+        pass
 
 
 def learn_within(rounds: Rounds, goal: Goal, budget: Budget) -> None:

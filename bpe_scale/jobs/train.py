@@ -117,6 +117,7 @@ def train(
     if folder and facts and facts.get("job") == key:
         log.info("%s already holds this tokenizer.", out)
         model = load_model(folder)
+        learn.clear_work(folder, running)
     else:
         if folder:
             stored.check_replaceable(folder, running.overwrite)

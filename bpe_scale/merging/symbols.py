@@ -7,18 +7,18 @@ import numpy as np
 
 from bpe_scale.counting.table import Rows
 from bpe_scale.merging.ranking import NO_PAIR, SYMBOL_BITS, slot_of
-from bpe_scale.runtime.budget import allocate
-from bpe_scale.runtime.intrinsics import load64, store64
+from bpe_scale.runtime.intrinsics import copy, load64, store64
 from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
-from bpe_scale.tokenizer.merger import FAN, Merges, merge_chunk, work_size
+from bpe_scale.tokenizer.merger import Merges, merge_all, merge_rows
 
 PAIRS_AT_ONCE = 1 << 14
+SPARE = 4  # symbols: what `Rows` needs after its data
 
 
 class Words(NamedTuple):
     """Chunks, or fragments of them, in the symbols that the merges so far have made."""
 
-    symbols: U32  # followed by FAN spare ones
+    symbols: U32  # followed by SPARE more
     offsets: I32  # in symbols
     counts: I64
 
@@ -26,7 +26,7 @@ class Words(NamedTuple):
     def of(cls, rows: Rows, byte_ids: I32 | None) -> "Words":
         """A copy of rows that hold bytes, whose ids those are, or with None of rows that hold symbols."""
         size = int(rows.offsets[-1]) // (4 if byte_ids is None else 1)
-        symbols = np.empty(size + FAN, np.uint32)
+        symbols = np.empty(size + SPARE, np.uint32)
         if byte_ids is None:
             symbols[:size] = rows.data[: 4 * size].view(np.uint32)
             return cls(symbols, rows.offsets >> 2, rows.counts.copy())
@@ -42,8 +42,8 @@ class Words(NamedTuple):
 
 def merged(words: Words, merges: Merges) -> Words:
     """Apply the merges in place, and drop the chunks that have no pair left."""
-    work = allocate(work_size(int(np.diff(words.offsets).max())), np.int32)
-    return words.first(_merge_all(words, merges, work))
+    merge_all(merges, words.symbols, words.offsets)
+    return words.first(_drop_singles(words))
 
 
 def pair_rows(words: Words) -> Iterator[Rows]:
@@ -76,16 +76,14 @@ def _look_up(data: U8, byte_ids: I32, symbols: U32) -> int:
 
 
 @kernel
-def _merge_all(words: Words, merges: Merges, work: I32) -> int:
+def _drop_singles(words: Words) -> int:
     symbols, offsets, counts = words
     kept = start = out = 0
     for row in range(len(counts)):
         end = offsets[row + 1]
-        size = merge_chunk(merges, symbols, start, end - start, work)
-        if size > 1:
-            for offset in range(size):
-                symbols[out + offset] = symbols[start + offset]
-            out += size
+        if end - start > 1:
+            copy(symbols, out, symbols, start, end - start)
+            out += end - start
             offsets[kept + 1], counts[kept] = out, counts[row]
             kept += 1
         start = end
@@ -125,4 +123,4 @@ def _cut(words: Words, kept: I64, result: Words) -> int:
     return found
 
 
-KERNELS = _look_up, _merge_all, _next_pairs, _cut
+KERNELS = _look_up, merge_rows, _drop_singles, _next_pairs, _cut

@@ -119,22 +119,28 @@ def bytes_equal(b: Any, data: Any, index: Any, byte: Any) -> Any:
 
 
 @_gives_int
+def words_near(b: Any, array: Any, index: Any, word: Any, bits: Any) -> Any:
+    """A byte whose bit k says whether array[index + k] equals `word` in all but its low `bits`."""
+    kind = ir.VectorType(WORD, 8)
+    high = b.lshr(b.xor(array.load(index, kind, 64), _splat(b, word, 8)), _splat(b, bits, 8))
+    return b.zext(b.bitcast(b.icmp_unsigned("==", high, kind(None)), BYTE), WORD)
+
+
+@_gives_int
 def likely(b: Any, condition: Any) -> Any:
     """The condition, with a hint that keeps the rare case's code and registers out of the way."""
     return _call(b, "llvm.expect.i64", WORD, condition, WORD(1))
 
 
 @_gives_int
-def highest_bit(b: Any, word: Any) -> Any:
-    """The index of the highest set bit of a word that is not 0."""
-    return b.xor(b.ctlz(word, ir.IntType(1)(1)), WORD(63))
-
-
-@_gives_int
-def least_of_32(b: Any, array: Any, index: Any) -> Any:
-    """min(array[index : index + 32]) of an I32 array."""
-    block = array.load(index, ir.VectorType(HALF, 32), 128)
-    return b.sext(_call(b, "llvm.vector.reduce.smin.v32i32", HALF, block), WORD)
+def least_of(b: Any, array: Any, index: Any, count: Any) -> Any:
+    """The least value << 5 | its offset, among the first `count` of an I32 array[index : index + 32]."""
+    kind = ir.VectorType(HALF, 32)
+    lanes = kind([*range(32)])
+    keys = b.or_(b.shl(array.load(index, kind, 128), kind([5] * 32)), lanes)
+    wanted = b.icmp_signed("<", lanes, _splat(b, b.trunc(count, HALF), 32))
+    keys = b.select(wanted, keys, kind([(1 << 31) - 1] * 32))
+    return b.sext(_call(b, "llvm.vector.reduce.smin.v32i32", HALF, keys), WORD)
 
 
 @_gives_nothing

@@ -1,18 +1,27 @@
-"""Turn chunks into ids: the memory and the errors around the kernel in `lookup`."""
+"""Turn chunks into ids: the memory and the errors around the kernels in `lookup`."""
 
 import copy
 from collections.abc import Callable
 
 import numpy as np
 
-from bpe_scale.counting.keys import SLOT, new_keys, rehash
+from bpe_scale.counting.keys import BLOCK, SLOT, new_keys, rehash
 from bpe_scale.counting.table import ARENA_BYTES, ENTRIES, Table, add_rows
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.budget import MIB, allocate
-from bpe_scale.runtime.kernels import I64, U32
+from bpe_scale.runtime.kernels import I32, I64, U32
 from bpe_scale.splitting.splitter import Chunks
-from bpe_scale.tokenizer.lookup import IS_FULL, Output, Vocabulary, encode_chunks
-from bpe_scale.tokenizer.merger import FAN, index_merges, work_size
+from bpe_scale.tokenizer.lookup import (
+    INLINE_IDS,
+    IS_FULL,
+    MOST_GAPS,
+    PAUSED,
+    Output,
+    Vocabulary,
+    fill_gaps,
+    look_up,
+)
+from bpe_scale.tokenizer.merger import index_merges, merge_rows, new_merging, rank_grid
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.ranks import token_rows
 
@@ -20,7 +29,7 @@ SCRATCH_PER_BYTE = 17  # at worst: an id for each byte, and the merger's work on
 SLOT_BYTES = 8 * SLOT
 ARENA_PER_SLOT = 16  # bytes
 MOST_CACHE = 1024 * MIB
-KERNELS = encode_chunks, rehash
+KERNELS = look_up, merge_rows, fill_gaps, rehash
 
 
 class Encoder:
@@ -32,7 +41,8 @@ class Encoder:
             rows = token_rows(model.tokens, [added.id for added in model.rules.added])
             whole = _new_table(2 << len(rows.counts).bit_length(), len(rows.data))
             add_rows(whole, new_keys(), rows, 0)
-        self._vocabulary = Vocabulary(index_merges(model.merges, len(model.tokens)), model.byte_ids, whole)
+        merges = index_merges(model.merges, len(model.tokens))
+        self._vocabulary = Vocabulary(merges, model.byte_ids, rank_grid(merges, model.byte_ids), whole)
         self._start(cache_size)
 
     def twin(self, cache_size: int | None = None) -> "Encoder":
@@ -61,7 +71,13 @@ class Encoder:
             self._make_room()
         if chunks is not self._bound_to:
             self._bind(chunks)
-        count = self._call()
+        try:
+            while (count := self._look_up()) == PAUSED:
+                self._merge()
+                self._fill()
+        except BaseException:  # Ctrl-C between two kernels
+            self._output.place[:] = 0
+            raise
         if count < 0:
             raise BpeError(
                 f"The text holds the byte 0x{-1 - count:02X}, which this model has no token for. "
@@ -75,9 +91,7 @@ class Encoder:
         self._most_slots = 1 << max(fitting.bit_length() - 1, 0)
         self._keys = new_keys()
         self._delimiters = np.full(2, -1, np.int32)
-        self._output = Output(
-            np.empty(0, np.uint32), np.empty(0, np.int64), np.empty(0, np.int32), self._delimiters
-        )
+        self._sizes = 0, 0
         self._set_cache(self._empty_cache(min(4096, self._most_slots)))
 
     def _empty_cache(self, slots: int) -> Table:
@@ -86,7 +100,8 @@ class Encoder:
     def _set_cache(self, cache: Table) -> None:
         self._cache, self._slots, self._used = cache, len(cache.slots) // SLOT, cache.used.data
         self._bound_to: Chunks | None = None
-        self._call: Callable[[], int] = int  # lets go of the old arrays
+        self._look_up: Callable[[], int] = int  # these two let go of the old arrays
+        self._fill: Callable[[], int] = int
 
     def _make_room(self) -> None:
         old, arena, used = self._cache
@@ -101,13 +116,26 @@ class Encoder:
 
     def _bind(self, chunks: Chunks) -> None:
         size, documents = len(chunks.text), len(chunks.document_ends)
-        most = size + 2 * documents + 2 * FAN
-        if (len(self._output.ids), len(self._output.ends)) != (most, documents):
-            ids, ends = allocate(most, np.uint32), allocate(documents, np.int64)
-            self._output = Output(ids, ends, allocate(work_size(size), np.int32), self._delimiters)
-            self._ids = ids.data
-        self._call = encode_chunks.bind(self._vocabulary, self._cache, self._keys, chunks, self._output)
+        if self._sizes != (size, documents):
+            self._output = _new_output(size, documents, self._delimiters)
+            self._sizes, self._ids = (size, documents), self._output.ids.data
+        self._look_up = look_up.bind(self._vocabulary, self._cache, self._keys, chunks, self._output)
+        self._merge = merge_rows.bind(self._vocabulary.merges, self._output.missed)
+        self._fill = fill_gaps.bind(self._cache, chunks, self._output)
         self._bound_to = chunks
+
+
+def _new_output(size: int, documents: int, delimiters: I32) -> Output:
+    gaps = MOST_GAPS + BLOCK + 1
+    return Output(
+        ids=allocate(size + 2 * documents + 32, np.uint32),
+        ends=allocate(documents, np.int64),
+        delimiters=delimiters,
+        place=np.zeros(6, np.int64),
+        gaps=allocate(3 * gaps, np.int64),
+        missed=new_merging(allocate(size + INLINE_IDS, np.uint32), allocate(gaps, np.int32), allocate),
+        origins=allocate(4 * gaps, np.int64),
+    )
 
 
 def _new_table(slots: int, arena: int) -> Table:

@@ -1,36 +1,51 @@
-"""Apply merges to one chunk's symbols: always the earliest merge, at its leftmost place."""
+"""Apply merges to rows of symbols: in each, always the earliest merge, at its leftmost place.
 
-from typing import NamedTuple
+A merge waits for the look-ups of the one before, which leaves the processor idle. So rows are cut into
+stretches at the places that no merge bridges, and many stretches take their steps in turn.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.budget import allocate
-from bpe_scale.runtime.intrinsics import (
-    copy,
-    fold,
-    highest_bit,
-    least_of_32,
-    lowest_bit,
-    window,
-    without_lowest_bit,
-)
+from bpe_scale.runtime.intrinsics import fold, least_of, likely, lowest_bit, prefetch, window, words_near
 from bpe_scale.runtime.kernels import I32, I64, U8, U32, inline, kernel
 
 NO_RANK = (1 << 21) - 1
-NO_SYMBOL = (1 << 21) - 1  # stands on both sides of a stretch, and merges with nothing
+APART = 1 << 21  # a bit in a place's rank: its token ends a stretch
+GONE = (1 << 21) - 1  # the symbol of a place inside a token
 EMPTY = (1 << 63) - 1
 SPREAD = 0x61C8864680B583EB
-FAN = 32  # keys that one vector minimum covers
-IDLE = NO_RANK * FAN  # keys from here up are pairs that no merge takes
+BUCKET = 8
+FAN = 32  # ranks that one vector minimum covers
+SCANNED = 8 * FAN  # a longer stretch finds its next merge in a tree
+GROUP = 2048  # places whose stretches take turns
 
 
 class Merges(NamedTuple):
-    """A merge list, ready to look up without a branch."""
+    """A merge list, where a look-up nearly always reads one cache line."""
 
-    slots: I64  # a cuckoo table of (left << 21 | right) << 21 | rank; each pair has two possible slots
+    slots: I64  # (left << 21 | right) << 21 | rank, or EMPTY, in buckets; a full one overflows into the next
     results: I32  # [rank] -> the id that the merge makes
     bridges: U8  # [hash of two unmerged symbols] -> 0 if no merge ever joins what ends and starts with them
+
+
+class Merging(NamedTuple):
+    """Rows of symbols, none of them empty, which `merge_rows` shortens in place.
+
+    A token covers the places of the symbols that it is made of.
+    """
+
+    symbols: U32  # at a token's first place: its id; elsewhere GONE
+    ranks: I32  # at its first place: the rank of its pair with the next token; elsewhere NO_RANK
+    far: I32  # at its first place: its last, and the reverse
+    offsets: I32  # one more than there are rows, from 0
+    rows: I32  # [0]: how many there are
+    group: I32  # for each stretch that is taking turns: its start and its number of pairs
+    changed: I32  # for each of those: the two places whose ranks its step changes
 
 
 def index_merges(merges: I32, symbols: int) -> Merges:
@@ -42,9 +57,8 @@ def index_merges(merges: I32, symbols: int) -> Merges:
         edge = _roots(edge)
         ends.append(edge[merges[:, side]].astype(np.int32))
     flat = np.ascontiguousarray(merges, np.int32).ravel()
-    growth = 0
-    while _insert_all(table := empty_merges(len(merges), growth), flat, ends[0], ends[1]) < len(merges):
-        growth += 1
+    table = empty_merges(len(merges))
+    _insert_all(table, flat, ends[0], ends[1])
     return table
 
 
@@ -54,34 +68,52 @@ def _roots(parent: I64) -> I64:
     return parent
 
 
-def empty_merges(count: int, growth: int) -> Merges:
-    """Room for `count` merges. If an `insert` fails all the same, start again with more `growth`."""
-    if count >= NO_RANK or growth > 4:
+def empty_merges(count: int) -> Merges:
+    if count >= NO_RANK:
         raise BpeError(
             f"The model has {count:,} merges, more than we can index. The limit is {NO_RANK - 1:,}."
         )
-    slots = allocate(max(256, 1 << (count * 9 // 4).bit_length()) << growth, np.int64)
+    slots = allocate(max(256, 1 << (count * 9 // 4).bit_length()), np.int64)
     slots[:] = EMPTY
     return Merges(slots, np.zeros(count, np.int32), np.zeros(1 << 16, np.uint8))
 
 
-def work_size(symbols: int) -> int:
-    """How long `work` must be for a chunk of that many symbols."""
-    return 3 * symbols + symbols // 16 + 20 * FAN
+def new_merging(symbols: U32, offsets: I32, empty: Callable[..., Any] = np.empty) -> Merging:
+    """`symbols` must have a spare place after the last row. `empty` allocates."""
+    ranks, far = empty(len(symbols) * 17 // 16 + 4 * FAN, np.int32), empty(len(symbols), np.int32)
+    rows = np.array([len(offsets) - 1], np.int32)
+    return Merging(symbols, ranks, far, offsets, rows, *np.empty((2, GROUP + 4), np.int32))
+
+
+def merge_all(merges: Merges, symbols: U32, offsets: I32) -> None:
+    merging = new_merging(symbols, offsets)
+    _rank_places(merges, symbols[: offsets[-1]], merging.ranks)
+    merge_rows(merges, merging)
+
+
+def rank_grid(merges: Merges, byte_ids: I32) -> I32:
+    """[byte << 8 | next byte] -> the rank to start with. Unlike a hash table's, its hot part is small."""
+    ids = np.where(byte_ids < 0, GONE, byte_ids).astype(np.uint32)
+    ranks = np.empty(2 << 16, np.int32)
+    _rank_places(merges, np.stack(np.broadcast_arrays(ids[:, None], ids), -1).ravel(), ranks)
+    return ranks[::2].copy()
 
 
 @inline
-def _slots_of(slots: I64, pair: int) -> tuple[int, int]:
-    mixed = fold(pair ^ SPREAD >> 8, SPREAD)
-    return mixed & (len(slots) - 1), mixed >> 32 & (len(slots) - 1)
+def _bucket_of(slots: I64, pair: int) -> int:
+    return fold(pair ^ SPREAD >> 8, SPREAD) & (len(slots) - BUCKET)
 
 
 @inline
 def rank_of(slots: I64, left: int, right: int) -> int:
     """Another pair's slot, or an empty one, leaves high bits standing and so loses to NO_RANK."""
-    pair = left << 21 | right
-    one, other = _slots_of(slots, pair)
-    return int(min(slots[one] ^ pair << 21, slots[other] ^ pair << 21, NO_RANK))
+    key = (left << 21 | right) << 21
+    bucket = _bucket_of(slots, key >> 21)
+    while True:
+        found = words_near(slots, bucket, key, 21)
+        if likely((slots[bucket + BUCKET - 1] == EMPTY) | (found != 0)):
+            return int(min(slots[bucket + (lowest_bit(found) & BUCKET - 1)] ^ key, NO_RANK))
+        bucket = (bucket + BUCKET) & (len(slots) - BUCKET)
 
 
 @inline
@@ -90,127 +122,144 @@ def _bridge(left: int, right: int) -> int:
 
 
 @inline
-def insert(merges: Merges, left: int, right: int, rank: int) -> bool:
-    entry = (left << 21 | right) << 21 | rank
-    slot = _slots_of(merges.slots, entry >> 21)[0]
-    for _ in range(1000):
-        entry, merges.slots[slot] = merges.slots[slot], entry
-        if entry == EMPTY:
-            return True
-        one, other = _slots_of(merges.slots, entry >> 21)
-        slot ^= one ^ other
-    return False
+def insert(merges: Merges, left: int, right: int, rank: int) -> None:
+    slots, pair = merges.slots, left << 21 | right
+    bucket = _bucket_of(slots, pair)
+    while slots[bucket + BUCKET - 1] != EMPTY:
+        bucket = (bucket + BUCKET) & (len(slots) - BUCKET)
+    slots[bucket + lowest_bit(words_near(slots, bucket, EMPTY, 0))] = pair << 21 | rank
 
 
 @kernel
 def _insert_all(merges: Merges, rows: I32, lasts: I32, firsts: I32) -> int:
     for rank in range(len(lasts)):
-        if not insert(merges, rows[3 * rank], rows[3 * rank + 1], rank):
-            return rank
+        insert(merges, rows[3 * rank], rows[3 * rank + 1], rank)
         merges.results[rank] = rows[3 * rank + 2]
         merges.bridges[_bridge(lasts[rank], firsts[rank])] = 1
-    return len(lasts)
+    return 0
+
+
+@kernel
+def _rank_places(merges: Merges, symbols: U32, ranks: I32) -> int:
+    for at in range(len(symbols) - 1):
+        left, right = symbols[at], symbols[at + 1]
+        ranks[at] = rank_of(merges.slots, left, right) if merges.bridges[_bridge(left, right)] else APART
+    return 0
+
+
+@kernel
+def merge_rows(merges: Merges, merging: Merging) -> int:
+    """The ranks inside each row must be set."""
+    symbols, ranks, far, offsets, rows, group, _ = merging
+    size, start = offsets[rows[0]], 0
+    symbols[size], ranks[size] = GONE, APART
+    for at in range(size + 1):
+        far[at] = at
+    for row in range(rows[0]):
+        ranks[offsets[row + 1] - 1] = APART
+    for first in range(0, size, GROUP):
+        count = 0
+        for at in range(first, min(first + GROUP, size)):
+            group[count], group[count + 1] = start, at - start
+            ends = ranks[at] >= APART
+            count += 2 * (ends & (at > start))
+            start = at + 1 if ends else start
+        while count:
+            count = _take_turns(merges, merging, count)
+    kept = 0
+    for at in range(size + 1):
+        far[at], symbols[kept] = kept, symbols[at]
+        kept += symbols[at] != GONE
+    for row in range(rows[0]):
+        offsets[row + 1] = far[offsets[row + 1]]
+    return kept
 
 
 @inline
-def merge_chunk(merges: Merges, ids: U32, at: int, count: int, work: I32) -> int:
-    """Merge ids[at : at + count] in place, and return how many are left. FAN more ids must be readable.
+def _take_turns(merges: Merges, merging: Merging, count: int) -> int:
+    """One merge in each stretch of group[:count]. Keep those that had one, and return the new count.
 
-    The chunk falls into stretches between places that no merge bridges, and each is merged alone.
+    Short loops have more look-ups under way at once than one long loop would.
     """
-    start, out = at, at
-    for end in range(at + 1, at + count + 1):
-        if end < at + count and merges.bridges[_bridge(ids[end - 1], ids[end])]:
+    ranks, group, changed = merging.ranks, merging.group, merging.changed
+    going = 0
+    for index in range(0, count, 2):
+        start, pairs = group[index], group[index + 1]
+        best, block = least_of(ranks, start, pairs), start
+        if pairs > SCANNED:
+            _merge_long(merges, merging, start, pairs)
             continue
-        if end - start == 1:
-            ids[out] = ids[start]
-            out += 1
-        elif end - start <= FAN - 2:
-            out = _merge_short(merges, ids, start, end - start, out, work)
-        else:
-            out = _merge_long(merges, ids, start, end - start, out, work)
-        start = end
-    return out - at
+        for at in range(start + FAN, start + pairs, FAN):
+            other = least_of(ranks, at, start + pairs - at)
+            block = at if other < best & -FAN else block
+            best = other if other < best & -FAN else best
+        goes_on = best >> 5 < NO_RANK
+        prefetch(merges.results, best >> 5 if goes_on else 0)
+        group[going], group[going + 1], changed[going] = start, pairs, block + (best & FAN - 1)
+        going += 2 * goes_on
+    count = 0
+    for index in range(0, going, 2):
+        place = changed[index]
+        before = _join(merges, merging, place)
+        changed[count] = place
+        count += ranks[place] < APART
+        changed[count] = before
+        count += ranks[before] < APART
+    for index in range(count):
+        place = changed[index]
+        pair = merging.symbols[place] << 21 | merging.symbols[merging.far[place] + 1]
+        prefetch(merges.slots, _bucket_of(merges.slots, pair))
+    for index in range(count):
+        _rank_again(merges, merging, changed[index])
+    return going
 
 
 @inline
-def _merge_short(merges: Merges, ids: U32, start: int, count: int, out: int, work: I32) -> int:
-    """A key is rank * FAN + place, so the least is the next merge. A word's bits say which places live."""
-    keys, symbols = window(work, 0, FAN), window(work, FAN, FAN + 1)
-    copy(symbols, 1, ids, start, FAN)
-    symbols[0] = symbols[count + 1] = NO_SYMBOL
-    for place in range(FAN):
-        keys[place] = IDLE
-    for place in range(1, count):
-        keys[place] = rank_of(merges.slots, ids[start + place - 1], ids[start + place]) * FAN + place
-    alive = (4 << count) - 1
-    while True:
-        best = least_of_32(keys, 0)
-        if best >= IDLE:
-            break
-        place, made = best & (FAN - 1), merges.results[best >> 5]
-        later = alive & -2 << place
-        gone, after = lowest_bit(later), lowest_bit(without_lowest_bit(later))
-        before = highest_bit(alive & (1 << place) - 1)
-        alive ^= 1 << gone
-        symbols[place], keys[gone] = made, IDLE
-        keys[before] = rank_of(merges.slots, symbols[before], made) * FAN + before
-        keys[place] = rank_of(merges.slots, made, symbols[after]) * FAN + place
-    alive &= (2 << count) - 2
-    while alive:
-        ids[out] = symbols[lowest_bit(alive)]
-        alive = without_lowest_bit(alive)
-        out += 1
-    return out
+def _join(merges: Merges, merging: Merging, place: int) -> int:
+    """Merge the pair at `place`, and return the place of the token before it, or else `place` again."""
+    symbols, ranks, far = merging.symbols, merging.ranks, merging.far
+    gone = far[place] + 1
+    last = far[gone]
+    symbols[place], ranks[place] = merges.results[ranks[place]], ranks[gone]
+    symbols[gone], ranks[gone], far[place], far[last] = GONE, NO_RANK, last, place
+    return int(far[place - 1]) if place else 0
 
 
 @inline
-def _merge_long(merges: Merges, ids: U32, start: int, count: int, out: int, work: I32) -> int:
-    """The same in n log n: each level of a tree holds the least rank of every FAN keys below it.
+def _rank_again(merges: Merges, merging: Merging, place: int) -> None:
+    symbols, ranks, far = merging.symbols, merging.ranks, merging.far
+    ranks[place] = rank_of(merges.slots, symbols[place], symbols[far[place] + 1]) | ranks[place] & APART
 
-    `far` links a token's first and last place to each other.
-    """
-    size = count + 2
-    levels, symbols, far = window(work, 0, FAN), window(work, FAN, size), window(work, FAN + size, size)
-    keys = window(work, FAN + 2 * size, len(work) - FAN - 2 * size)
-    copy(symbols, 1, ids, start, count)
-    symbols[0] = symbols[count + 1] = NO_SYMBOL
-    for place in range(count + 1):
-        far[place] = place
-        keys[place] = rank_of(merges.slots, symbols[place], symbols[place + 1]) * FAN + (place & (FAN - 1))
-    top, width, levels[0] = 0, count + 1, 0  # levels[k] is where level k starts, in blocks of FAN keys
-    while width > 1:
-        base, blocks = levels[top] * FAN, (width + FAN - 1) >> 5
-        for place in range(width, blocks * FAN):
-            keys[base + place] = IDLE
-        levels[top + 1] = levels[top] + blocks
-        top, width = top + 1, blocks
-        for block in range(blocks):
-            _lift(keys, levels, top, block)
-    while keys[levels[top] * FAN] < IDLE:
-        place, made = 0, merges.results[keys[levels[top] * FAN] >> 5]
+
+@inline
+def _merge_long(merges: Merges, merging: Merging, start: int, pairs: int) -> None:
+    """In n log n: each level of a tree holds the least of every FAN ranks below it."""
+    ranks = merging.ranks
+    levels = window(ranks, len(ranks) - FAN, FAN)  # for each: where it starts in `ranks`, and where it ends
+    top, free, levels[0], levels[1] = 0, merging.offsets[merging.rows[0]] + 1, start, start + pairs
+    while levels[2 * top + 1] - levels[2 * top] > 1:
+        width = (levels[2 * top + 1] - levels[2 * top] + FAN - 1) >> 5
+        for block in range(width):
+            ranks[free + block] = _least_in(ranks, levels, top, block) >> 5
+        top += 1
+        levels[2 * top], levels[2 * top + 1], free = free, free + width, free + width
+    while ranks[levels[2 * top]] < NO_RANK:
+        place = 0
         for level in range(top - 1, -1, -1):
-            place = place * FAN + (least_of_32(keys, (levels[level] + place) * FAN) & (FAN - 1))
-        before, gone = far[place - 1], far[place] + 1
-        after = far[gone] + 1
-        symbols[place], keys[gone], far[place], far[after - 1] = made, IDLE, after - 1, place
-        keys[before] = rank_of(merges.slots, symbols[before], made) * FAN + (before & (FAN - 1))
-        keys[place] = rank_of(merges.slots, made, symbols[after]) * FAN + (place & (FAN - 1))
-        for level in range(1, top + 1):
+            place = place * FAN + (_least_in(ranks, levels, level, place) & FAN - 1)
+        gone = min(merging.far[start + place] + 1 - start, pairs - 1)
+        before = max(_join(merges, merging, start + place) - start, 0)
+        _rank_again(merges, merging, start + before)
+        _rank_again(merges, merging, start + place)
+        for level in range(top):
             before, place, gone = before >> 5, place >> 5, gone >> 5
-            _lift(keys, levels, level, place)
+            ranks[levels[2 * level + 2] + place] = _least_in(ranks, levels, level, place) >> 5
             if before != gone:
-                _lift(keys, levels, level, before)
-                _lift(keys, levels, level, gone)
-    place = 1
-    while place <= count:
-        ids[out] = symbols[place]
-        place = far[place] + 1
-        out += 1
-    return out
+                ranks[levels[2 * level + 2] + before] = _least_in(ranks, levels, level, before) >> 5
+                ranks[levels[2 * level + 2] + gone] = _least_in(ranks, levels, level, gone) >> 5
 
 
 @inline
-def _lift(keys: I32, levels: I32, level: int, block: int) -> None:
-    least = least_of_32(keys, (levels[level - 1] + block) * FAN)
-    keys[levels[level] * FAN + block] = least & -FAN | block & (FAN - 1)
+def _least_in(ranks: I32, levels: I32, level: int, block: int) -> int:
+    at = levels[2 * level] + block * FAN
+    return least_of(ranks, at, levels[2 * level + 1] - at)

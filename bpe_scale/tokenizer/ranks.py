@@ -3,19 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bpe_scale.counting.table import Rows
-from bpe_scale.runtime.kernels import I32, U32, inline, kernel
-from bpe_scale.tokenizer.merger import (
-    FAN,
-    Merges,
-    empty_merges,
-    index_merges,
-    insert,
-    merge_chunk,
-    work_size,
-)
+from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
+from bpe_scale.tokenizer.merger import GONE, Merges, empty_merges, index_merges, insert, merge_all
 from bpe_scale.tokenizer.model import Model
+
+LACKING = GONE - 1  # stands for a byte that has no id; no merge takes it
 
 
 def token_rows(tokens: Sequence[bytes | None], without: Sequence[int] = ()) -> Rows:
@@ -39,61 +34,40 @@ def merges_from_ranks(tokens: Sequence[bytes | None]) -> I32:
     lengths = np.diff(rows.offsets)
     byte_ids = np.full(256, -1, np.int32)
     byte_ids[rows.data[rows.offsets[:-1][lengths == 1]]] = rows.counts[lengths == 1]
-    order = np.argsort(lengths.clip(max=65535).astype(np.uint16), kind="stable").astype(np.int32)
-    if lengths.max(initial=0) > 65535:
-        order = np.argsort(lengths, kind="stable").astype(np.int32)
-    growth = 0
-    while True:
-        merges, parts = empty_merges(len(tokens), growth), np.full((len(tokens), 3), -1, np.int32)
-        merges.results[:], merges.bridges[:] = np.arange(len(tokens)), 1
-        if _find_parts(merges, rows, order, byte_ids, *_scratch(rows), parts.ravel()):
-            return parts[parts[:, 2] >= 0]
-        growth += 1
+    order = np.argsort(lengths.astype(np.min_scalar_type(lengths.max(initial=0))), kind="stable")
+    by_length = [same for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(same)]
+    merges, parts = empty_merges(len(tokens)), np.full((len(tokens), 3), -1, np.int32)
+    merges.results[:], merges.bridges[:] = np.arange(len(tokens)), 1
+    for same in by_length:
+        size = lengths[same[0]]
+        data = sliding_window_view(rows.data, size)[rows.offsets[same]]
+        ids, offsets = _merged(merges, byte_ids, data, np.arange(len(same) + 1) * size)
+        _insert_parts(merges, ids, offsets, rows.counts[same], parts.ravel())
+    return parts[parts[:, 2] >= 0]
 
 
 def unreachable_tokens(model: Model) -> list[int]:
     """The ids, added tokens aside, whose bytes the merges alone turn into something else."""
     rows = token_rows(model.tokens, [added.id for added in model.rules.added])
-    found = np.empty(len(rows.counts), np.int32)
     merges = index_merges(model.merges, len(model.tokens))
-    return [*found[: _find_unreachable(merges, rows, model.byte_ids, *_scratch(rows), found)].tolist()]
+    ids, offsets = _merged(merges, model.byte_ids, rows.data[: rows.offsets[-1]], rows.offsets)
+    return [*rows.counts[(np.diff(offsets) != 1) | (ids[offsets[:-1]] != rows.counts)].tolist()]
 
 
-def _scratch(rows: Rows) -> tuple[U32, I32]:
-    longest = int(np.diff(rows.offsets).max(initial=0))
-    return np.zeros(longest + FAN, np.uint32), np.zeros(work_size(longest), np.int32)
-
-
-@inline
-def _encode_row(merges: Merges, rows: Rows, row: int, byte_ids: I32, ids: U32, work: I32) -> int:
-    """How many ids the row's bytes become; 0 if the model lacks one of them."""
-    size = rows.offsets[row + 1] - rows.offsets[row]
-    for at in range(size):
-        id = byte_ids[rows.data[rows.offsets[row] + at]]
-        if id < 0:
-            return 0
-        ids[at] = id
-    return merge_chunk(merges, ids, 0, size, work)
+def _merged(merges: Merges, byte_ids: I32, data: U8, offsets: I32 | I64) -> tuple[U32, I32]:
+    """The ids that rows of bytes become, and their offsets."""
+    ids, offsets = np.empty(data.size + 1, np.uint32), offsets.astype(np.int32)
+    ids[:-1] = np.where(byte_ids < 0, LACKING, byte_ids).take(data.ravel())
+    merge_all(merges, ids, offsets)
+    return ids, offsets
 
 
 @kernel
-def _find_parts(
-    merges: Merges, rows: Rows, order: I32, byte_ids: I32, ids: U32, work: I32, parts: I32
-) -> int:
-    for index in range(len(order)):
-        id = rows.counts[order[index]]
-        if _encode_row(merges, rows, order[index], byte_ids, ids, work) == 2:
-            parts[3 * id], parts[3 * id + 1], parts[3 * id + 2] = ids[0], ids[1], id
-            if not insert(merges, ids[0], ids[1], id):
-                return 0
-    return 1
-
-
-@kernel
-def _find_unreachable(merges: Merges, rows: Rows, byte_ids: I32, ids: U32, work: I32, found: I32) -> int:
-    count = 0
-    for row in range(len(rows.counts)):
-        if _encode_row(merges, rows, row, byte_ids, ids, work) != 1 or ids[0] != rows.counts[row]:
-            found[count] = rows.counts[row]
-            count += 1
-    return count
+def _insert_parts(merges: Merges, ids: U32, offsets: I32, tokens: I64, parts: I32) -> int:
+    """Add a merge for each token whose row is two ids."""
+    for row in range(len(tokens)):
+        at, id = offsets[row], tokens[row]
+        if offsets[row + 1] - at == 2 and max(ids[at], ids[at + 1]) != LACKING:
+            parts[3 * id], parts[3 * id + 1], parts[3 * id + 2] = ids[at], ids[at + 1], id
+            insert(merges, ids[at], ids[at + 1], id)
+    return 0

@@ -75,7 +75,7 @@ def test_the_least_budget_that_a_refusal_names_works_with_fewer_workers(name, un
 
 
 def test_a_document_too_long_for_any_worker_names_the_remedy(tmp_path):
-    with pytest.raises(BpeError, match="0.parquet.*--memory"):
+    with pytest.raises(BpeError, match=r"0\.parquet.*--memory"):
         count_shards(
             write_shards(tmp_path / "shards", ["word " * 4_000_000]), tmp_path / "out", memory="400M"
         )

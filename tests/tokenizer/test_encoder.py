@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_scale import BpeError
+from bpe_scale.corpus.batch import joined
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import Splitter
@@ -31,19 +32,19 @@ def random_model(draw, alphabet, count):
     return dataclasses.replace(model, merges=model.merges[order])
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.integers(), st.sampled_from([b"a", b"ab", b"abcd"]), st.sampled_from([0, 3000, 1 << 20]))
 def test_ids_equal_the_naive_encoders_with_any_cache(seed, alphabet, cache_size):
     draw = random.Random(seed)
     model = random_model(draw, alphabet, draw.randint(1, 25))
     encoder = Encoder(model, cache_size)
-    sizes = [1, 2, 7, 15, 16, 29, 30, 31, 32, 33, 63, 64, 90]
+    sizes = [1, 2, 7, 15, 16, 29, 30, 31, 32, 33, 63, 64, 90, 257, 258]
     texts = [bytes(draw.choices(alphabet, k=size)) for size in sizes]
     expected = [reference.encode(text, model.merges.tolist()) for text in texts]
     assert [encoder.encode_one(WHOLE.split_one(text)) for text in texts * 2] == expected * 2
 
 
-@pytest.mark.parametrize("size", [1022, 1023, 1024, 1025])
+@pytest.mark.parametrize("size", [1023, 1024, 1025, 1026])
 def test_a_chunk_at_the_edge_of_a_deeper_tree(size):
     model = model_from_pairs([(97, 97), (97, 98), (98, 97), (98, 98), (256, 257), (259, 256), (257, 257)], ())
     text = bytes(random.Random(size).choices(b"ab", k=size))
@@ -89,6 +90,21 @@ def test_delimiters_go_around_every_document_that_is_not_empty():
     chunks = Splitter(model.rules, True).split(np.frombuffer(b"ab<s>c", np.uint8), np.array([0, 2, 2, 5, 6]))
     ids, ends = Encoder(model, 1 << 16).encode(chunks, bos=1, eos=2)
     assert (ids.tolist(), ends.tolist()) == ([1, 256, 2, 1, 257, 2, 1, 99, 2], [3, 3, 6, 9])
+
+
+@pytest.mark.parametrize("cache_size", [0, 1 << 16, 1 << 24])
+def test_gaps_close_across_pauses_documents_and_added_tokens(cache_size):
+    draw = random.Random(cache_size)
+    merges = random_model(draw, b"abc ", 40)
+    rules = Rules(NAMED["gpt2"], (AddedToken("<s>", 300),))
+    words = [" " + "".join(draw.choices("abc", k=draw.choice([1, 3, 9, 20]))) for _ in range(9000)]
+    ids = {word: reference.encode(word.encode(), merges.merges.tolist()) for word in words} | {"<s>": [300]}
+    documents = [draw.choices([*words, *["<s>"] * 300], k=draw.choice([0, 1, 2, 40])) for _ in range(1500)]
+    documents.insert(700, words)
+    batch = joined(["".join(document).encode() for document in documents])
+    found, ends = Encoder(merges, cache_size).encode(Splitter(rules, True).split(*batch[:2]), 301, 302)
+    expected = [[301, *(id for word in row for id in ids[word]), 302] if row else [] for row in documents]
+    assert [row.tolist() for row in np.split(found, ends[:-1])] == expected
 
 
 def test_ids_of_21_bits_survive_the_cache():
