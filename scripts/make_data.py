@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 SHARDS, DOCUMENTS, GROUP_ROWS = 4, 240, 80
 
 PROSE = """\
-The ferry leaves the north pier at a quarter past six, and in winter it's still dark when it reaches the island.
+The ferry leaves the north pier at a quarter past six, and in winter it's still dark when it \
+reaches the island.
 Nobody remembers who planted the pear trees behind the station, but everybody knows when they're ripe.
 A good map leaves out almost everything; the difficult part is deciding what a traveller can't do without.
 Bread needs flour, water, salt and patience. Of the four, only the last is hard to buy.
