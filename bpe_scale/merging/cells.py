@@ -22,7 +22,6 @@ from bpe_scale.merging.symbols import Words
 from bpe_scale.runtime.intrinsics import prefetch, window
 from bpe_scale.runtime.kernels import I32, I64, U32, inline, kernel
 
-MOST_WEIGHT = (1 << 63 - SYMBOL_BITS) - 1
 AHEAD = 24  # places whose cells are being fetched
 BLOCK = 256
 
@@ -40,7 +39,7 @@ class State(NamedTuple):
     chunks, and in the cells inside a token; as a symbol it is the last of `spans`.
     """
 
-    cells: I64  # the chunk's count << SYMBOL_BITS | symbol
+    cells: U32  # a byte of the chunk's count << 24 | which byte that is << SYMBOL_BITS | symbol
     places: U32  # for each listed pair, the cells where it was born, rising
     slots: I64  # a pair table of the listed pairs' present counts
     heap: I64  # an entry for each listed pair, whose count may be too high
@@ -54,38 +53,48 @@ class State(NamedTuple):
 
 
 @kernel
-def lay_out(cells: I64, at: int, words: Words, fence: int) -> int:
-    """Add the chunks from cell `at` on, and return the next free cell. A huge count takes several copies."""
+def lay_out(cells: U32, at: int, words: Words, fence: int) -> int:
+    """Add the chunks from cell `at` on, and return the next free cell.
+
+    A chunk takes a copy for each byte of its count that is not 0. Few need two, and cells are half as wide.
+    """
     for row in range(len(words.counts)):
         start, size = words.offsets[row], words.offsets[row + 1] - words.offsets[row]
-        left = words.counts[row] if size > 1 else 0
-        while left:
-            weight = min(left, MOST_WEIGHT)
-            for offset in range(size):
-                cells[at + offset] = weight << SYMBOL_BITS | words.symbols[start + offset]
-            cells[at + size] = fence
-            at += size + 1
-            left -= weight
+        count, byte = words.counts[row] if size > 1 else 0, 0
+        while count:
+            if count & 255:
+                for offset in range(size):
+                    cells[at + offset] = (
+                        (count & 255) << 24 | byte << SYMBOL_BITS | words.symbols[start + offset]
+                    )
+                cells[at + size] = fence
+                at += size + 1
+            count, byte = count >> 8, byte + 1
     return at
 
 
 @inline
-def _pair_at(cells: I64, at: int) -> int:
+def _weight(cell: int) -> int:
+    return cell >> 24 << 8 * (cell >> SYMBOL_BITS & 7)
+
+
+@inline
+def _pair_at(cells: U32, at: int) -> int:
     return int((cells[at] & SYMBOL) << SYMBOL_BITS | cells[at + 1] & SYMBOL)
 
 
 @kernel
-def tally(cells: I64, first: int, last: int, slots: I64, totals: I64) -> int:
+def tally(cells: U32, first: int, last: int, slots: I64, totals: I64) -> int:
     """Add up each pair's count and places. `slots` gives its index in `totals`; other pairs share index 0."""
     for at in range(first, last):
         index = slots[slot_of(slots, _pair_at(cells, at)) + 1]
-        totals[index] += cells[at] >> SYMBOL_BITS if index else 0
+        totals[index] += _weight(cells[at]) if index else 0
         totals[index + 1] += 1
     return 0
 
 
 @kernel
-def list_places(cells: I64, first: int, last: int, slots: I64, cursors: I64, places: U32) -> int:
+def list_places(cells: U32, first: int, last: int, slots: I64, cursors: I64, places: U32) -> int:
     """`cursors` is indexed as `totals` is, and holds where the next place goes and by how much that moves."""
     for at in range(first, last):
         index = slots[slot_of(slots, _pair_at(cells, at)) + 1]
@@ -120,13 +129,13 @@ def merge_until(state: State, last_symbol: int, most_work: int) -> int:
             return NEEDS_APPROVAL
         elif ENTRY * (numbers[LISTED] + 2 * min(many, numbers[NEXT_SYMBOL] + 1)) > len(heap):
             return NO_ROOM_FOR_PAIRS
-        elif numbers[PLACES_USED] + 4 * many > len(state.places):
+        elif numbers[PLACES_USED] + 5 * many > len(state.places):
             return NO_ROOM_FOR_PLACES
         else:
             pop_top(heap, numbers[HEAP_SIZE])
             numbers[HEAP_SIZE] -= 1
             state.learned[2 * numbers[NEXT_SYMBOL]], state.learned[2 * numbers[NEXT_SYMBOL] + 1] = pair, count
-            _merge(state, pair >> SYMBOL_BITS, pair & SYMBOL, window(state.places, first, many))
+            _merge(state, pair >> SYMBOL_BITS, pair & SYMBOL, first, many)
             numbers[NEXT_SYMBOL] += 1
             most_work -= many
     return REACHED
@@ -138,43 +147,45 @@ def _below_floor(numbers: I64, count: int, pair: int) -> bool:
 
 
 @inline
-def _merge(state: State, left: int, right: int, places: U32) -> None:
-    cells, spans, changes = state.cells, state.spans, state.changes
+def _merge(state: State, left: int, right: int, first: int, many: int) -> None:
+    cells, spans, changes, places = state.cells, state.spans, state.changes, window(state.places, first, many)
     new, fence = state.numbers[NEXT_SYMBOL], len(spans) - 1
     middle, span = spans[left], spans[left] + spans[right]
     spans[new], state.lengths[new] = span, state.lengths[left] + state.lengths[right]
-    neighbours = window(state.places, len(state.places) - 2 * len(places), 2 * len(places))
+    done = window(
+        state.places, len(state.places) - 3 * many, 3 * many
+    )  # each merged place and its neighbours
     merged = touched = undone = 0
-    for index in range(min(AHEAD, len(places))):
+    for index in range(min(AHEAD, many)):
         prefetch(cells, places[index])
-    for block in range(0, len(places), BLOCK):
-        standing = merged  # sift out the places where the pair is gone, with no branch to mispredict
-        for index in range(block, min(block + BLOCK, len(places))):
-            ahead = places[min(index + AHEAD, len(places) - 1)]
+    for block in range(0, many, BLOCK):
+        standing = block  # sift out the places where the pair is gone, with no branch to mispredict
+        for index in range(block, min(block + BLOCK, many)):
+            ahead = places[min(index + AHEAD, many - 1)]
             prefetch(cells, ahead - 1)
             prefetch(cells, ahead + span)
             at = places[standing] = places[index]
             standing += (cells[at] & SYMBOL == left) & (cells[at + middle] & SYMBOL == right)
-        for index in range(merged, standing):
+        for index in range(block, standing):
             at = places[index]
             if cells[at] & SYMBOL != left:
                 continue  # in "aaa", the merge at the first place takes the second
-            weight = cells[at] >> SYMBOL_BITS
+            weight, cell = _weight(cells[at]), cells[at] - left + new
             cells[at + middle - 1] = cells[at + middle] = fence
-            cells[at] = cells[at + span - 1] = weight << SYMBOL_BITS | new
+            cells[at] = cells[at + span - 1] = cell
             before, after = 4 * (cells[at - 1] & SYMBOL), 4 * (cells[at + span] & SYMBOL) + 2
             touched = _note(state, touched, before, weight if before != 4 * fence else 0)
             touched = _note(state, touched, after, weight if after != 4 * fence + 2 else 0)
             undone += weight if before == 4 * new else 0  # in "abab", the (new, a) of a moment ago is gone
-            places[merged], neighbours[2 * merged], neighbours[2 * merged + 1] = at, before, after
+            done[3 * merged], done[3 * merged + 1], done[3 * merged + 2] = at, before, after
             merged += 1
     _take_from_old_pairs(state, touched, left, right)
     changes[4 * left + 2] -= undone
-    _list_new_pairs(state, touched, new)
-    for index in range(merged):
-        before, after = neighbours[2 * index], neighbours[2 * index + 1]
-        _list_place(state, before, places[index] - spans[before >> 2])
-        _list_place(state, after, places[index])
+    _list_new_pairs(state, touched, new, first, first + many)
+    for index in range(0, 3 * merged, 3):
+        at, before, after = done[index], done[index + 1], done[index + 2]
+        _list_place(state, before, at - spans[before >> 2])
+        _list_place(state, after, at)
     for index in range(touched):
         changes[state.touched[index]] = changes[state.touched[index] + 1] = 0
 
@@ -205,8 +216,11 @@ def _take_from_old_pairs(state: State, touched: int, left: int, right: int) -> N
 
 
 @inline
-def _list_new_pairs(state: State, touched: int, new: int) -> None:
-    """Afterwards each change holds a cursor into `places` and its step: 0 and 0 for an unlisted pair."""
+def _list_new_pairs(state: State, touched: int, new: int, free: int, end: int) -> None:
+    """Their lists take over the merged pair's, from `free` to `end`, as far as they fit.
+
+    Afterwards each change holds a cursor into `places` and its step: 0 and 0 for an unlisted pair.
+    """
     numbers, changes = state.numbers, state.changes
     for index in range(touched):
         change = state.touched[index]
@@ -217,9 +231,13 @@ def _list_new_pairs(state: State, touched: int, new: int) -> None:
         if state.lengths[new] + state.lengths[change >> 2] <= state.max_token_bytes:
             slot = slot_of(state.slots, pair)
             state.slots[slot], state.slots[slot + 1] = pair, count
-            sift_up(state.heap, numbers[HEAP_SIZE], count, pair, numbers[PLACES_USED], many)
-            changes[change], changes[change + 1] = numbers[PLACES_USED], 1
-            numbers[PLACES_USED] += many
+            if free + many <= end:
+                first, free = free, free + many
+            else:
+                first = numbers[PLACES_USED]
+                numbers[PLACES_USED] += many
+            sift_up(state.heap, numbers[HEAP_SIZE], count, pair, first, many)
+            changes[change], changes[change + 1] = first, 1
             numbers[HEAP_SIZE] += 1
             numbers[LISTED] += 1
 

@@ -1,6 +1,6 @@
 """The in-memory learner: one round's merges, from chunks or fragments that fit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
@@ -26,7 +26,7 @@ from bpe_scale.runtime.progress import Advance
 
 PAIR_BYTES = 160  # for a listed pair: its heap entry, its slots, and the arrays that rank it
 SYMBOL_BYTES = 80
-CELL_BYTES = 18  # the cell, and the two and a half places that it usually comes to need
+CELL_BYTES = 12  # the cell, and the two places that it may come to need
 WORK_AT_ONCE = 1 << 22  # places between two looks at Ctrl-C and the progress bar
 
 
@@ -50,7 +50,7 @@ class Capacity(NamedTuple):
         pairs = 2 * symbols + 2**12 + min(2**16 + 8 * merges, spare // 4 // PAIR_BYTES)
         memory -= pairs * PAIR_BYTES + symbols * SYMBOL_BYTES
         cells = min(memory // CELL_BYTES, 2**32 - 2)
-        return cls(cells, (memory - 8 * cells) // 4, pairs)
+        return cls(cells, memory // 4 - cells, pairs)
 
     @staticmethod
     def least_memory(symbols: int) -> int:
@@ -75,7 +75,8 @@ def spell(tokens: Sequence[bytes], pair: int) -> bytes:
 def cells_for(offsets: I32, counts: I64, width: int) -> int:
     """The cells that rows take, at `width` bytes a symbol."""
     sizes = np.diff(offsets) // width
-    return int(np.dot(np.where(sizes > 1, sizes + 1, 0), (counts - 1) // kernels.MOST_WEIGHT + 1))
+    copies = np.bitwise_count((counts.view(np.uint8) != 0).view(np.uint64))
+    return int(np.dot(np.where(sizes > 1, sizes + 1, 0), copies.astype(np.int64)))
 
 
 class Learner:
@@ -86,9 +87,9 @@ class Learner:
         self._goal, self._tokens, self._first = goal, [*tokens], len(tokens)
         self._keep = capacity.ranked(goal.symbols)
         pairs = min(capacity.pairs, 5 * cells + 2)
-        places = min(capacity.places + 2 * (capacity.cells - cells), 7 * cells + 1)
+        places = min(capacity.places + capacity.cells - cells, 8 * cells + 1)
         self._state = kernels.State(
-            cells=allocate(cells + 1, np.int64),
+            cells=allocate(cells + 1, np.uint32),
             places=allocate(places, np.uint32),
             slots=allocate(pair_slots(pairs), np.int64),
             heap=allocate(ENTRY * pairs, np.int64),
@@ -118,7 +119,11 @@ class Learner:
         parts = [*pairwise(np.linspace(0, at - 1, threads + 1).astype(int).tolist())]
         tables = np.zeros((threads, len(pairs) + 1, 2), np.int64)  # first the totals, then the cursors
         with ThreadPoolExecutor(threads) as pool:
-            [*pool.map(lambda part, table: kernels.tally(state.cells, *part, slots, table), parts, tables)]
+
+            def on_each_part(step: Callable[..., int], *rest: object) -> None:
+                [*pool.map(lambda part, table: step(state.cells, *part, slots, table, *rest), parts, tables)]
+
+            on_each_part(kernels.tally)
             counts, sizes = tables[:, 1:, 0].sum(0), tables[:, 1:, 1]
             listed = (counts > floor.weight) | ((counts == floor.weight) & (pairs <= floor.pair))
             sizes = sizes * listed
@@ -126,12 +131,7 @@ class Learner:
             first = 1 + np.cumsum(many) - many  # place 0 takes what is not listed
             tables[:, 0] = 0
             tables[:, 1:, 0], tables[:, 1:, 1] = (first + sizes.cumsum(0) - sizes) * listed, listed
-            scatter = kernels.list_places
-            [
-                *pool.map(
-                    lambda part, table: scatter(state.cells, *part, slots, table, state.places), parts, tables
-                )
-            ]
+            on_each_part(kernels.list_places, state.places)
         state.numbers[kernels.PLACES_USED] = 1 + many.sum()
         self._set_entries(np.stack([counts, pairs, first, many], 1)[listed])
 

@@ -122,8 +122,9 @@ def test_counts_beyond_32_bits_rank_first():
     assert learn({b"pq": 5, b"mm": 3_000_000_000}, 1).merges == [(ord("m"), ord("m"), 3_000_000_000)]
 
 
-def test_counts_beyond_a_cells_weight_stay_exact():
-    assert learn({b"mm": 2**50 + 1}, 1).merges == [(ord("m"), ord("m"), 2**50 + 1)]
+@pytest.mark.parametrize("count", [255, 256, 257, 2**50 + 1, 2**62 - 1])
+def test_counts_beyond_a_cells_weight_stay_exact(count):
+    assert learn({b"mm": count}, 1).merges == [(ord("m"), ord("m"), count)]
 
 
 def test_tokens_that_add_up_past_the_limit_are_refused(monkeypatch):
