@@ -51,16 +51,16 @@ def home_slot(slots: I64, low: int, high: int) -> int:
 
 
 @inline
-def next_slot(home: int, slot: int) -> int:
-    """A search spreads over ever larger aligned blocks, so its first two slots share a cache line."""
-    return home ^ ((home ^ slot) + SLOT)
+def next_slot(slots: I64, slot: int) -> int:
+    """Probing must be linear: only then does the entry that `move_home` displaces stay on its own path."""
+    return (slot + SLOT) & (len(slots) - SLOT)
 
 
 @inline
 def free_slot(slots: I64, home: int) -> int:
     slot = home
     while slots[slot + 1]:
-        slot = next_slot(home, slot)
+        slot = next_slot(slots, slot)
     return slot
 
 

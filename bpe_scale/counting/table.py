@@ -46,7 +46,7 @@ def find(table: Table, text: U8, start: int, low: int, high: int, home: int) -> 
         and slots[slot + 1] == high
         and (high >= SHORT or same_bytes(text, start, table.arena, slots[slot + PLACE], high))
     ):
-        slot = next_slot(home, slot)
+        slot = next_slot(slots, slot)
     return slot
 
 

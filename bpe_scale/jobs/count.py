@@ -97,9 +97,9 @@ class CountJob:
 
 
 def _allows_cuts(rules: Rules) -> bool:
-    """Whether a text may be cut before a space or a line feed without changing its chunks."""
+    """Whether a text may be cut before a space or a line end without changing its chunks."""
     plain = Rules(rules.patterns, tuple(AddedToken(token.text, token.id) for token in rules.added))
-    spaced = any(" " in token.text or "\n" in token.text for token in rules.added)
+    spaced = any(space in token.text for token in rules.added for space in " \r\n")
     return rules == plain and not spaced and named.name_of(rules.patterns) not in (None, "none")
 
 

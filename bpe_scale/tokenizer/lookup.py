@@ -130,7 +130,7 @@ def _search(
                 for step in range(0, count, 16):
                     copy(ids, at + step, cache.arena, place + 4 * step, 64)
                 return count
-        slot = next_slot(home, slot)
+        slot = next_slot(slots, slot)
     missed, origins, row = output.missed, output.origins, slots[slot + 2]  # the last row that ended up here
     if not (
         row < missed.rows[0]

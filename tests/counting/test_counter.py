@@ -1,4 +1,5 @@
 import collections
+import random
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -55,6 +56,12 @@ def test_sums_are_exact_and_distinct_in_any_memory(tmp_path_factory, pairs, memo
         found = pairs_of(summed([rows_of(pairs)] * 2, memory, scratch))
     assert sorted(found) == sorted(totals(pairs * 2).items())
     assert not [*scratch.iterdir()]
+
+
+def test_entries_that_frequent_ones_push_aside_are_found_again(tmp_path):
+    draw = random.Random(0)
+    pairs = [(b"%d" % draw.randrange(2000), draw.randrange(1, 99)) for _ in range(20_000)]
+    assert sorted(pairs_of(summed([rows_of(pairs)], 1 << 20, tmp_path))) == sorted(totals(pairs).items())
 
 
 @pytest.mark.parametrize("suffix", [".run", ".parquet"])

@@ -43,7 +43,7 @@ def test_commands_give_the_local_output_and_summary(client, local, tmp_path, mon
 
 def test_a_budget_that_forces_rounds_gives_the_local_tokenizer(client, tmp_path):
     letters = bytes(b"ab"[byte % 2] for byte in range(256))
-    text = random.Random(0).randbytes(7 << 20).translate(letters)
+    text = random.Random(0).randbytes(10 << 20).translate(letters)
     (tmp_path / "a.txt").write_bytes(b"\n".join(text[at : at + 999] for at in range(0, len(text), 999)))
     options = {"vocab_size": 266, "lines": True, "work_dir": tmp_path}
     ample, _ = train(tmp_path / "a.txt", None, None, None, {**options, "memory": "2G"})

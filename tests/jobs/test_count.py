@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_scale import BpeError, count_shards, train_tokenizer
+from bpe_scale.corpus import tasks
 from bpe_scale.splitting.patterns import NAMED
 from tests import reference
 from tests.conftest import ROOT
@@ -34,6 +35,14 @@ def test_any_parquet_reader_finds_the_chunks_of_regex(tmp_path):
     expected = Counter(c.encode() for text in sample() for c in reference.split(NAMED["o200k"][0], text))
     assert summed(tmp_path) == expected
     assert (summary["documents"], summary["distinct chunks"]) == (960, len(expected))
+
+
+@pytest.mark.parametrize("special", ["x y", "x\ny", "x\ry"])
+def test_a_long_text_file_is_never_cut_inside_a_special_token(tmp_path, monkeypatch, special):
+    monkeypatch.setattr(tasks, "TASK_BYTES", 1000)
+    (tmp_path / "a.txt").write_bytes(f"{special}.".encode() * 3000)
+    count_shards(tmp_path / "a.txt", tmp_path / "out", special=[special])
+    assert summed(tmp_path / "out") == {b".": 3000}
 
 
 def test_counts_train_as_their_corpus_does(halves):
