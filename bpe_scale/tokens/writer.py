@@ -1,5 +1,6 @@
 """Stream one task's ids and document offsets to disk."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +14,8 @@ from bpe_scale.runtime.files import atomic_file
 from bpe_scale.runtime.outputs import Receipt
 from bpe_scale.tokens.layout import DTYPES, IDS, OFFSET_DTYPE, OFFSETS
 
+RELEASE_BYTES = 4 << 20
+
 
 class _HashedFile:
     """Hashes each array while it is in the processor's cache, which saves reading the file back."""
@@ -22,7 +25,12 @@ class _HashedFile:
 
     def write(self, values: NDArray[Any]) -> None:
         self._digest.update(values.data)
+        before = self._file.tell()
         self._file.write(values.data)
+        if self._file.tell() // RELEASE_BYTES > before // RELEASE_BYTES and hasattr(os, "posix_fadvise"):
+            # This starts writing without waiting, and frees the pages that are written. Reusing those is
+            # quicker than filling the page cache with a corpus, which would also push the shards out of it.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def describe(self) -> dict[str, Any]:
         return {"bytes": self._file.tell(), "checksum": self._digest.hexdigest()}
