@@ -21,15 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _convert(**flags: Any) -> None:
     from bpe_scale.jobs.convert import convert_tokenizer
 
-    done = convert_tokenizer(**flags)
-    print_summary(
-        {
-            "vocabulary": done.vocab_size,
-            "merges": done.merges,
-            "files": ", ".join(path.name for path in done.files),
-            "output": done.out,
-        }
-    )
+    print_summary(convert_tokenizer(**flags))
 
 
 if __name__ == "__main__":

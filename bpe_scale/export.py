@@ -23,20 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _export(**flags: Any) -> None:
     from bpe_scale.jobs.export import export_tokens
 
-    done = export_tokens(**flags)
-    splits = {
-        name: f"{done.tokens[name]:,} tokens in {documents:,} document{'s' * (documents > 1)}"
-        for name, documents in done.documents.items()
-    }
-    print_summary(
-        {
-            **splits,
-            "empty, left out": done.empty or None,
-            "dtype": done.dtype,
-            "files": len(done.files),
-            "output": done.folder,
-        }
-    )
+    print_summary(export_tokens(**flags))
 
 
 if __name__ == "__main__":

@@ -18,10 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _verify(**flags: Any) -> None:
     from bpe_scale.tokens.verify import verify_tokens
 
-    done = verify_tokens(**flags)
-    print_summary(
-        {"verified": done.folder, "files": done.files, "documents": done.documents, "tokens": done.tokens}
-    )
+    print_summary(verify_tokens(**flags))
 
 
 if __name__ == "__main__":

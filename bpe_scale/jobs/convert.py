@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,17 +21,10 @@ log = logging.getLogger(__name__)
 Export = tuple[dict[Path, bytes], str | None]  # files in the order of writing; what a user must be told
 
 
-class Converted(NamedTuple):
-    out: Path
-    files: list[Path]
-    vocab_size: int
-    merges: int
-
-
-def convert_tokenizer(source: Tokenizer | PathLike, to: str, out: PathLike, **options: Any) -> Converted:
+def convert_tokenizer(source: Tokenizer | PathLike, to: str, out: PathLike, **options: Any) -> dict[str, Any]:
     """Write `source` to the folder `out` as hf or gpt2, or to the file `out` as tiktoken or zbpe.
 
-    The keywords mirror the flags of `convert`.
+    Return a summary. Keywords mirror the flags of `convert`.
     """
     settings, patterns = take(Converting, options), resolve(take(Patterning, options))
     refuse_unknown(options)
@@ -54,7 +47,8 @@ def convert_tokenizer(source: Tokenizer | PathLike, to: str, out: PathLike, **op
         if caveat:
             log.warning("%s", caveat)
         written = [*reversed(files)]
-    return Converted(path, written, len(model.tokens), len(model.merges))
+    names = ", ".join(file.name for file in written)
+    return {"vocabulary": len(model.tokens), "merges": len(model.merges), "files": names, "output": str(out)}
 
 
 def _cut(model: Model, vocab_size: int) -> Model:

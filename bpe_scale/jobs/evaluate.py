@@ -15,7 +15,7 @@ from bpe_scale.evaluation.groups import Name, Size
 from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
 from bpe_scale.evaluation.report import REPORT, describe, total_size
 from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
-from bpe_scale.jobs.encode import MOST_CACHE, scratch_per_byte
+from bpe_scale.jobs.encode import cache_for, scratch_per_byte
 from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
 from bpe_scale.runtime.budget import MIB, Budget
 from bpe_scale.runtime.engine import Engine, open_engine
@@ -54,6 +54,7 @@ class _Pass(NamedTuple):
     vocab_size: int
     by: str | None
     rows: int  # how many groups' counts it may hold
+    cache: int  # the most bytes for the encoder's
 
 
 def evaluate_tokenizers(
@@ -152,7 +153,9 @@ def _count(
     for kernel in tally.KERNELS:
         kernel.load()
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
-        told = _Pass(name, shared, model.rules, len(model.tokens), corpus.by, rows)
+        told = _Pass(
+            name, shared, model.rules, len(model.tokens), corpus.by, rows, cache_for(tasks, budget.workers)
+        )
         work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules))
         receipts = run_tasks(work, tasks, corpus.reading, output, engine, budget)
     return [*map(output.stem, range(len(tasks)))], [*receipts.values()]
@@ -163,7 +166,7 @@ def _evaluate_task(feed: Feed, stem: Path, told: _Pass) -> Receipt:
 
     def encoded() -> Iterator[tuple[Batch, U32, I64]]:
         for batch in feed.batches(told.by):
-            encode = snapshot.worker_encoder(told.shared, min(feed.table_bytes, MOST_CACHE)).encode
+            encode = snapshot.worker_encoder(told.shared, min(feed.table_bytes, told.cache)).encode
             try:
                 yield batch, *encode(split(batch.data, batch.offsets))
             except BpeError as error:

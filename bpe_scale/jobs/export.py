@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,19 +20,10 @@ from bpe_scale.tokens.stream import Block, read_blocks, read_lengths
 log = logging.getLogger(__name__)
 
 
-class Exported(NamedTuple):
-    folder: Path
-    files: list[Path]
-    dtype: str
-    documents: dict[str, int]  # by split: "train", and "val" if any are held out
-    tokens: dict[str, int]
-    empty: int  # documents of no tokens, which are left out
-
-
-def export_tokens(tokens: PathLike, to: str, out: PathLike, **options: Any) -> Exported:
+def export_tokens(tokens: PathLike, to: str, out: PathLike, **options: Any) -> dict[str, Any]:
     """Write the documents of `tokens` to the folder `out`, for megatron, datatrove, llmc or nanogpt.
 
-    The keywords mirror the flags of `export`.
+    Return a summary. Keywords mirror the flags of `export`.
     """
     settings = take(Exporting, options)
     refuse_unknown(options)
@@ -53,7 +43,11 @@ def export_tokens(tokens: PathLike, to: str, out: PathLike, **options: Any) -> E
     with staged_export(folder, job, facts, settings.overwrite) as staging:
         _copy(layout, to, splits, settings, staging)
     empty = sum(part.documents for part in layout.parts) - sum(documents.values())
-    return Exported(folder, [folder / name for name in staging.staged], dtype, documents, counts, empty)
+    summary: dict[str, Any] = {}
+    for split in splits:
+        summary |= {f"{split.name} documents": split.documents, f"{split.name} tokens": split.tokens}
+    rest = {"dtype": dtype, "files": len(staging.staged), "output": str(out)}
+    return summary | {"empty, left out": empty or None} | rest
 
 
 def _check_fit(layout: Layout, to: str) -> str:
@@ -114,7 +108,7 @@ def _copy(layout: Layout, to: str, splits: list[Split], settings: Exporting, sta
     ]
     sinks: list[Writer] = [*shuffles] or writers
     tokens, first = sum(split.tokens for split in splits), 0
-    with progress_bar("Exporting", tokens, settings.quiet, " tokens") as advance:
+    with progress_bar("exporting", tokens, settings.quiet, " tokens") as advance:
         for block in (block for part in layout.parts for block in read_blocks(layout, part)):
             block = Block(block.ids.astype(splits[0].dtype, copy=False), block.lengths)
             block = place_delimiter(block, layout.bos, layout.eos, stack.delimiter_first)
@@ -125,7 +119,7 @@ def _copy(layout: Layout, to: str, splits: list[Split], settings: Exporting, sta
             first += len(block.lengths)
             advance(len(block.ids))
     if shuffles:
-        with progress_bar("Shuffling", tokens, settings.quiet, " tokens") as advance:
+        with progress_bar("shuffling", tokens, settings.quiet, " tokens") as advance:
             for shuffle, writer in zip(shuffles, writers, strict=True):
                 for block in shuffle.blocks():
                     writer.write(block)

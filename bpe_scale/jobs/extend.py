@@ -6,7 +6,6 @@ import logging
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,8 +93,7 @@ def extend_tokenizer(
     facts = base.stored_facts(folder)
     if facts and facts.get("job") == key:
         log.info("%s already holds this vocabulary.", out)
-        with suppress(BpeError), workspace(folder, running, "work"):
-            pass  # clears what a kill just after the save left; the folder may be read-only
+        learn.clear_work(folder, running)
     else:
         base.check_replaceable(folder, running.overwrite, key)
         with workspace(folder, running, "work") as work, open_engine(running) as engine:
@@ -158,10 +156,7 @@ class _Search:
             if (reached := known + len(growth.tokens)) > self._curve[-1].size:
                 self._add_point(corpus, growth, summary)
             if reached < size:
-                log.warning(
-                    "Learning stopped early at %d of %d tokens: no other pair occurs at least %d times.",
-                    *(reached, size, least_count),
-                )
+                learn.warn_of_early_stop(reached, size, least_count)
             if reached < size or (self._curve[-1].gain or 0) <= threshold:
                 break
             self._budget.free -= HELD_PER_TOKEN * sizes.step
@@ -182,8 +177,7 @@ class _Search:
             folder.mkdir(parents=True, exist_ok=True)
         chunks = crew.over_partitions("joining", passes.join, sources, folder, 1, other=0)
         table = self._base.prepare(crew, chunks, folder)
-        if not any(part.rows for part in table):
-            raise BpeError("The corpus holds no text to learn from. Check --shards and --column.")
+        learn.require_text(sum(part.rows for part in table))
         return _Corpus(table, receipts, folder)
 
     def _add_point(self, corpus: _Corpus, growth: Growth, totals: dict[str, Any]) -> I64:

@@ -1,5 +1,6 @@
 """What training and extending share: from runs of counts to merges, inside the budget."""
 
+import logging
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from bpe_scale.settings import Ranking, Running
 
 HELD_PER_TOKEN = 600  # bytes of Python objects that the coordinator comes to hold, the saved files included
 
+log = logging.getLogger(__name__)
+
 
 def least_learning_memory(symbols: int) -> int:
     return max(Capacity.least_memory(symbols), least_pass_memory(symbols))
@@ -29,9 +32,8 @@ def count_for_learning(
     output = Output(work / "counts", COUNTS, job.keys, job.key, Ranking())
     with output.claim(overwrite=True):
         receipts = job.run(output, ".run", engine, budget)
-    return [Source(output.stem(index).with_suffix(".run")) for index in sorted(receipts)], [
-        *receipts.values()
-    ]
+    sources = [Source(output.stem(index).with_suffix(".run")) for index in sorted(receipts)]
+    return sources, [*receipts.values()]
 
 
 def rounds_folder(work: Path, key: str) -> Path:
@@ -46,6 +48,18 @@ def clear_work(out: Path, running: Running) -> None:
     """For a finished output: remove what a job left that was killed just after saving it."""
     with suppress(BpeError), workspace(out, running, "work"):  # the folder may be read-only
         pass
+
+
+def require_text(distinct: int) -> None:
+    if not distinct:
+        raise BpeError("The corpus holds no text to learn from. Check --shards and --column.")
+
+
+def warn_of_early_stop(reached: int, wanted: int, min_frequency: int) -> None:
+    log.warning(
+        "Learning stopped early at %d of %d tokens: no other pair occurs at least %d times.",
+        *(reached, wanted, min_frequency),
+    )
 
 
 def learn_within(rounds: Rounds, goal: Goal, budget: Budget) -> None:

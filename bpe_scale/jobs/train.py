@@ -129,10 +129,7 @@ def train(
             if folder:
                 stored.save_folder(model, folder, running.overwrite, facts)
     if len(model.tokens) < training.vocab_size:
-        log.warning(
-            "Learning stopped early at %d of %d tokens: no other pair occurs at least %d times.",
-            *(len(model.tokens), training.vocab_size, max(1, learning.min_frequency)),
-        )
+        learn.warn_of_early_stop(len(model.tokens), training.vocab_size, max(1, learning.min_frequency))
     return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
 
 
@@ -145,8 +142,7 @@ def _learn(
     crew = Crew(engine, budget.share)
     rounds = Rounds(folder, crew, base.byte_ids, [token or b"" for token in base.tokens])
     rounds.start(lambda out: crew.over_partitions("joining", passes.join, sources, out, 1, other=0))
-    if not rounds.distinct:
-        raise BpeError("The corpus holds no text to learn from. Check --shards and --column.")
+    learn.require_text(rounds.distinct)
     special = [token.text for token in corpus.rules.added]
     least_count = min(max(1, learning.min_frequency * corpus.scale), 1 << 62)
     learn.learn_within(

@@ -79,10 +79,7 @@ class Encoder:
             self._output.place[:] = 0
             raise
         if count < 0:
-            raise BpeError(
-                f"The text holds the byte 0x{-1 - count:02X}, which this model has no token for. "
-                "Remove such characters, or use a model that has all 256 bytes."
-            )
+            raise _lacking(-1 - count, chunks)
         return count
 
     def _start(self, cache_size: int) -> None:
@@ -123,6 +120,16 @@ class Encoder:
         self._merge = merge_rows.bind(self._vocabulary.merges, self._output.missed)
         self._fill = fill_gaps.bind(self._cache, chunks, self._output)
         self._bound_to = chunks
+
+
+def _lacking(byte: int, chunks: Chunks) -> BpeError:
+    text = chunks.text[: chunks.starts[chunks.sizes[1]]]
+    at = int(np.argmax(text == byte))
+    near = text[max(at - 30, 0) : at + 30].tobytes().decode(errors="replace")
+    return BpeError(
+        f"The text holds the byte 0x{byte:02X}, which this model has no token for, in {near!r}. "
+        "Remove such characters, or use a model that has all 256 bytes."
+    )
 
 
 def _new_output(size: int, documents: int, delimiters: I32) -> Output:

@@ -1,7 +1,6 @@
 """Check every file of a token folder against its manifest."""
 
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.progress import progress_bar
@@ -12,19 +11,12 @@ from bpe_scale.tokens.stream import check_ids, read_lengths
 SHOWN_FAULTS = 20
 
 
-class Verified(NamedTuple):
-    folder: Path
-    files: int
-    documents: int
-    tokens: int
-
-
-def verify_tokens(tokens: PathLike = "tokens", *, quiet: bool = False, **options: object) -> Verified:
+def verify_tokens(tokens: PathLike = "tokens", *, quiet: bool = False, **options: object) -> dict[str, Any]:
     """Check sizes, checksums, offsets and the range of the ids. A `BpeError` names the files that fail."""
     refuse_unknown(options)
     layout = read_layout(tokens)
     parts, faults = layout.parts, []
-    with progress_bar("Verifying", sum(p.ids.size + p.offsets.size for p in parts), quiet) as advance:
+    with progress_bar("verifying", sum(p.ids.size + p.offsets.size for p in parts), quiet) as advance:
         for part in parts:
             for steps in check_ids(layout, part), (lengths.nbytes for lengths in read_lengths(layout, part)):
                 try:
@@ -35,5 +27,5 @@ def verify_tokens(tokens: PathLike = "tokens", *, quiet: bool = False, **options
     if faults:
         verdict = f"{len(faults):,} of {2 * len(parts):,} files failed the check. {REMEDY}"
         raise BpeError("\n".join([*faults[:SHOWN_FAULTS], verdict]))
-    documents = sum(part.documents for part in parts)
-    return Verified(layout.folder, 2 * len(parts), documents, sum(part.tokens for part in parts))
+    documents, ids = sum(part.documents for part in parts), sum(part.tokens for part in parts)
+    return {"verified": str(layout.folder), "files": 2 * len(parts), "documents": documents, "tokens": ids}

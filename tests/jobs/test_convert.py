@@ -24,7 +24,8 @@ CROSSED = model_from_pairs([(98, 99), (97, 98), (257, 99)], ())  # b+c, a+b, ab+
 
 
 def convert(model, to, out, **options):
-    return convert_tokenizer(Tokenizer(model), to, out, **options).out
+    convert_tokenizer(Tokenizer(model), to, out, **options)
+    return out
 
 
 def with_rules(model, **changes):
@@ -68,7 +69,8 @@ def test_a_published_rank_file_survives_tokenizer_json(outside_file, tmp_path):
     assert their_ids(tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))) == our_ids(
         load_model(source)
     )
-    assert convert_tokenizer(tmp_path, "tiktoken", tmp_path / "back").out.read_bytes() == source.read_bytes()
+    convert_tokenizer(tmp_path, "tiktoken", tmp_path / "back")
+    assert (tmp_path / "back").read_bytes() == source.read_bytes()
 
 
 def test_zbpe_is_written_as_specified(tmp_path, caplog):
@@ -154,7 +156,8 @@ def test_a_cut_model_is_the_one_trained_at_that_size(merges, byte_order, tmp_pat
 def test_a_cut_of_a_trained_folder_equals_training_at_that_size(tmp_path):
     for size in 300, 400:
         train_tokenizer(texts=[PROSE] * 2, vocab_size=size, workers=1).save(tmp_path / str(size))
-    cut = convert_tokenizer(tmp_path / "400", "hf", tmp_path / "cut", vocab_size=300).files[0]
+    convert_tokenizer(tmp_path / "400", "hf", tmp_path / "cut", vocab_size=300)
+    cut = tmp_path / "cut" / "tokenizer.json"
     assert Tokenizer.load(tmp_path / "400").vocab_size > 300
     assert cut.read_bytes() == (tmp_path / "300" / "tokenizer.json").read_bytes()
 

@@ -123,7 +123,7 @@ def test_nanogpt_gets_two_headerless_files_and_a_summary(tokens, out, capsys):
     assert sorted(contents(out)) == ["train.bin", "val.bin"]
     assert sorted(read_ids(out, "nanogpt") + read_ids(out, "nanogpt", "val")) == sorted(joined(ENDED))
     summary = " ".join(capsys.readouterr().out.split())
-    assert f"val {len(read_ids(out, 'nanogpt', 'val'))} tokens in 10 documents empty, left out 4" in summary
+    assert f"val documents 10 val tokens {len(read_ids(out, 'nanogpt', 'val'))} empty, left out 4" in summary
 
 
 @pytest.mark.parametrize("to", STACKS)
@@ -133,7 +133,7 @@ def test_the_delimiter_stands_where_the_reader_expects_it(tmp_path, out, to, bos
     before, after = ([BOS], [EOS]) if bos == BOS else ([EOS], []) if to == "llmc" else ([], [EOS])
     expected = [[*before, *document, *after] for document in DOCUMENTS]
     assert read_ids(out, to) == joined(expected)
-    assert done.tokens == {"train": len(joined(expected))}
+    assert done["train tokens"] == len(joined(expected))
     if to == "datatrove":
         assert read_datatrove(out / "train.ds") == expected
 

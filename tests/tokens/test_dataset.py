@@ -171,4 +171,4 @@ def test_a_damaged_manifest_gives_a_refusal_or_the_right_documents(tmp_path):
 def test_a_stored_folder_of_format_version_1_still_reads(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "tokens-v1", tmp_path / "moved")
     assert rows(TokenDataset(folder)) == [[15496, 995, 50256], [], [64, 275, 269, 50256]]
-    assert verify_tokens(folder).tokens == 7
+    assert verify_tokens(folder)["tokens"] == 7
