@@ -246,3 +246,6 @@ def _list_new_pairs(state: State, touched: int, new: int, free: int, end: int) -
 def _list_place(state: State, change: int, place: int) -> None:
     state.places[state.changes[change]] = place
     state.changes[change] += state.changes[change + 1]
+
+
+KERNELS = lay_out, tally, list_places, refresh, merge_until

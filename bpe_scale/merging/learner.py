@@ -19,8 +19,9 @@ from bpe_scale.merging.ranking import (
     pair_slots,
     top_indices,
 )
-from bpe_scale.merging.symbols import Words
+from bpe_scale.merging.symbols import Words, look_up_bytes
 from bpe_scale.runtime.budget import allocate
+from bpe_scale.runtime.compiling import release_compiler
 from bpe_scale.runtime.kernels import I32, I64
 from bpe_scale.runtime.progress import Advance
 
@@ -28,6 +29,7 @@ PAIR_BYTES = 160  # for a listed pair: its heap entry, its slots, and the arrays
 SYMBOL_BYTES = 80
 CELL_BYTES = 12  # the cell, and the two places that it may come to need
 WORK_AT_ONCE = 1 << 22  # places between two looks at Ctrl-C and the progress bar
+KERNELS = (*kernels.KERNELS, fill_slots, heapify, look_up_bytes)
 
 
 class Merge(NamedTuple):
@@ -83,6 +85,9 @@ class Learner:
     """`tokens` has the bytes of each symbol so far."""
 
     def __init__(self, cells: int, tokens: Sequence[bytes], goal: Goal, capacity: Capacity) -> None:
+        for kernel in KERNELS:
+            kernel.load()
+        release_compiler()
         symbols = goal.symbols + 1  # and the fence
         self._goal, self._tokens, self._first = goal, [*tokens], len(tokens)
         self._keep = capacity.ranked(goal.symbols)

@@ -25,7 +25,6 @@ from bpe_scale.runtime.files import explained, read_json, write_json
 from bpe_scale.runtime.kernels import I32, I64
 from bpe_scale.runtime.progress import progress_bar
 from bpe_scale.settings import MAX_VOCAB_BYTES
-from bpe_scale.tokenizer.merger import index_merges
 
 ROW_BYTES = 28  # that a pass needs for each symbol of the longest row
 RANKED_BYTES = 160  # and for each ranked pair
@@ -124,7 +123,6 @@ class Rounds:
             (left, right, new) for new, (left, right, _) in enumerate(self.merges[self._applied :], first)
         ]
         merges = np.array(unseen, np.int32).reshape(-1, 3)
-        index_merges(merges[:0], 1)  # loads its kernel
         known = passes.save_arrays(
             folder / "symbols", merges=merges, lengths=lengths, byte_ids=self._byte_ids
         )

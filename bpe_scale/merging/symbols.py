@@ -9,7 +9,8 @@ from bpe_scale.counting.table import Rows
 from bpe_scale.merging.ranking import NO_PAIR, SYMBOL_BITS, slot_of
 from bpe_scale.runtime.intrinsics import copy, load64, store64
 from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
-from bpe_scale.tokenizer.merger import Merges, merge_all, merge_rows
+from bpe_scale.tokenizer import merger
+from bpe_scale.tokenizer.merger import Merges, merge_all
 
 PAIRS_AT_ONCE = 1 << 14
 SPARE = 4  # symbols: what `Rows` needs after its data
@@ -30,7 +31,7 @@ class Words(NamedTuple):
         if byte_ids is None:
             symbols[:size] = rows.data[: 4 * size].view(np.uint32)
             return cls(symbols, rows.offsets >> 2, rows.counts.copy())
-        _look_up(rows.data[:size], byte_ids, symbols)
+        look_up_bytes(rows.data[:size], byte_ids, symbols)
         return cls(symbols, rows.offsets.copy(), rows.counts.copy())
 
     def rows(self) -> Rows:
@@ -69,7 +70,7 @@ def fragments(words: Words, kept: I64) -> Words:
 
 
 @kernel
-def _look_up(data: U8, byte_ids: I32, symbols: U32) -> int:
+def look_up_bytes(data: U8, byte_ids: I32, symbols: U32) -> int:
     for at in range(len(data)):
         symbols[at] = byte_ids[data[at]]
     return 0
@@ -123,4 +124,4 @@ def _cut(words: Words, kept: I64, result: Words) -> int:
     return found
 
 
-KERNELS = _look_up, merge_rows, _drop_singles, _next_pairs, _cut
+KERNELS = look_up_bytes, *merger.KERNELS, _drop_singles, _next_pairs, _cut

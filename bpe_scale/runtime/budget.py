@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.compiling import release_compiler
 from bpe_scale.settings import Running, parse_size
 
 MIB = 1 << 20
@@ -49,8 +50,9 @@ class Budget:
             )
 
     def share(self, least: int, tasks: int) -> Share:
-        """Divide the budget among as many workers as can each have `least` bytes."""
+        """Divide the budget among the workers that can each have `least` bytes. Load their kernels first."""
         self.require(least)
+        release_compiler()
         fitting = self.free // (least + WORKER_BYTES)
         if fitting < min(self.workers, tasks) and self._local:
             log.warning(

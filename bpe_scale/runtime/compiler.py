@@ -5,8 +5,7 @@ reference count and no negative indices, and yields int64 whatever it holds, so 
 """
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -142,21 +141,10 @@ def object_code(function: Any, parameters: list[Any], inlined: Iterable[Any], ma
     passes.getModulePassManager().run(module, passes)
     if needed := [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]:
         raise TypeError(f"the kernel {function.__name__} allocates or raises: it calls {needed}")
-    with _keeping_selects():
-        return machine.emit_object(module)
-
-
-@contextmanager
-def _keeping_selects() -> Iterator[None]:
-    """On x86, LLVM turns selects in loops into branches. Ours follow the text, and would be mispredicted."""
-    if not llvm.get_process_triple().startswith("x86"):
-        yield
-        return
-    llvm.set_option("", "-x86-cmov-converter=false")
-    try:
-        yield
-    finally:
-        llvm.set_option("", "-x86-cmov-converter=true")  # the option is the whole process's
+    if llvm.get_process_triple().startswith("x86"):
+        # It would turn selects in loops into branches. Ours follow the text, and would be mispredicted.
+        llvm.set_option("", "-x86-cmov-converter=false")
+    return machine.emit_object(module)
 
 
 def checked(function: Any, parameters: list[Any], inlined: Iterable[Any]) -> Callable[[bytes], int]:

@@ -1,7 +1,7 @@
 """Kernels: plain Python loops that Numba compiles once, and that later runs load as machine code.
 
-Importing Numba and waking its cache costs each process about 0.7 s and 100 MB. So only the first run
-imports it (see `compiler`); the object code is kept on disk and called through ctypes, without the GIL.
+Importing Numba and waking its cache costs each process about 0.7 s and 100 MB. So it runs only once, in
+another process (see `compiling`). The object code is kept on disk and called through ctypes, without the GIL.
 
 The rules inside a kernel:
 
@@ -17,7 +17,6 @@ The rules inside a kernel:
 import ctypes
 import functools
 import inspect
-import logging
 import os
 import struct
 import threading
@@ -31,6 +30,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.runtime.cache import cached
+from bpe_scale.runtime.compiling import announce, compile_kernel
 from bpe_scale.runtime.files import checksum
 
 U8 = NDArray[np.uint8]
@@ -46,7 +46,6 @@ Shape = np.dtype[Any] | tuple[Any, list[Any]] | None  # an array, a NamedTuple w
 
 CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") != "0"
 
-log = logging.getLogger(__name__)
 _DTYPES: dict[Any, str] = {U8: "u1", U16: "u2", U32: "u4", I32: "i4", I64: "i8"}
 _inlined: set[Callable[..., Any]] = set()
 _loading = threading.RLock()
@@ -91,7 +90,7 @@ def _pack(values: Iterable[Any], expected: Iterator[np.dtype[Any] | None], words
 
 
 class kernel(Generic[Arguments]):
-    """Decorator for a function that Python calls and that runs as machine code."""
+    """Decorator for a module's function that Python calls and that runs as machine code."""
 
     def __init__(self, function: Callable[Arguments, int]) -> None:
         self.function = function
@@ -127,14 +126,19 @@ class kernel(Generic[Arguments]):
     def _native(self) -> Native:
         with _loading:
             if CHECKED:
-                return _compiler().checked(self.function, self._parameters, _inlined)  # type: ignore[no-any-return]
-            name = f"{self.function.__name__}-{self._fingerprint()}.o"
-            return _link(cached(name, self._compile))
+                from bpe_scale.runtime import compiler
 
-    def _compile(self) -> bytes:
-        return bytes(_compiler().object_code(self.function, self._parameters, _inlined, _machine()))
+                announce()
+                return compiler.checked(self.function, self._parameters, _inlined)
+            module, name, key = self.function.__module__, self.function.__name__, self.fingerprint()
+            return _link(cached(f"{name}-{key}.o", lambda: compile_kernel(module, name, key)))
 
-    def _fingerprint(self) -> str:
+    def object_code(self) -> bytes:
+        from bpe_scale.runtime import compiler
+
+        return bytes(compiler.object_code(self.function, self._parameters, _inlined, _machine()))
+
+    def fingerprint(self) -> str:
         """Covers the processor, the arguments, and every source file and constant that the kernel reaches."""
         here = Path(__file__)
         files = {here, here.with_name("compiler.py"), here.with_name("intrinsics.py")}
@@ -148,14 +152,6 @@ class kernel(Generic[Arguments]):
                 if inspect.isfunction(value) and value in _inlined and value not in reached:
                     reached.append(value)
         return checksum(repr(facts).encode() + b"".join(file.read_bytes() for file in sorted(files)))
-
-
-@functools.cache
-def _compiler() -> Any:
-    log.info("Compiling kernels for this machine. Later runs skip this step.")
-    from bpe_scale.runtime import compiler
-
-    return compiler
 
 
 @functools.cache

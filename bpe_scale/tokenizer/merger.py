@@ -263,3 +263,6 @@ def _merge_long(merges: Merges, merging: Merging, start: int, pairs: int) -> Non
 def _least_in(ranks: I32, levels: I32, level: int, block: int) -> int:
     at = levels[2 * level] + block * FAN
     return least_of(ranks, at, levels[2 * level + 1] - at)
+
+
+KERNELS = _insert_all, _rank_places, merge_rows

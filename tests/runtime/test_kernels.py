@@ -1,10 +1,16 @@
+import os
+import subprocess
+import sys
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
+from bpe_scale import BpeError
+from bpe_scale.runtime import compiling
 from bpe_scale.runtime.intrinsics import bytes_at_least, copy, fold, load64, lowest_bit, prefetch, window
 from bpe_scale.runtime.kernels import CHECKED, I32, U8, inline, kernel
+from tests.conftest import ROOT
 
 
 class Scaled(NamedTuple):
@@ -64,3 +70,43 @@ def test_an_array_of_the_wrong_layout_never_reaches_machine_code(values):
 def test_the_bounds_check_catches_a_write_past_the_end():
     with pytest.raises(IndexError):
         total(Scaled(np.zeros(3, np.int32), 1), np.zeros(2, np.uint8))
+
+
+FIRST_RUN = """
+import logging, sys, numpy, psutil
+from bpe_scale.runtime.compiling import release_compiler
+from bpe_scale.merging.ranking import fill_slots
+logging.basicConfig(level=logging.INFO)
+slots = numpy.zeros(4, numpy.int64)
+fill_slots(slots, numpy.array([5]), numpy.array([7]))
+release_compiler()
+print(sorted(slots.tolist()), "numba" in sys.modules, psutil.Process().children())
+"""
+
+
+@pytest.mark.skipif(CHECKED, reason="checked kernels are not cached")
+def test_a_missing_or_damaged_kernel_is_compiled_once_and_leaves_no_compiler_in_memory(tmp_path):
+    def compiles():
+        environment = os.environ | {"BPE_SCALE_CACHE": str(tmp_path)}
+        run = subprocess.run(
+            [sys.executable, "-c", FIRST_RUN], env=environment, cwd=ROOT, capture_output=True
+        )
+        assert run.stdout == b"[-1, 0, 5, 7] False []\n"
+        return b"Compiling kernels" in run.stderr
+
+    assert (compiles(), compiles()) == (True, False)
+    (stored,) = tmp_path.iterdir()
+    stored.write_bytes(stored.read_bytes()[:-1])
+    assert compiles()
+
+
+def test_a_compiler_that_has_ended_is_started_again():
+    code = compiling.compile_kernel(__name__, "total", total.fingerprint())
+    compiling._running[os.getpid()].kill()
+    assert len(compiling.compile_kernel(__name__, "total", total.fingerprint())) == len(code) > 0
+
+
+def test_code_is_never_stored_under_the_fingerprint_of_another_source(capfd):
+    with pytest.raises(BpeError, match="could not be compiled"):
+        compiling.compile_kernel(__name__, "total", "0" * 16)
+    assert "has changed" in capfd.readouterr().err

@@ -127,5 +127,5 @@ def test_ignore_merges_never_turns_text_into_a_special_token():
 def test_a_byte_that_the_model_lacks_is_named():
     model = model_from_pairs([], ())
     model.byte_ids[0xC0] = -1
-    with pytest.raises(BpeError, match="0xC0.* in 'a\ufffd'"):
+    with pytest.raises(BpeError, match=r"0xC0.* in 'a\ufffd'"):
         Encoder(model, 1 << 16).encode_one(WHOLE.split_one(b"a\xc0"))
