@@ -16,7 +16,7 @@ from measure import measure
 from bench.jobs import program
 from bench.programs import verbosely
 
-PARALLEL_PHASES = {"counting", "joining", "pairs", "cutting", "encoding"}
+PARALLEL_PHASES = {"counting", "joining", "pairs", "ranking", "cutting", "encoding"}
 
 
 class RunFailed(Exception):
@@ -28,6 +28,7 @@ class Runner:
         self.folder, self.log = work / "run", work / "run.log"
         # tiktoken would keep copies of local files under their path's name.
         self.environment = {**os.environ, "RAYON_NUM_THREADS": str(workers), "TIKTOKEN_CACHE_DIR": ""}
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start would compile Python too
 
     def run(self, command, memory=False, cold=False):
         shutil.rmtree(self.folder, ignore_errors=True)
