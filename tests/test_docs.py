@@ -16,20 +16,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.fixture(scope="module")
-def start(tmp_path_factory):
-    """What every page may assume: data/, and the default outputs of `train` and `encode`."""
-    folder = tmp_path_factory.mktemp("start")
-    shutil.copytree(ROOT / "data", folder / "data")
-    train_tokenizer(folder / "data", out=folder / "tokenizer", vocab_size=2000)
-    encode_shards(folder / "data", folder / "tokenizer", folder / "tokens")
-    return folder
-
-
 @pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name)
-def test_the_examples_run_in_order(page, start, tmp_path, monkeypatch):
-    left_out = shutil.ignore_patterns("tokens") if page.name == "README.md" else None  # it makes its own
-    monkeypatch.chdir(shutil.copytree(start, tmp_path / "here", ignore=left_out))
+def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
+    """Every page may assume data/, and the default outputs of `train` and `encode`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "data", "data")
+    encode_shards("data", train_tokenizer("data", out="tokenizer", vocab_size=2000))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     names = {}
     for language, code in EXAMPLE.findall(page.read_text()):
