@@ -100,6 +100,7 @@ def test_a_missing_or_damaged_kernel_is_compiled_once_and_leaves_no_compiler_in_
     assert compiles()
 
 
+@pytest.mark.skipif(CHECKED, reason="checked kernels are compiled in process")
 def test_a_compiler_that_has_ended_is_started_again():
     code = compiling.compile_kernel(__name__, "total", total.fingerprint())
     compiling._running[os.getpid()].kill()
