@@ -82,7 +82,7 @@ def test_nulls_nested_keys_and_groups(tmp_path):
         (b'["text"]\n', "not a JSON object"),
         (b'{"text": "a"},\n', "not valid JSON"),
         (b'{"text": "caf\xe9"}\n', "--encoding"),
-        (b'{"a": ' + b"[" * 5000 + b"\n", "nested too deeply"),
+        (b'{"a": ' + b"[" * 200_000 + b"\n", "nested too deeply"),
     ],
     ids=range(7),
 )
