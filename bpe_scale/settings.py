@@ -179,7 +179,7 @@ class Learning:
     """Which pairs may be merged."""
 
     min_frequency: int = option(2, "stop when the best pair is rarer than this", metavar="N", type=int)
-    max_token_bytes: int = option(MAX_TOKEN_BYTES, "make no longer token", metavar="N", type=int)
+    max_token_bytes: int = option(MAX_TOKEN_BYTES, "the longest token to make", metavar="N", type=int)
 
     def __post_init__(self) -> None:
         require_integer(self, "min_frequency", 0, 1 << 62)

@@ -16,10 +16,11 @@ import tempfile
 import time
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
 from bench.inputs import Inputs, MissingInput
 from bench.jobs import JOBS
-from bench.runs import run_job
+from bench.runs import Row, run_job
 
 LIBRARIES = {
     "bpe_scale",
@@ -33,7 +34,7 @@ LIBRARIES = {
 }
 
 
-def parse_flags():
+def parse_flags() -> argparse.Namespace:
     jobs = "jobs:\n" + "\n".join(f"  {name:<14}{job.title}" for name, job in JOBS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=jobs, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -55,7 +56,7 @@ def parse_flags():
     return flags
 
 
-def describe_machine(flags):
+def describe_machine(flags: argparse.Namespace) -> dict[str, Any]:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = {found.name: found.version for found in distributions() if found.name in LIBRARIES}
     return {
@@ -66,7 +67,7 @@ def describe_machine(flags):
     }
 
 
-def print_rows(rows):
+def print_rows(rows: list[Row]) -> None:
     print(f"  {'':<28}{'median s':>9}{'spread s':>10}{'ratio':>8}{'peak MiB':>10}  output")
     for row in rows:
         if "error" in row:
@@ -82,7 +83,7 @@ def print_rows(rows):
             print(f"  {row['name']}: {phases} s; {row['serial_share']:.0%} serial")
 
 
-def main():
+def main() -> int:
     flags = parse_flags()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: flags.cores])  # every rival inherits this
     results, sound = {**describe_machine(flags), "jobs": {}}, True

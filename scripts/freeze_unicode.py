@@ -6,6 +6,7 @@ tiktoken's engine, which is at the same version. `regex` gives the names, and th
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import tiktoken
@@ -24,27 +25,27 @@ BINARY = (
 PROPERTIES = _regex.get_properties()
 
 
-def spell(points):
+def spell(points: Iterable[int]) -> str:
     runs = itertools.groupby(enumerate(sorted(points)), key=lambda item: item[1] - item[0])
     ends = [(run[0][1], run[-1][1]) for run in (list(run) for _, run in runs)]
     return " ".join(f"{first:X}" if first == last else f"{first:X}-{last:X}" for first, last in ends)
 
 
-def synonyms(numbers):
+def synonyms(numbers: dict[str, int]) -> list[list[str]]:
     groups = defaultdict(list)
     for name, number in sorted(numbers.items()):
         groups[number].append(name)
     return list(groups.values())
 
 
-def matched(expression, text):
+def matched(expression: str, text: str) -> set[int]:
     """tiktoken drops what its pattern does not match."""
     ranks = {bytes([byte]): byte for byte in range(256)}
     engine = tiktoken.Encoding("probe", pat_str=expression, mergeable_ranks=ranks, special_tokens={})
     return set(map(ord, bytes(engine.encode_ordinary(text)).decode()))
 
 
-def rows():
+def rows() -> Iterator[tuple[str, list[str], Iterable[int]]]:
     categories = defaultdict(set)
     for point in range(0x110000):
         category = unicodedata2.category(chr(point)).upper()

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 LONG_WORD = 7
 
 
-def long_word_ends(data):
+def long_word_ends(data: np.ndarray) -> np.ndarray:
     letter = (data | 32) - np.uint8(ord("a")) < 26
     ends = letter & ~np.roll(letter, -1)
     for back in range(1, LONG_WORD):
@@ -23,14 +23,14 @@ def long_word_ends(data):
     return np.flatnonzero(ends)
 
 
-def shifted(texts, ends, shift):
+def shifted(texts: pa.Array, ends: np.ndarray, shift: int) -> pa.Array:
     validity, offsets, data = texts.buffers()
     data = np.frombuffer(data, np.uint8).copy()
     data[ends] = data[ends] & 0xE0 | ((data[ends] & 31) - 1 + shift) % 26 + 1
     return pa.Array.from_buffers(texts.type, len(texts), [validity, offsets, pa.py_buffer(data)])
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source", type=Path)
     parser.add_argument("out", type=Path)

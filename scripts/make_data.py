@@ -7,7 +7,9 @@ import argparse
 import json
 import random
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -129,12 +131,12 @@ QUANTITIES = ["weight", "height", "price", "depth", "speed", "length", "volume",
 THINGS = ["boat", "parcel", "ticket", "sensor", "order", "bridge", "garden", "window", "engine"]
 
 
-def pick(rng, choices):
+def pick(rng: random.Random, choices: Sequence[Any]) -> Any:
     """Of a generator's methods, only random() is the same in every Python version."""
     return choices[int(rng.random() * len(choices))]
 
 
-def paragraphs(rng, text, space):
+def paragraphs(rng: random.Random, text: str, space: str) -> str:
     sentences = text.splitlines()
     return "\n\n".join(
         space.join(pick(rng, sentences) for _ in range(pick(rng, range(1, 5))))
@@ -142,20 +144,20 @@ def paragraphs(rng, text, space):
     )
 
 
-def snippet(rng):
+def snippet(rng: random.Random) -> str:
     quantity = pick(rng, QUANTITIES)
     words = {"a": quantity, "A": quantity.title(), "b": pick(rng, THINGS), "n": str(pick(rng, range(5000)))}
     return re.sub(r"\$([aAbn])", lambda found: words[found[1]], pick(rng, CODE))
 
 
-def record(rng):
+def record(rng: random.Random) -> str:
     day = f"20{pick(rng, range(10, 25))}-{pick(rng, range(1, 13)):02}-{pick(rng, range(1, 29)):02}"
     return json.dumps(
         {"day": day, "kind": pick(rng, THINGS), pick(rng, QUANTITIES): pick(rng, range(10**5)) / 100}
     )
 
 
-def document(rng):
+def document(rng: random.Random) -> dict[str, str]:
     source = pick(rng, ["prose"] * 10 + ["code"] * 4 + ["records", *SCRIPTS])
     if source == "code":
         text = "\n".join(snippet(rng) for _ in range(pick(rng, range(1, 5))))
@@ -166,7 +168,7 @@ def document(rng):
     return {"text": text, "source": source}
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "data")
     out = parser.parse_args().out

@@ -2,18 +2,20 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
+from typing import Any
 
 WIDTH, LABELS, BAR, LINE = 760, 210, 370, 22  # pixels
 OURS, THEIRS = "#1f6feb", "#9aa4af"
 
 
-def draw(results, names=()):
+def draw(results: dict[str, Any], names: Sequence[str] = ()) -> str:
     """A group of bars for each job, each group on its own scale from 0."""
     shapes, y = [], 6
 
-    def text(x, words, style=""):
+    def text(x: float, words: str, style: str = "") -> None:
         shapes.append(f'<text x="{x:.0f}" y="{y}"{style}>{escape(words)}</text>')
 
     for name in names or results["jobs"]:
@@ -41,7 +43,7 @@ def draw(results, names=()):
     return "\n".join([opening, f'<rect {size} fill="white"/>', *shapes, "</svg>\n"])
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="what benchmark.py --json wrote")
     parser.add_argument("chart", type=Path)

@@ -1,6 +1,8 @@
 """Digests of what a run left in its folder, equal for equal results. None of them uses bpe_scale."""
 
 import json
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,14 +14,14 @@ BYTE_OF = {chr(byte): byte for byte in _PRINTED} | {
 }  # GPT-2's spelling of the bytes
 
 
-def _some(found, what):
+def _some(found: list[Any], what: str) -> list[Any]:
     """Two runs that left nothing must not agree."""
     if not found:
         raise FileNotFoundError(f"it left no {what}")
     return found
 
 
-def learned(folder, count):
+def learned(folder: Path, count: int) -> str:
     """The bytes of the first `count` learned tokens. gigabpe learns one more for each byte it never saw."""
     if (folder / "learned.txt").exists():
         tokens = (folder / "learned.txt").read_text().split()
@@ -30,7 +32,7 @@ def learned(folder, count):
     return xxhash.xxh3_64_hexdigest(" ".join(_some(tokens[:count], "merges")).encode())
 
 
-def tokens(folder):
+def tokens(folder: Path) -> str:
     """All ids in order, and the lengths of the documents."""
     ids, lengths = xxhash.xxh3_64(), xxhash.xxh3_64()
     for path in _some(sorted(folder.rglob("*.bin")), "token files"):
@@ -41,12 +43,12 @@ def tokens(folder):
     return ids.hexdigest() + lengths.hexdigest()
 
 
-def counts(folder):
+def counts(folder: Path) -> str:
     """The counts summed by chunk."""
     table = pq.read_table(_some(list(folder.rglob("*.parquet")), "counts"), columns=["chunk", "count"])
     summed = table.group_by("chunk").aggregate([("count", "sum")]).sort_by("chunk")
     return xxhash.xxh3_64_hexdigest(repr(summed.to_pydict()).encode())
 
 
-def returned(folder):
+def returned(folder: Path) -> str:
     return xxhash.xxh3_64_hexdigest((folder / "result.json").read_bytes())

@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -27,7 +28,7 @@ class MissingInput(Exception):
     pass
 
 
-def hub_file(model, name):
+def hub_file(model: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
@@ -36,19 +37,19 @@ def hub_file(model, name):
         raise MissingInput(f"cannot download {name} of {HUB_MODELS[model]}: {error}") from None
 
 
-def _texts(shard):
+def _texts(shard: Path) -> list[str]:
     return pq.read_table(shard, columns=["text"])["text"].to_pylist()
 
 
-def _write_shard(path, texts, rows_per_group=1024):
+def _write_shard(path: Path, texts: Sequence[str | bytes], rows_per_group: int = 1024) -> None:
     pq.write_table(pa.table({"text": pa.array(texts, pa.string())}), path, row_group_size=rows_per_group)
 
 
-def _made_once(make):
+def _made_once(make: Callable[..., None]) -> Callable[..., Path]:
     """`make` fills a folder that is named after it and its arguments. Callers get the folder."""
 
     @functools.wraps(make)
-    def folder_of(self, *arguments):
+    def folder_of(self, *arguments: Path) -> Path:
         folder = self.work / "-".join([make.__name__, *(Path(argument).name for argument in arguments)])
         if not folder.exists():
             unfinished = folder.with_suffix(".partial")
@@ -61,15 +62,15 @@ def _made_once(make):
 
 
 class Inputs:
-    def __init__(self, corpus, ranks, work):
+    def __init__(self, corpus: Path, ranks: Path, work: Path) -> None:
         self.corpus, self.ranks, self.work = corpus, ranks, work
 
-    def shards(self, name):
+    def shards(self, name: str) -> Path:
         if not any((self.corpus / name).glob("*.parquet")):
             raise MissingInput(f"{self.corpus / name} has no shards. Run scripts/make_corpus.py")
         return self.corpus / name
 
-    def model(self, name):
+    def model(self, name: str) -> Path:
         if name in HUB_MODELS:
             return hub_file(name, "tokenizer.json")
         if not (path := self.ranks / f"{name}_base.tiktoken").exists():
@@ -77,29 +78,29 @@ class Inputs:
         return path
 
     @_made_once
-    def tiny(self, folder, shards):
+    def tiny(self, folder: Path, shards: Path) -> None:
         """What a run on this costs is start-up."""
         _write_shard(folder / "00000.parquet", [text[:1000] for text in _texts(min(shards.iterdir()))[:2]])
 
     @_made_once
-    def text(self, folder, shards):
+    def text(self, folder: Path, shards: Path) -> None:
         for shard in shards.iterdir():
             (folder / f"{shard.stem}.txt").write_bytes("".join(_texts(shard)).encode())
 
     @_made_once
-    def separated(self, folder, shards):
+    def separated(self, folder: Path, shards: Path) -> None:
         for shard in shards.iterdir():
             (folder / f"{shard.stem}.txt").write_bytes(SPECIAL.join(_texts(shard)).encode())
 
     @_made_once
-    def lines(self, folder, shards):
+    def lines(self, folder: Path, shards: Path) -> None:
         """The documents that gigabpe sees in `text`: its lines, with their ends."""
         for path in self.text(shards).iterdir():
             with path.open("rb") as file:
                 _write_shard(folder / f"{path.stem}.parquet", list(file), 1 << 18)
 
     @_made_once
-    def encodable(self, folder, shards):
+    def encodable(self, folder: Path, shards: Path) -> None:
         """Without the documents that hold a byte which one of the models lacks."""
         vocabularies = [json.loads(self.model(name).read_bytes())["model"]["vocab"] for name in HUB_MODELS]
         lacking = bytes(
@@ -112,17 +113,17 @@ class Inputs:
             )
 
     @_made_once
-    def short_lines(self, folder, shards):
+    def short_lines(self, folder: Path, shards: Path) -> None:
         lines = [line for text in _texts(min(shards.iterdir())) for line in text.split("\n") if line.strip()]
         (folder / "lines.txt").write_bytes("\n".join(lines[:SHORT_LINES]).encode())
 
     @_made_once
-    def gpt2_pair(self, folder):
+    def gpt2_pair(self, folder: Path) -> None:
         for name in "vocab.json", "merges.txt":
             shutil.copy(hub_file("gpt2", name), folder / name)
 
     @_made_once
-    def gpt2_ranks(self, folder):
+    def gpt2_ranks(self, folder: Path) -> None:
         vocabulary = json.loads(hub_file("gpt2", "vocab.json").read_bytes())
         del vocabulary[SPECIAL]
         rows = (

@@ -4,24 +4,26 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bench import digests, programs
-from bench.inputs import HUB_MODELS, RANK_MODELS
+from bench.inputs import HUB_MODELS, RANK_MODELS, Inputs
 
 DATA = Path(__file__).resolve().parents[2] / "data"
+
+Command = tuple[object, ...]
 
 
 class Rival(NamedTuple):
     name: str
-    command: tuple  # run in an empty folder
+    command: Command  # run in an empty folder
     digest: Callable[[Path], str] | None = None
-    twin: tuple | None = None  # our untimed command that must give this output, if the job's first does not
+    twin: Command | None = None  # our untimed command that must give this output, if the job's first does not
     slow: bool = False
     cold: bool = False  # runs with an empty compile cache
 
     @property
-    def is_command(self):
+    def is_command(self) -> bool:
         """One of ours that takes --verbose and uses the compile cache."""
         return self.command[1] == "-m" and "--help" not in self.command and not self.cold
 
@@ -34,31 +36,31 @@ class Job(NamedTuple):
     ratios: bool = True
 
 
-def _ours(command, shards, workers, *flags):
+def _ours(command: str, shards: Path, workers: int, *flags: object) -> Command:
     common = "--shards", shards, "--out", "out", "--workers", workers
     return sys.executable, "-m", f"bpe_scale.{command}", *common, *flags
 
 
-def program(function, *arguments):
+def program(function: Callable[..., None], *arguments: object) -> Command:
     return sys.executable, "-P", programs.__file__, function.__name__, *arguments
 
 
-def _our_encode(inputs, shards, workers, model):
+def _our_encode(inputs: Inputs, shards: Path, workers: int, model: str) -> Command:
     pattern = ("--pattern", model) if model in RANK_MODELS else ()
     return _ours("encode", shards, workers, "--tokenizer", inputs.model(model), *pattern, "--eos", "none")
 
 
-def _reading(shards):
+def _reading(shards: Path) -> Rival:
     return Rival("reading the Parquet alone", program(programs.read_parquet, shards))
 
 
-def train(inputs, shards, workers, size):
+def train(inputs: Inputs, shards: Path, workers: int, size: int) -> list[Rival]:
     learned = partial(digests.learned, count=size - 257)
 
-    def ours(documents, *flags):
+    def ours(documents: Path, *flags: object) -> Command:
         return _ours("train", documents, workers, "--vocab-size", size, *flags)
 
-    def peer(name, function, source, **facts):
+    def peer(name: str, function: Callable[..., None], source: Path, **facts: Any) -> Rival:
         return Rival(name, program(function, source, size), learned, **facts)
 
     ties = "--byte-order", "gpt2"  # how all but rustbpe break them
@@ -72,8 +74,8 @@ def train(inputs, shards, workers, size):
     ]
 
 
-def encode(inputs, shards, workers, model):
-    def peer(name, *call, slow=False):
+def encode(inputs: Inputs, shards: Path, workers: int, model: str) -> list[Rival]:
+    def peer(name: str, *call: Any, slow: bool = False) -> Rival:
         return Rival(name, program(*call), digests.tokens, slow=slow)
 
     path, giga = inputs.model(model), programs.encode_gigatoken
@@ -90,17 +92,17 @@ def encode(inputs, shards, workers, model):
     return [*rivals, _reading(shards)]
 
 
-def models(inputs, shards, workers):
+def models(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     documents = inputs.encodable(shards)
     return [
         Rival(name, _our_encode(inputs, documents, workers, name)) for name in (*HUB_MODELS, *RANK_MODELS)
     ]
 
 
-def warm_calls(inputs, shards, workers, work):
+def warm_calls(inputs: Inputs, shards: Path, workers: int, work: str) -> list[Rival]:
     lines = inputs.short_lines(shards) / "lines.txt"
 
-    def rival(name, way):
+    def rival(name: str, way: str) -> Rival:
         library = name.partition(",")[0]
         model = inputs.gpt2_ranks() / "gpt2.tiktoken" if library == "tiktoken" else inputs.gpt2_pair()
         return Rival(name, program(programs.warm_calls, library, model, way, work, lines), digests.returned)
@@ -111,17 +113,17 @@ def warm_calls(inputs, shards, workers, work):
     return [*batches, rival("bpe_scale, a call a line", "each"), rival("tiktoken, a call a line", "each")]
 
 
-def scale_count(inputs, shards, workers):
+def scale_count(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     return [Rival(f"--workers {n}", _ours("count", shards, n), digests.counts) for n in (workers, 1)]
 
 
-def scale_encode(inputs, shards, workers):
+def scale_encode(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     return [
         Rival(f"--workers {n}", _our_encode(inputs, shards, n, "gpt2"), digests.tokens) for n in (workers, 1)
     ]
 
 
-def start_up(inputs, shards, workers):
+def start_up(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     small = {"train": _ours("train", DATA, workers), "encode": _our_encode(inputs, DATA, workers, "gpt2")}
     return [
         Rival("train --help", (sys.executable, "-m", "bpe_scale.train", "--help")),

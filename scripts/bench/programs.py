@@ -10,33 +10,37 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 SPECIAL = "<|endoftext|>"
 SENTENCE = "The quick brown fox didn't jump over 13 lazy dogs, but it thought about tokenizing them."
 SENTENCE_CALLS = 200_000
 
+Call = Callable[[Any], Any]
 
-def _threads():
+
+def _threads() -> int:
     return int(os.environ["RAYON_NUM_THREADS"])
 
 
-def _files(folder):
+def _files(folder: str) -> list[str]:
     return sorted(map(str, Path(folder).iterdir()))
 
 
-def _batches(shard):
+def _batches(shard: str) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(shard, pre_buffer=False, buffer_size=1 << 20)
     return (batch["text"] for batch in file.iter_batches(1024, columns=["text"], use_threads=False))
 
 
-def _documents(shards):
+def _documents(shards: str) -> Iterator[str]:
     return (text for shard in _files(shards) for batch in _batches(shard) for text in batch.to_pylist())
 
 
-def _tiktoken(ranks):
+def _tiktoken(ranks: str) -> Any:
     import tiktoken.load
     from tiktoken_ext.openai_public import r50k_pat_str
 
@@ -44,7 +48,7 @@ def _tiktoken(ranks):
     return tiktoken.Encoding("gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
 
 
-def verbosely(module, *flags):
+def verbosely(module: str, *flags: str) -> None:
     """One of our commands with --verbose, less the log relay, whose closing would count as serial time."""
     import runpy
 
@@ -55,7 +59,7 @@ def verbosely(module, *flags):
     runpy.run_module(module, run_name="__main__")
 
 
-def read_parquet(shards):
+def read_parquet(shards: str) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(_threads()) as pool:
@@ -65,25 +69,25 @@ def read_parquet(shards):
 # Training leaves tokenizer.json or, where a library cannot write one, the learned tokens in hexadecimal.
 
 
-def _save_learned(tokens):
+def _save_learned(tokens: Iterable[bytes]) -> None:
     Path("learned.txt").write_text("\n".join(token.hex() for token in tokens))
 
 
-def train_gigabpe(texts, size):
+def train_gigabpe(texts: str, size: str) -> None:
     import gigabpe
 
     settings = {"special_tokens": [SPECIAL], "min_frequency": 2, "pretokenizer": "bytelevel"}
     gigabpe.train_tokenizer(_files(texts), int(size), "tokenizer.json", threads=_threads(), **settings)
 
 
-def train_gigatoken(shards, size):
+def train_gigatoken(shards: str, size: str) -> None:
     import gigatoken
 
     _, merges = gigatoken.train_bpe(gigatoken.ParquetFileSource(_files(shards)), int(size), [SPECIAL])
     _save_learned(left + right for left, right in merges)
 
 
-def train_rustbpe(shards, size):
+def train_rustbpe(shards: str, size: str) -> None:
     import rustbpe
     from tiktoken_ext.openai_public import r50k_pat_str
 
@@ -92,7 +96,7 @@ def train_rustbpe(shards, size):
     _save_learned(bytes(token) for token, _ in tokenizer.get_mergeable_ranks()[256:])
 
 
-def train_tokenizers(shards, size):
+def train_tokenizers(shards: str, size: str) -> None:
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
     tokenizer = Tokenizer(models.BPE())
@@ -107,14 +111,14 @@ def train_tokenizers(shards, size):
 # Encoding leaves what we leave: uint32 ids, and 64-bit offsets from 0.
 
 
-def _save_tokens(number, ids, lengths):
+def _save_tokens(number: int, ids: Any, lengths: Any) -> None:
     import numpy as np
 
     np.asarray(ids, np.uint32).tofile(f"{number:05}.bin")
     np.concatenate(([0], np.cumsum(lengths))).astype(np.int64).tofile(f"{number:05}.offsets")
 
 
-def _encode_batches(shards, encode):
+def _encode_batches(shards: str, encode: Callable[[list[str]], Iterable[Any]]) -> None:
     """`encode` turns a list of texts into a sequence of ids for each."""
     import numpy as np
 
@@ -123,7 +127,7 @@ def _encode_batches(shards, encode):
         _save_tokens(number, np.concatenate(rows), [len(row) for row in rows])
 
 
-def encode_gigatoken(folder, model, calls):
+def encode_gigatoken(folder: str, model: str, calls: str) -> None:
     """`calls` is "one" for all files at once, or "many" for a call a file, which holds less."""
     import awkward
     import gigatoken
@@ -141,14 +145,14 @@ def encode_gigatoken(folder, model, calls):
         del rows
 
 
-def encode_tokenizers(shards, model):
+def encode_tokenizers(shards: str, model: str) -> None:
     from tokenizers import Tokenizer
 
     encode = Tokenizer.from_file(model).encode_batch_fast
     _encode_batches(shards, lambda texts: [row.ids for row in encode(texts, add_special_tokens=False)])
 
 
-def encode_tiktoken(shards, ranks):
+def encode_tiktoken(shards: str, ranks: str) -> None:
     from concurrent.futures import ThreadPoolExecutor
     from functools import partial
 
@@ -160,11 +164,11 @@ def encode_tiktoken(shards, ranks):
 # Calls in a warm process time themselves, and leave their seconds and their result.
 
 
-def _each(function):
+def _each(function: Call) -> Call:
     return lambda items: [function(item) for item in items]
 
 
-def _calls(library, model):
+def _calls(library: str, model: str) -> dict[str, Sequence[Call]]:
     """A library's ways to encode and decode a list of texts, by one call ("batch") or a call each."""
     if library == "bpe_scale":
         from bpe_scale import Tokenizer
@@ -193,7 +197,7 @@ def _calls(library, model):
     }
 
 
-def warm_calls(library, model, way, work, lines):
+def warm_calls(library: str, model: str, way: str, work: str, lines: str) -> None:
     """The warm-up takes other lines than the timed call, so that no cache has seen those."""
     encode, decode = _calls(library, model)[way]
     texts = Path(lines).read_bytes().decode().split("\n")

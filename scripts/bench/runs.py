@@ -9,14 +9,20 @@ import os
 import re
 import shutil
 from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
 from statistics import median
+from typing import Any
 
-from measure import measure
+from measure import Measurement, measure
 
-from bench.jobs import program
+from bench.inputs import Inputs
+from bench.jobs import Command, Job, Rival, program
 from bench.programs import verbosely
 
 PARALLEL_PHASES = {"counting", "joining", "pairs", "ranking", "cutting", "encoding"}
+
+Row = dict[str, Any]  # a rival's results
 
 
 class RunFailed(Exception):
@@ -24,13 +30,13 @@ class RunFailed(Exception):
 
 
 class Runner:
-    def __init__(self, work, workers):
+    def __init__(self, work: Path, workers: int) -> None:
         self.folder, self.log = work / "run", work / "run.log"
         # tiktoken would keep copies of local files under their path's name.
         self.environment = {**os.environ, "RAYON_NUM_THREADS": str(workers), "TIKTOKEN_CACHE_DIR": ""}
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start would compile Python too
 
-    def run(self, command, memory=False, cold=False):
+    def run(self, command: Command, memory: bool = False, cold: bool = False) -> Measurement:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
         os.sync()  # so that no run pays for the writes of the one before
@@ -42,12 +48,12 @@ class Runner:
             raise RunFailed(f"exit status {result.status}: {said}")
         return result
 
-    def seconds(self, rival):
+    def seconds(self, rival: Rival) -> float:
         """The wall time of the process, unless it timed a call itself."""
         seconds, own = self.run(rival.command, cold=rival.cold).seconds, self.folder / "seconds"
         return float(own.read_text()) if own.exists() else seconds
 
-    def inspect(self, rival):
+    def inspect(self, rival: Rival) -> Row:
         if rival.is_command:
             self.run(rival.command)
         facts = {"peak_bytes": self.run(rival.command, memory=True, cold=rival.cold).peak_bytes}
@@ -58,7 +64,7 @@ class Runner:
             facts["agrees"] = facts["digest"] == rival.digest(self.folder)
         return facts
 
-    def phases(self, rival):
+    def phases(self, rival: Rival) -> Row:
         seconds, phases = self.run(program(verbosely, *rival.command[2:])).seconds, Counter()
         for name, took in re.findall(r"^Phase (.+) took ([\d.]+) s\.$", self.log.read_text(), re.MULTILINE):
             phases[name] += float(took)
@@ -69,10 +75,10 @@ class Runner:
         }
 
 
-def run_job(job, inputs, workers, turns, slow):
+def run_job(job: Job, inputs: Inputs, workers: int, turns: int, slow: bool) -> list[Row]:
     """A row for each rival. One that fails gets an "error", and the others go on."""
 
-    def rivals_on(shards):
+    def rivals_on(shards: Path) -> list[Rival]:
         return [rival for rival in job.rivals(inputs, shards, workers) if slow or not rival.slow]
 
     runner, shards = Runner(inputs.work, workers), inputs.shards(job.corpus)
@@ -80,7 +86,7 @@ def run_job(job, inputs, workers, turns, slow):
     tiny = rivals_on(inputs.tiny(shards)) if job.less_tiny else []
     rows = [{"name": rival.name, "turns": [], "tiny_turns": []} for rival in rivals]
 
-    def for_each(step):
+    def for_each(step: Callable[[int, Rival, Row], None]) -> None:
         for place, (rival, row) in enumerate(zip(rivals, rows, strict=True)):
             try:
                 if "error" not in row:
@@ -88,12 +94,12 @@ def run_job(job, inputs, workers, turns, slow):
             except (RunFailed, FileNotFoundError) as error:
                 row["error"] = str(error)
 
-    def take_turn(place, rival, row):
+    def take_turn(place: int, rival: Rival, row: Row) -> None:
         row["turns"].append(runner.seconds(rival))
         if tiny:
             row["tiny_turns"].append(runner.seconds(tiny[place]))
 
-    def conclude(place, rival, row):
+    def conclude(place: int, rival: Rival, row: Row) -> None:
         row["seconds"] = median(row["turns"]) - median(row["tiny_turns"] or [0])
         if job.ratios and rows[0].get("seconds", 0) > 0:
             row["ratio"] = row["seconds"] / rows[0]["seconds"]
