@@ -49,7 +49,7 @@ def _made_once(make: Callable[..., None]) -> Callable[..., Path]:
     """`make` fills a folder that is named after it and its arguments. Callers get the folder."""
 
     @functools.wraps(make)
-    def folder_of(self, *arguments: Path) -> Path:
+    def folder_of(self: "Inputs", *arguments: Path) -> Path:
         folder = self.work / "-".join([make.__name__, *(Path(argument).name for argument in arguments)])
         if not folder.exists():
             unfinished = folder.with_suffix(".partial")
