@@ -175,7 +175,7 @@ def _unpack(content: U8, width: int, integers: I64) -> int:
         is_packed = header & 1
         length = (header >> 1) * (8 if is_packed else 1)
         count = min(length, len(integers) - filled)
-        stored = max(count, length - 8) if is_packed else 1  # some writers do not pad the last group of eight
+        stored = max(count, length - 7) if is_packed else 1  # some writers do not pad the last group of eight
         if count == 0 or at + (stored * width + 7) // 8 > len(content):
             return 0
         bits = held = value = 0

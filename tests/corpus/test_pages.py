@@ -83,6 +83,14 @@ def test_a_repeated_long_value_unfolds_a_batch_at_a_time(tmp_path):
     assert [len(batch.data) for batch in batches] == [400_000] * 20
 
 
+def test_only_the_padding_of_a_packed_run_may_be_missing():
+    """The header 5 promises two groups of eight, of which the second must hold a value."""
+    run = np.array([5, *range(9)], np.uint8)
+    assert pages._integers(run, 8, 9).tolist() == list(range(9))
+    with pytest.raises(OSError, match="malformed"):
+        pages._integers(run[:-1], 8, 8)
+
+
 def small_file(path, **options):
     texts = [None, *make_documents(6, lengths=(1, 4))] * 3 + [None] * 9 + make_documents(6, 1, (4,))
     layout = {
