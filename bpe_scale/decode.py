@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.cli.command import add_settings, new_parser, run
+from bpe_scale.cli.command import add_settings, new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Patterning, unescape
@@ -47,7 +47,7 @@ def _decode(
         raise BpeError("There are ids both on the command line and in --tokens. Give one of them.")
     loaded = Tokenizer.load(tokenizer, pattern, regex=regex)
     if tokens is None or document is None:
-        numbers = _parse(" ".join(ids) if ids else sys.stdin.buffer.read().decode("utf-8-sig", "replace"))
+        numbers = _parse(" ".join(ids) if ids else standard_input().decode("utf-8-sig", "replace"))
     else:
         numbers = _stored(tokens, document, tokenizer, model_of(loaded).fingerprint)
     if separator is None:

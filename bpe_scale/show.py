@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from bpe_scale.cli.command import add_settings, new_parser, run
+from bpe_scale.cli.command import add_settings, new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Patterning, Reading
@@ -55,7 +55,7 @@ def _read(file: str | None, encoding: str) -> str:
 
     encoding, name = Reading(encoding=encoding).encoding, "standard input" if file is None else file
     with explained(name, "read"):
-        content = sys.stdin.buffer.read() if file is None else local_path(file, "--file").read_bytes()
+        content = standard_input() if file is None else local_path(file, "--file").read_bytes()
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:

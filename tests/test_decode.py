@@ -18,7 +18,7 @@ def run(tmp_path, monkeypatch, capsysbinary):
     Tokenizer(MODEL).save("tokenizer")
 
     def run(*flags, stdin=b""):
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        monkeypatch.setattr("sys.stdin", None if stdin is None else io.TextIOWrapper(io.BytesIO(stdin)))
         status, (out, error) = decode.main(flags), capsysbinary.readouterr()
         return status, out, error.decode()
 
@@ -29,6 +29,12 @@ def run(tmp_path, monkeypatch, capsysbinary):
 def test_ids_come_as_arguments_or_on_standard_input(run, listing):
     assert run(listing) == run(*listing.split()) == (0, b"ab abc", "")
     assert run(stdin=listing.encode()) == run(stdin=listing.encode("utf-8-sig")) == (0, b"ab abc", "")
+
+
+def test_a_closed_standard_input_is_refused(run):
+    status, _, error = run(stdin=None)
+    assert status == 1
+    assert "Standard input is closed" in error
 
 
 def test_a_pipe_gets_the_exact_bytes(run):

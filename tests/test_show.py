@@ -17,7 +17,7 @@ def run(tmp_path, monkeypatch, capsys):
     Tokenizer(MODEL).save("tokenizer")
 
     def run(*flags, stdin=b""):
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        monkeypatch.setattr("sys.stdin", None if stdin is None else io.TextIOWrapper(io.BytesIO(stdin)))
         return show.main(flags), *capsys.readouterr()
 
     return run
@@ -25,6 +25,12 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_each_token_gets_a_line_with_its_id(run):
     assert run("é abc") == (0, '258  "é"\n257  " ab"\n 99  "c"\n', "")
+
+
+def test_a_closed_standard_input_is_refused(run):
+    status, _, error = run(stdin=None)
+    assert status == 1
+    assert "Standard input is closed" in error
 
 
 def test_controls_quotes_and_partial_characters_are_spelled_out(run):

@@ -77,6 +77,12 @@ def run(parser: argparse.ArgumentParser, action: Callable[..., None], argv: Sequ
     return 0
 
 
+def standard_input() -> bytes:
+    if sys.stdin is None:
+        raise BpeError("Standard input is closed. Pipe the input in, or give it as an argument.")
+    return sys.stdin.buffer.read()
+
+
 def _interrupt(number: int, _: object) -> None:
     raise KeyboardInterrupt(number)
 
