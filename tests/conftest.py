@@ -1,5 +1,6 @@
 """Fixtures that several test folders share."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -19,6 +20,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def caplog(caplog):
+    """Our records alone. What other libraries log depends on the machine and on the order of the tests."""
+    with caplog.filtering(logging.Filter("bpe_scale")):
+        yield caplog
 
 
 @pytest.fixture(scope="session")
