@@ -6,7 +6,7 @@ from typing import Any
 
 from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
 from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Encoding, Patterning, Ranking
+from bpe_scale.settings import Dropping, Encoding, Patterning, Ranking
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--tokenizer", metavar="SOURCE", help="a folder, a file or hf://owner/name (default: tokenizer)"
     )
     parser.add_argument("--out", metavar="DIR", help="where to write (default: tokens)")
-    add_settings(parser, Encoding, Patterning, Ranking)
+    add_settings(parser, Encoding, Patterning, Dropping, Ranking)
     add_corpus_flags(parser)
     return run(parser, _encode, argv)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
 from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Extending, Learning, Patterning
+from bpe_scale.settings import Dropping, Extending, Learning, Patterning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--tokenizer", required=True, metavar="BASE", help="a folder, a file or hf://owner/name"
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="where to write")
-    add_settings(parser, Extending, Patterning, Learning)
+    add_settings(parser, Extending, Patterning, Dropping, Learning)
     add_corpus_flags(parser)
     return run(parser, _extend, argv)
 

@@ -1,6 +1,9 @@
 """Settings: each field is at once a flag, a keyword argument and their one default.
 
 This module imports nothing heavy, because `--help` is built from it.
+
+An `identity` method gives what a class adds to a job's fingerprint. Fingerprints are stored, so each is
+spelled out, and a further field joins one only where it is not at its default.
 """
 
 import codecs
@@ -102,6 +105,9 @@ class Reading:
         if self.lines and self.document_separator is not None:
             raise BpeError("--lines and --document-separator both cut text into documents. Give one of them.")
 
+    def identity(self) -> list[object]:
+        return [self.column, self.encoding, self.lines, self.document_separator, self.on_bad_record]
+
 
 @dataclass(frozen=True)
 class Running:
@@ -185,6 +191,9 @@ class Learning:
         require_integer(self, "min_frequency", 0, 1 << 62)
         require_integer(self, "max_token_bytes", 1, MAX_TOKEN_BYTES)
 
+    def identity(self) -> dict[str, object]:
+        return {"min_frequency": self.min_frequency, "max_token_bytes": self.max_token_bytes}
+
 
 @dataclass(frozen=True)
 class Training:
@@ -197,6 +206,9 @@ class Training:
     def __post_init__(self) -> None:
         require_choices(self)
         require_integer(self, "vocab_size", 256, MAX_VOCAB_SIZE)
+
+    def identity(self) -> dict[str, object]:
+        return {"vocab_size": self.vocab_size, "byte_order": self.byte_order, "eos": self.eos}
 
 
 @dataclass(frozen=True)
@@ -214,6 +226,9 @@ class Extending:
         if not isinstance(self.threshold, int | float) or not 0 <= self.threshold < math.inf:
             raise BpeError(f"--threshold is {self.threshold!r}. Give a number of at least 0, such as 0.01.")
 
+    def identity(self) -> dict[str, object]:
+        return {"add": self.add, "interval": self.interval, "threshold": self.threshold, "cased": self.cased}
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -228,6 +243,15 @@ class Encoding:
 
     def __post_init__(self) -> None:
         require_choices(self)
+
+
+@dataclass(frozen=True)
+class Dropping:
+    """What becomes of a byte that the model has no token for."""
+
+    drop_missing_bytes: bool = option(
+        False, "leave out bytes that the model has no token for, as the tokenizers library does"
+    )
 
 
 @dataclass(frozen=True)

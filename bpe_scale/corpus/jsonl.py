@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus.batch import Batch, batches_of, cut, to_utf8
+from bpe_scale.corpus.edges import LINE_EDGES, Run, locate, runs
 from bpe_scale.corpus.json_scan import scan_lines, scanned
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Guard, Part
 from bpe_scale.corpus.schemas import spelt
-from bpe_scale.corpus.streams import ENCODING_REMEDY, LINE_EDGES, Run, byte_ranges, head, locate, runs
+from bpe_scale.corpus.streams import ENCODING_REMEDY, byte_ranges, head
 from bpe_scale.corpus.tables import listing
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum

@@ -56,11 +56,25 @@ def decoding(shard: Shard, place: Callable[[], str] = str) -> Iterator[None]:
         ) from None
 
 
+class ReaderNeedsMemory(BpeError):
+    """Reading needs `memory` bytes, which is more than planning estimated. The job then plans for that."""
+
+    def __init__(self, cause: str, memory: int) -> None:
+        super().__init__(cause, memory)
+        self.cause, self.memory = cause, memory
+
+    def __str__(self) -> str:
+        return self.cause
+
+
 class Guard:
     """Judges the records of one part. A place is a function, because finding a true line can take a scan."""
 
-    def __init__(self, shard: Shard, reading: Reading, max_document_bytes: int) -> None:
-        self.shard, self.reading = shard, reading
+    def __init__(
+        self, shard: Shard, reading: Reading, max_document_bytes: int, memory: int = 1 << 62
+    ) -> None:
+        """`memory` is what the reader may hold, beside a document larger than a batch."""
+        self.shard, self.reading, self.memory = shard, reading, memory
         self.limit = min(max_document_bytes, MAX_DOCUMENT_BYTES)
         self.skips = reading.on_bad_record == "skip"
         self._warned = False
@@ -72,6 +86,15 @@ class Guard:
         if not self._warned:
             log.warning("Skipping %s, %s: %s. More may follow.", self.shard.name, place(), cause)
             self._warned = True
+
+    def require_memory(self, memory: int, what: str) -> None:
+        """Call this before allocating for `what`, such as "its pages", that planning may not have seen."""
+        if memory > self.memory:
+            raise ReaderNeedsMemory(f"{self.shard.name} needs {-(-memory // MIB)}M for {what}.", memory)
+
+    def oversized(self, place: Callable[[], str]) -> None:
+        """For a document over the limit. Return only if it is to be skipped."""
+        raise self.too_large(place())
 
     def too_large(self, place: str) -> BpeError:
         remedies = ["raise --memory"] if self.limit < MAX_DOCUMENT_BYTES else []

@@ -1,6 +1,5 @@
 """Cutting a corpus into tasks. Only the shards and TASK_BYTES decide them, so any run resumes another."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -102,7 +101,7 @@ def _task(parts: list[Part], reading: Reading, divisible: bool) -> Task:
     return Task(
         tuple(parts),
         divided,
-        key=fingerprint(identities, dataclasses.astuple(reading), divided),
+        key=fingerprint(identities, reading.identity(), divided),
         size=sum(part.size for part in parts),
         memory=max(part.memory for part in parts),
         largest=max(known, default=0),

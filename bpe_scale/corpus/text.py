@@ -11,19 +11,10 @@ import pyarrow as pa
 
 from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch, joined, spans, to_utf8
+from bpe_scale.corpus.edges import LINE_EDGES, Edges, locate, runs, separator_edges
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import POINTER_SIZES, Guard, Part
-from bpe_scale.corpus.streams import (
-    ENCODING_REMEDY,
-    LINE_EDGES,
-    UTF8,
-    Edges,
-    byte_ranges,
-    head,
-    locate,
-    runs,
-    separator_edges,
-)
+from bpe_scale.corpus.streams import ENCODING_REMEDY, UTF8, byte_ranges, head
 from bpe_scale.corpus.utf8 import emptied, invalid_documents
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum

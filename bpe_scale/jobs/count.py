@@ -1,6 +1,5 @@
 """Count a corpus's chunks: one run for each task."""
 
-import dataclasses
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -76,7 +75,7 @@ class CountJob:
     ) -> None:
         self._reading, self._rules = reading, rules
         self.plan: Plan = plan_tasks(shards, reading, [out] if out else [], _allows_cuts(rules))
-        settings = fingerprint(COUNTS, dataclasses.asdict(rules))
+        settings = fingerprint(COUNTS.identity(), rules.identity())
         self.keys = [fingerprint(task.key, settings) for task in self.plan.tasks]
         self.key = fingerprint(self.keys)
         self._per_byte = SCRATCH_PER_BYTE * growth(rules) + 2  # a long chunk is in the table and a block too

@@ -56,11 +56,11 @@ def encode_shards(
     folder, model = local_path(out), model_of(tokenizer, patterns)
     layout = _layout(model, encoding)
     plan = plan_tasks(shards, reading, [folder])
-    budget = Budget(running, held=snapshot.HELD_PER_TOKEN * len(model.tokens))
+    budget = Budget(running, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
     budget.require(least_memory(plan.tasks, per_byte))
     facts = layout._asdict() | {"vocab_size": len(model.tokens), "tokenizer": model.fingerprint}
-    keys = [fingerprint(task.key, TOKENS, facts) for task in plan.tasks]
+    keys = [fingerprint(task.key, TOKENS.identity(), facts) for task in plan.tasks]
     output = Output(folder, TOKENS, keys, fingerprint(keys), ranking)
     splitter.Splitter(model.rules, layout.parse_special).load()
     with (

@@ -31,7 +31,7 @@ from bpe_scale.tokenizer import snapshot
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
-HELD_PER_TOKEN = snapshot.HELD_PER_TOKEN + 100  # bytes; the report lists ids and their counts
+REPORT_PER_TOKEN = 100  # bytes; the report lists ids and their counts
 MOST_ROW_BYTES = 128 * MIB  # for each worker's counts by group; more take longer to clear than they save
 
 Source = Tokenizer | PathLike
@@ -73,7 +73,8 @@ def evaluate_tokenizers(
     plan = plan_tasks(shards, reading, [page] if page else [])
     corpus = _Corpus(plan.tasks, reading, by)
     _check_column(corpus)
-    budget = Budget(running, held=HELD_PER_TOKEN * sum(len(model.tokens) for model in models))
+    held = sum(snapshot.held_bytes(model) + REPORT_PER_TOKEN * len(model.tokens) for model in models)
+    budget = Budget(running, held)
     budget.require(max(_least_memory(corpus, model) for model in models))
     if page:
         prepare_page(page, len(models), running.overwrite)
@@ -147,7 +148,7 @@ def _count(
     spare = budget.share(least, len(corpus.tasks)).bytes - least
     rows = 1 if corpus.by is None else 1 + min(spare // 3, MOST_ROW_BYTES) // row_bytes
     tasks = [dataclasses.replace(task, memory=task.memory + rows * row_bytes) for task in corpus.tasks]
-    keys = [fingerprint(task.key, tally.TALLIES, model.fingerprint, corpus.by) for task in tasks]
+    keys = [fingerprint(task.key, tally.TALLIES.identity(), model.fingerprint, corpus.by) for task in tasks]
     output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranking())
     Splitter(model.rules, False).load()
     for kernel in tally.KERNELS:

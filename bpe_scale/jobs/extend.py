@@ -1,6 +1,5 @@
 """Grow a vocabulary on a domain's corpus, by a fixed number of tokens or for as long as that pays."""
 
-import dataclasses
 import json
 import logging
 import shutil
@@ -88,7 +87,7 @@ def extend_tokenizer(
     for job in jobs:
         job.check(budget, also=_least_memory(sizes[0]))
 
-    settings = dataclasses.asdict(extending) | dataclasses.asdict(learning)
+    settings = extending.identity() | learning.identity()
     key = fingerprint([job.key for job in jobs], base.key, settings)
     facts = base.stored_facts(folder)
     if facts and facts.get("job") == key:

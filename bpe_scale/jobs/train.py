@@ -111,8 +111,8 @@ def train(
     for pattern in corpus.rules.patterns:
         to_oniguruma(pattern)  # refuses now what could not be saved at the end
 
-    settings = dataclasses.asdict(training) | dataclasses.asdict(learning)
-    key = fingerprint(corpus.key, dataclasses.asdict(corpus.rules), settings)
+    settings = training.identity() | learning.identity()
+    key = fingerprint(corpus.key, corpus.rules.identity(), settings)
     facts = stored.stored_facts(folder) if folder else None
     if folder and facts and facts.get("job") == key:
         log.info("%s already holds this tokenizer.", out)

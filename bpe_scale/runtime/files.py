@@ -30,7 +30,10 @@ def file_checksum(path: Path) -> str:
 
 
 def fingerprint(*facts: object) -> str:
-    """A name for JSON-like facts: equal facts give equal names, on any machine."""
+    """A name for JSON-like facts: equal facts give equal names, on any machine.
+
+    These names are stored, so spell the facts out: with `asdict`, a new field would change them all.
+    """
     return checksum(json.dumps(facts, sort_keys=True).encode())
 
 

@@ -36,6 +36,9 @@ class Format(NamedTuple):
     version: int
     stem: str = "manifest"
 
+    def identity(self) -> list[object]:
+        return [self.name, self.version, self.stem]
+
     def manifests(self, folder: Path) -> list[Path]:
         return sorted([*folder.glob(f"{self.stem}.json"), *folder.glob(f"{self.stem}.?????-of-?????.json")])
 

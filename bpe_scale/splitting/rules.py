@@ -24,3 +24,19 @@ class Rules:
     added: tuple[AddedToken, ...] = ()
     nfc: bool = False
     prefix_space: int | None = None  # after this many patterns, a space goes before what lacks one
+
+    def identity(self) -> dict[str, object]:
+        """For fingerprints, which are stored. A further field joins only where it is not at its default."""
+        added = [
+            {
+                "text": token.text,
+                "id": token.id,
+                "special": token.special,
+                "lstrip": token.lstrip,
+                "rstrip": token.rstrip,
+                "single_word": token.single_word,
+                "normalized": token.normalized,
+            }
+            for token in self.added
+        ]
+        return {"patterns": self.patterns, "added": added, "nfc": self.nfc, "prefix_space": self.prefix_space}

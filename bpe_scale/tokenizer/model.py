@@ -1,6 +1,5 @@
 """A byte-level BPE model as plain data: what formats read and write, and what the encoder applies."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +32,7 @@ class Model:
         """Equal for models that give the same ids for the same reasons."""
         lengths = np.array([len(token) if token else 0 for token in self.tokens], "<i4")
         parts = b"".join(filter(None, self.tokens)), lengths.tobytes(), self.merges.astype("<i4").tobytes()
-        rules = dataclasses.asdict(self.rules)
+        rules = self.rules.identity()
         return fingerprint([*map(checksum, parts)], self.byte_ids.tolist(), rules, self.ignore_merges)
 
 

@@ -18,6 +18,11 @@ from bpe_scale.tokenizer.model import Model
 HELD_PER_TOKEN = 300  # bytes, for a model and the encoder's tables
 
 
+def held_bytes(model: Model) -> int:
+    """What the coordinator of a job holds for this model."""
+    return HELD_PER_TOKEN * len(model.tokens)
+
+
 class _Held(threading.local):
     key: object = None
     encoder: Encoder
