@@ -32,6 +32,7 @@ from numpy.typing import NDArray
 from bpe_scale.runtime.cache import cached
 from bpe_scale.runtime.compiling import announce, compile_kernel
 from bpe_scale.runtime.files import checksum
+from bpe_scale.runtime.lazy import lazy
 
 U8 = NDArray[np.uint8]
 U16 = NDArray[np.uint16]
@@ -113,16 +114,16 @@ class kernel(Generic[Arguments]):
         leaves, layout = self._signature
         return layout.pack(*_pack(arguments, iter(leaves), []))
 
-    @functools.cached_property
+    @lazy
     def _parameters(self) -> list[Shape]:
         return [_describe(hint) for name, hint in get_type_hints(self.function).items() if name != "return"]
 
-    @functools.cached_property
+    @lazy
     def _signature(self) -> tuple[list[np.dtype[Any] | None], struct.Struct]:
         leaves = list(_leaves(self._parameters))
         return leaves, struct.Struct("".join("q" if leaf is None else "qq" for leaf in leaves))
 
-    @functools.cached_property
+    @lazy
     def _native(self) -> Native:
         with _loading:
             if CHECKED:

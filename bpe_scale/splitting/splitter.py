@@ -11,6 +11,7 @@ import numpy as np
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.budget import allocate
 from bpe_scale.runtime.kernels import I32, I64, U8
+from bpe_scale.runtime.lazy import lazy
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
 from bpe_scale.splitting.automaton import compile_pattern
 from bpe_scale.splitting.chunks import CHUNKS, DOCUMENTS, Chunks, Rewriting, open_documents, prefix_spaces
@@ -67,7 +68,7 @@ class Splitter:
         self._rules, self._parse_special = rules, parse_special
         self._sizes = range(0)  # the texts that the arrays suit
 
-    @functools.cached_property
+    @lazy
     def _tables(self) -> _Tables:
         return _build_tables(self._rules, self._parse_special)
 

@@ -14,6 +14,7 @@ from bpe_scale.corpus.batch import offsets_of
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.intrinsics import copy
 from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
+from bpe_scale.runtime.lazy import lazy
 from bpe_scale.tokenizer.model import Model
 
 Ids = Iterable[SupportsIndex]
@@ -120,7 +121,7 @@ class Decoder:
             "Decode with the tokenizer that made the ids, and leave out padding and label masks."
         )
 
-    @functools.cached_property
+    @lazy
     def _spellings(self) -> Spellings:
         lengths = np.array([GAP if token is None else len(token) for token in self._tokens], np.int32)
         text = b"".join([*filter(None, self._tokens), bytes(BLOCK)])

@@ -1,6 +1,5 @@
 """A byte-level BPE model as plain data: what formats read and write, and what the encoder applies."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from bpe_scale.runtime.files import checksum, fingerprint
 from bpe_scale.runtime.kernels import I32
+from bpe_scale.runtime.lazy import lazy
 from bpe_scale.splitting.rules import AddedToken, Rules
 
 _PRINTABLE = (*range(33, 127), *range(161, 173), *range(174, 256))
@@ -27,7 +27,7 @@ class Model:
     bos: str | None = None
     counts: Sequence[int] = ()  # how often each of the last len(counts) merges applied in training
 
-    @functools.cached_property
+    @lazy
     def fingerprint(self) -> str:
         """Equal for models that give the same ids for the same reasons."""
         lengths = np.array([len(token) if token else 0 for token in self.tokens], "<i4")

@@ -1,6 +1,5 @@
 """The `Tokenizer` class: a model, and the splitters, encoders and decoders that apply it."""
 
-import functools
 import os
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from bpe_scale.corpus.batch import Batch, arrow_batches, batches_of, to_utf8
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import local_path
 from bpe_scale.runtime.kernels import I64, U32
+from bpe_scale.runtime.lazy import lazy
 from bpe_scale.settings import PathLike, Patterning, parse_size
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.splitter import Splitter
@@ -155,12 +155,12 @@ class Tokenizer:
         """A `tiktoken.Encoding` that gives the same ids. It is refused where there can be none."""
         return to_encoding(self._model)
 
-    @functools.cached_property
+    @lazy
     def merges(self) -> list[tuple[bytes, bytes]]:
         """Each merge's left and right token, the first to apply first."""
         return [(self.vocab[left], self.vocab[right]) for left, right, _ in self._model.merges.tolist()]
 
-    @functools.cached_property
+    @lazy
     def vocab(self) -> dict[int, bytes]:
         """What each id decodes to, added tokens included."""
         return {id: token for id, token in enumerate(self._model.tokens) if token is not None}
@@ -180,15 +180,15 @@ class Tokenizer:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._cache_size)
 
-    @functools.cached_property
+    @lazy
     def _decoder(self) -> Decoder:
         return Decoder(self._model, skip_special=False)
 
-    @functools.cached_property
+    @lazy
     def _skipping_decoder(self) -> Decoder:
         return Decoder(self._model, skip_special=True)
 
-    @functools.cached_property
+    @lazy
     def _added_texts(self) -> dict[int, str]:
         return {token.id: token.text for token in self._model.rules.added}
 
