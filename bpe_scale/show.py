@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from bpe_scale.cli.command import add_settings, new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
-from bpe_scale.settings import Patterning, Reading
+from bpe_scale.settings import Dropping, Patterning, Reading
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--tokenizer", metavar="PATH", help="a folder, file or hf://owner/name (default: tokenizer)"
     )
-    add_settings(parser, Patterning)
+    add_settings(parser, Patterning, Dropping)
     parser.add_argument(
         "--parse-special", action="store_true", help="turn special tokens' text into those tokens"
     )
@@ -37,10 +37,11 @@ def _show(
     regex: str | None = None,
     parse_special: bool = False,
     ids: bool = False,
+    drop_missing_bytes: bool = False,
 ) -> None:
     from bpe_scale.tokenizer.tokenizer import Tokenizer
 
-    loaded = Tokenizer.load(tokenizer, pattern, regex=regex)
+    loaded = Tokenizer.load(tokenizer, pattern, regex=regex, drop_missing_bytes=drop_missing_bytes)
     found = loaded.encode(_read(file, encoding) if text is None else os.fsencode(text), parse_special)
     if ids:
         print(json.dumps(found))

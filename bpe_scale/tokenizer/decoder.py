@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from bpe_scale.corpus.batch import offsets_of
+from bpe_scale.corpus.iterables import is_table
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.intrinsics import copy
 from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
@@ -131,10 +132,6 @@ class Decoder:
 def listed(values: Any, name: str, wanted: str) -> list[Any]:
     """The items of a collection, an array or a tensor. One string, a dict or a table is surely a slip."""
     items = values.tolist() if hasattr(values, "tolist") else values
-    if (
-        isinstance(items, str | bytes | bytearray)
-        or hasattr(items, "keys")
-        or not isinstance(items, Iterable)
-    ):
+    if isinstance(items, str | bytes | bytearray) or is_table(items) or not isinstance(items, Iterable):
         raise BpeError(f"{name} are one {type(items).__name__}, {reprlib.repr(items)}. Give {wanted}.")
     return list(items)

@@ -7,7 +7,6 @@ import numpy as np
 
 from bpe_scale.counting.keys import BLOCK, SLOT, new_keys, rehash
 from bpe_scale.counting.table import ARENA_BYTES, ENTRIES, Table, add_rows
-from bpe_scale.errors import BpeError
 from bpe_scale.runtime.budget import MIB, allocate
 from bpe_scale.runtime.kernels import I32, I64, U32
 from bpe_scale.splitting.splitter import Chunks
@@ -22,6 +21,7 @@ from bpe_scale.tokenizer.lookup import (
     look_up,
 )
 from bpe_scale.tokenizer.merger import index_merges, merge_rows, new_merging, rank_grid
+from bpe_scale.tokenizer.missing import missing_places, refusal
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.ranks import token_rows
 
@@ -42,7 +42,8 @@ class Encoder:
             whole = _new_table(2 << len(rows.counts).bit_length(), len(rows.data))
             add_rows(whole, new_keys(), rows, 0)
         merges = index_merges(model.merges, len(model.tokens))
-        self._vocabulary = Vocabulary(merges, model.byte_ids, rank_grid(merges, model.byte_ids), whole)
+        grid = rank_grid(merges, model.byte_ids)
+        self._vocabulary = Vocabulary(merges, model.byte_ids, grid, whole, int(model.drops_missing))
         self._start(cache_size)
 
     def twin(self, cache_size: int | None = None) -> "Encoder":
@@ -66,6 +67,10 @@ class Encoder:
         count = self._run(chunks)
         return self._ids[:count].tolist()
 
+    def dropped_bytes(self, chunks: Chunks) -> int:
+        """How many bytes `encode` leaves out of these chunks."""
+        return len(missing_places(self._vocabulary.byte_ids, chunks)) if self._vocabulary.drops_missing else 0
+
     def _run(self, chunks: Chunks) -> int:
         if self._used[IS_FULL]:
             self._make_room()
@@ -79,7 +84,7 @@ class Encoder:
             self._output.place[:] = 0
             raise
         if count < 0:
-            raise _lacking(-1 - count, chunks)
+            raise refusal(self._vocabulary.byte_ids, chunks)
         return count
 
     def _start(self, cache_size: int) -> None:
@@ -120,16 +125,6 @@ class Encoder:
         self._merge = merge_rows.bind(self._vocabulary.merges, self._output.missed)
         self._fill = fill_gaps.bind(self._cache, chunks, self._output)
         self._bound_to = chunks
-
-
-def _lacking(byte: int, chunks: Chunks) -> BpeError:
-    text = chunks.text[: chunks.starts[chunks.sizes[1]]]
-    at = int(np.argmax(text == byte))
-    near = text[max(at - 30, 0) : at + 30].tobytes().decode(errors="replace")
-    return BpeError(
-        f"The text holds the byte 0x{byte:02X}, which this model has no token for, in {near!r}. "
-        "Remove such characters, or use a model that has all 256 bytes."
-    )
 
 
 def _new_output(size: int, documents: int, delimiters: I32) -> Output:

@@ -19,7 +19,7 @@ from bpe_scale.counting.table import ARENA_BYTES, COUNT, ENTRIES, Table, find
 from bpe_scale.runtime.intrinsics import copy, likely, prefetch, unpack_ids
 from bpe_scale.runtime.kernels import I32, I64, U8, U32, inline, kernel
 from bpe_scale.splitting.splitter import Chunks
-from bpe_scale.tokenizer.merger import Merges, Merging
+from bpe_scale.tokenizer.merger import GONE, Merges, Merging
 
 # A cache slot holds up to 6 ids in its own two words, and their number in bits 60 to 62 of `high`.
 # With more ids or a long key it sets bit 63, and its words are a place in the arena and the number of ids.
@@ -44,6 +44,7 @@ class Vocabulary(NamedTuple):
     byte_ids: I32
     grid: I32  # see `rank_grid`
     whole: Table  # with ignore_merges: every token, its count being its id; otherwise empty
+    drops_missing: int  # 1 to leave out bytes that have no id
 
 
 class Output(NamedTuple):
@@ -166,10 +167,28 @@ def _add_row(vocabulary: Vocabulary, text: U8, start: int, low: int, high: int, 
             id = missed.symbols[at + offset] = vocabulary.byte_ids[byte]
             missed.ranks[at + offset] = vocabulary.grid[byte << 8 | text[start + offset + 1]]
             if id < 0:
-                return int(-1 - byte)
+                if not vocabulary.drops_missing:
+                    return int(-1 - byte)
+                size = _known_bytes(vocabulary, text, start, size, missed, at)
+                break
     missed.rows[0] += 1
     missed.offsets[missed.rows[0]] = at + size
     return 0
+
+
+@inline
+def _known_bytes(vocabulary: Vocabulary, text: U8, start: int, size: int, missed: Merging, at: int) -> int:
+    """Write the row without the bytes that have no id, so their neighbours can merge. Return its length."""
+    missed.symbols[at] = GONE  # a row may not be empty, and merging removes this symbol
+    kept = before = 0
+    for offset in range(size):
+        byte = int(text[start + offset])
+        if vocabulary.byte_ids[byte] >= 0:
+            missed.symbols[at + kept] = vocabulary.byte_ids[byte]
+            if kept:
+                missed.ranks[at + kept - 1] = vocabulary.grid[before << 8 | byte]
+            kept, before = kept + 1, byte
+    return max(kept, 1)
 
 
 @kernel

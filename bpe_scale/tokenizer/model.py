@@ -26,6 +26,8 @@ class Model:
     eos: str | None = None  # the text of an added token
     bos: str | None = None
     counts: Sequence[int] = ()  # how often each of the last len(counts) merges applied in training
+    adds_bos: str | None = None  # the token that transformers puts before a text, and we only when asked
+    drops_missing: bool = False  # a byte without an id is left out, where it would be an error
 
     @lazy
     def fingerprint(self) -> str:

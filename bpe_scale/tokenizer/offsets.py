@@ -6,13 +6,13 @@ import numpy as np
 
 from bpe_scale.runtime.kernels import I32, I64
 from bpe_scale.splitting.chunks import ORDINARY, PIECES, Chunks
+from bpe_scale.tokenizer.missing import missing_places
 from bpe_scale.tokenizer.model import Model
 
 
 def token_spans(model: Model, ids: list[int], chunks: Chunks, logs: Sequence[I32]) -> tuple[I64, I64]:
     """The start and end of each token, in the bytes that the splitter was given; see `Splitter.trace`."""
-    edges = _edges(model, ids, chunks)
-    starts, ends = edges[:-1], edges[1:]
+    starts, ends = _spans(model, ids, chunks)
     for edits in reversed(logs):
         starts, ends = _undo(edits, starts, ends)
     return starts, ends
@@ -32,15 +32,19 @@ def in_characters(text: str, utf8: bytes, starts: I64, ends: I64) -> tuple[I64, 
     return places[leads.searchsorted(starts, "right") - 1], places[leads.searchsorted(ends)]
 
 
-def _edges(model: Model, ids: list[int], chunks: Chunks) -> I64:
-    """Tokens tile the split text: an added one is as long as its piece, any other as its bytes."""
+def _spans(model: Model, ids: list[int], chunks: Chunks) -> tuple[I64, I64]:
+    """Tokens tile the split text, dropped bytes aside: an added one is its piece, any other its bytes."""
     pieces, remaining = chunks.sizes[PIECES], iter(ids)
+    piece_ends, dropped = chunks.piece_ends[:pieces], missing_places(model.byte_ids, chunks)
+    kept_ends = piece_ends - dropped.searchsorted(piece_ends)
     edges = [0]
-    for end, token in zip(chunks.piece_ends[:pieces].data, chunks.piece_tokens[:pieces].data, strict=True):
+    for end, token in zip(kept_ends.data, chunks.piece_tokens[:pieces].data, strict=True):
         while edges[-1] < end:
             spelling = model.tokens[next(remaining)] or b""
             edges.append(edges[-1] + len(spelling) if token == ORDINARY else end)
-    return np.array(edges, np.int64)
+    starts, ends = np.array(edges[:-1], np.int64), np.array(edges[1:], np.int64)
+    kept_before = dropped - np.arange(len(dropped))  # [dropped byte] -> how many bytes before it stay
+    return starts + kept_before.searchsorted(starts, "right"), ends + kept_before.searchsorted(ends)
 
 
 def _undo(edits: I32, starts: I64, ends: I64) -> tuple[I64, I64]:

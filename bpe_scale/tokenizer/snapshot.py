@@ -34,9 +34,9 @@ _held = _Held()
 @contextmanager
 def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
     """Gives the path to pass to `worker_encoder`. Forked workers inherit the tables and never read it."""
-    path = folder / f"model-{model.fingerprint}.npz"
+    path = folder / f"model-{model.fingerprint}{'-dropping' * model.drops_missing}.npz"
     ends = np.cumsum([0, *(len(token) if token else 0 for token in model.tokens)])
-    settings = json.dumps([dataclasses.asdict(model.rules), model.ignore_merges])
+    settings = json.dumps([dataclasses.asdict(model.rules), model.ignore_merges, model.drops_missing])
     data = np.frombuffer(b"".join(filter(None, model.tokens)), np.uint8)
     with atomic_file(path) as file:
         np.savez(file, data=data, ends=ends, byte_ids=model.byte_ids, merges=model.merges, settings=settings)
@@ -60,11 +60,13 @@ def worker_encoder(path: Path, cache_size: int) -> Encoder:
 
 def _read(path: Path) -> Model:
     with explained(path, "read"), np.load(path) as saved:
-        rules, ignore_merges = json.loads(str(saved["settings"]))
+        rules, ignore_merges, drops = json.loads(str(saved["settings"]))
         rules |= {
             "patterns": (*rules["patterns"],),
             "added": (*(AddedToken(**token) for token in rules["added"]),),
         }
         data = saved["data"].tobytes()
         tokens = [data[start:end] or None for start, end in pairwise(saved["ends"].tolist())]
-        return Model(tokens, saved["byte_ids"], saved["merges"], Rules(**rules), ignore_merges)
+        return Model(
+            tokens, saved["byte_ids"], saved["merges"], Rules(**rules), ignore_merges, drops_missing=drops
+        )

@@ -1,5 +1,6 @@
 """The `Tokenizer` class: a model, and the splitters, encoders and decoders that apply it."""
 
+import dataclasses
 import os
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpe_scale.corpus.batch import Batch, arrow_batches, batches_of, to_utf8
+from bpe_scale.corpus.iterables import documents_of
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import local_path
 from bpe_scale.runtime.kernels import I64, U32
@@ -68,13 +70,17 @@ class Tokenizer:
         cache_size: int | str = CACHE_SIZE,
         *,
         regex: str | None = None,
+        drop_missing_bytes: bool = False,
     ) -> "Tokenizer":
         """Read a folder, a file of any supported format or hf://owner/name.
 
         `pattern` or `regex` is for formats that store none. `cache_size` is the most bytes that each
-        encoding thread spends on remembering chunks; 0 turns that off.
+        encoding thread spends on remembering chunks; 0 turns that off. A byte that the model has no token
+        for is an error, unless `drop_missing_bytes` leaves it out as the tokenizers library does.
         """
-        return cls(load_model(_path(source), resolve(Patterning(pattern, regex))), cache_size)
+        return cls(
+            model_of(_path(source), resolve(Patterning(pattern, regex)), drop_missing_bytes), cache_size
+        )
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write a folder that `load`, tokenizers and transformers read."""
@@ -90,9 +96,10 @@ class Tokenizer:
             self._idle.append(lane)
 
     def encode_batch(self, texts: Iterable[Text | None], parse_special: bool = False) -> list[list[int]]:
-        """The ids of each text. None has no tokens."""
+        """The ids of each text. None, and any other mark of a missing value, has no tokens."""
         rows: list[list[int]] = []
-        batches = batches_of(listed(texts, "The texts", "a list of str or bytes, or call encode"))
+        items = texts.tolist() if hasattr(texts, "tolist") else texts  # quicker than iterating over a column
+        batches = batches_of(documents_of(items, "a list of str or bytes, or call encode"))
         with self._lane() as lane:
             for ids, ends in _encode_batches(lane, batches, parse_special):
                 flat = ids.tolist()
@@ -210,13 +217,19 @@ class Tokenizer:
             self._idle.append(lane)
 
 
-def model_of(tokenizer: Tokenizer | PathLike, patterns: tuple[str, ...] | None = None) -> Model:
+def model_of(
+    tokenizer: Tokenizer | PathLike, patterns: tuple[str, ...] | None = None, drop_missing_bytes: bool = False
+) -> Model:
     """The model that a job's `tokenizer` argument stands for."""
     if not isinstance(tokenizer, Tokenizer):
-        return load_model(_path(tokenizer), patterns)
-    if patterns not in (None, tokenizer._model.rules.patterns):
+        model = load_model(_path(tokenizer), patterns)
+    elif patterns in (None, tokenizer._model.rules.patterns):
+        model = tokenizer._model
+    else:
         raise BpeError("The Tokenizer has another split pattern than the one given. Leave the pattern out.")
-    return tokenizer._model
+    if drop_missing_bytes and model.byte_ids.min() < 0:
+        return dataclasses.replace(model, drops_missing=True)
+    return model
 
 
 def _encode_batches(lane: _Lane, batches: Iterable[Batch], parse_special: bool) -> Iterator[tuple[U32, I64]]:

@@ -78,6 +78,7 @@ def save_folder(
         "facts": dict(facts),
         "patterns": model.rules.patterns,
         "roles": hf.roles(model),
+        **({"adds_bos": model.adds_bos} if model.adds_bos else {}),
         "counts": [*map(int, model.counts)],
     }
     check_replaceable(folder, overwrite=True)
@@ -114,8 +115,9 @@ def with_folder_facts(model: Model, folder: Path, content: bytes) -> Model:
     with about(path):
         if len(counts) > len(model.merges) or not same_patterns(patterns, model.rules.patterns):
             raise BpeError(f"It does not describe the {hf.TOKENIZER} beside it. Delete it, or restore it.")
+        adds_bos = field(manifest, "adds_bos", str, "") or None
     return dataclasses.replace(
-        model, rules=dataclasses.replace(model.rules, patterns=patterns), counts=counts
+        model, rules=dataclasses.replace(model.rules, patterns=patterns), counts=counts, adds_bos=adds_bos
     )
 
 

@@ -10,7 +10,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import read_json
 from bpe_scale.splitting.rules import AddedToken
 from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown
-from bpe_scale.tokenizer.formats.steps import not_implemented, read_steps, write_steps
+from bpe_scale.tokenizer.formats.steps import first_token, not_implemented, read_steps, write_steps
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
 from bpe_scale.tokenizer.model import Model
 
@@ -44,7 +44,10 @@ def read_tokenizer(document: Any) -> Model:
             raise not_implemented(f"The BPE option {option}")
     vocab = field(bpe, "vocab", dict)
     rules = dataclasses.replace(rules, added=read_added(field(document, "added_tokens", list, []), vocab))
-    return read_vocabulary(vocab, field(bpe, "merges", list), rules, field(bpe, "ignore_merges", bool, False))
+    model = read_vocabulary(
+        vocab, field(bpe, "merges", list), rules, field(bpe, "ignore_merges", bool, False)
+    )
+    return dataclasses.replace(model, adds_bos=first_token(document.get("post_processor")))
 
 
 def read_added(entries: list[Any], vocab: dict[str, Any]) -> tuple[AddedToken, ...]:

@@ -1,0 +1,64 @@
+"""Documents that a caller hands over in Python: a list, a generator, or a column of some library's table."""
+
+import math
+import reprlib
+import sys
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+
+_TEXT = str, bytes, bytearray, memoryview
+
+
+def documents_of(texts: Any, wanted: str = "an iterable of str or bytes") -> Iterator[str | bytes | None]:
+    """Each text, or None for a missing value. The container is checked now, and the items as they come."""
+    if isinstance(texts, (*_TEXT, PathLike)):
+        raise BpeError(f"The texts are one {type(texts).__name__}, {reprlib.repr(texts)}. Give {wanted}.")
+    if is_table(texts):
+        raise BpeError(
+            f"The texts are one {type(texts).__name__}, and iterating over it does not give texts. "
+            'Give the column that holds them, such as data["text"].'
+        )
+    try:
+        items = iter(texts)
+    except TypeError:
+        if isinstance(texts, Iterable) and getattr(texts, "ndim", None) != 0:
+            raise  # from the caller's own __iter__
+        raise BpeError(
+            f"The texts are one {type(texts).__name__}, {reprlib.repr(texts)}. Give {wanted}."
+        ) from None
+    return (item if type(item) is str else _document(item, index) for index, item in enumerate(items))
+
+
+def is_table(value: Any) -> bool:
+    """A mapping or a table, whose items are names, columns or rows. A pandas Series has keys, yet is none."""
+    kind = type(value)
+    if hasattr(kind, "ndim") and value.ndim == 1:
+        return False
+    return any(hasattr(kind, name) for name in ("keys", "columns", "column_names"))
+
+
+def _document(item: Any, index: int) -> str | bytes | None:
+    if hasattr(item, "as_py"):  # an Arrow scalar
+        item = item.as_py()
+    if isinstance(item, str | bytes):
+        return item
+    if isinstance(item, _TEXT):
+        return bytes(item)
+    if _is_missing(item):
+        return None
+    remedy = (
+        'Give the field that holds the text, such as row["text"].' if is_table(item) else "Give str or bytes."
+    )
+    raise BpeError(f"Document {index:,} is of type {type(item).__name__}. {remedy}")
+
+
+def _is_missing(item: Any) -> bool:
+    if isinstance(item, float | np.floating):
+        return math.isnan(item)
+    pandas = sys.modules.get("pandas")  # whoever holds one of its marks has imported it
+    return item is None or (pandas is not None and (item is pandas.NA or item is pandas.NaT))

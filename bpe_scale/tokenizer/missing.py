@@ -1,0 +1,44 @@
+"""Bytes that a model has no token for. Some published models lack a few control bytes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.kernels import I32, I64
+from bpe_scale.splitting.chunks import DOCUMENTS, ORDINARY, PIECES, Chunks
+
+QUOTED = 30  # bytes on each side
+
+
+class MissingByte(BpeError):
+    """`documents` indexes all those of the batch that hold such a byte. The message quotes the first."""
+
+    def __init__(self, message: str, documents: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.documents = documents
+
+
+def missing_places(byte_ids: I32, chunks: Chunks) -> I64:
+    """Where they are in the split text. Inside an added token a byte needs no id of its own."""
+    ends = chunks.piece_ends[: chunks.sizes[PIECES]]
+    if not len(ends) or byte_ids.min() >= 0:
+        return np.zeros(0, np.int64)
+    marks = chunks.text[: ends[-1]].tobytes().translate((byte_ids < 0).tobytes())
+    places = np.flatnonzero(np.frombuffer(marks, bool))
+    return places.compress(chunks.piece_tokens[ends.searchsorted(places, "right")] == ORDINARY)
+
+
+def refusal(byte_ids: I32, chunks: Chunks) -> MissingByte:
+    places = missing_places(byte_ids, chunks)
+    piece_edges = np.r_[0, chunks.piece_ends[: chunks.sizes[PIECES]]]
+    edges = np.r_[0, piece_edges[chunks.document_ends[: chunks.sizes[DOCUMENTS]]]]
+    documents = np.flatnonzero(np.diff(places.searchsorted(edges))).tolist()
+    at, first = places[0], documents[0]
+    near = chunks.text[max(at - QUOTED, edges[first]) : min(at + QUOTED, edges[first + 1])]
+    return MissingByte(
+        f"The text holds the byte 0x{chunks.text[at]:02X}, which this model has no token for, in "
+        f"{near.tobytes().decode(errors='replace')!r}. Pass --drop-missing-bytes to leave such bytes out, "
+        "as the tokenizers library does.",
+        documents,
+    )
