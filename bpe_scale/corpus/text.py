@@ -4,14 +4,15 @@ import functools
 import logging
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch, joined, spans, to_utf8
-from bpe_scale.corpus.edges import LINE_EDGES, Edges, locate, runs, separator_edges
+from bpe_scale.corpus.edges import LINE_EDGES, Edges, Run, SeparatorEdges, locate, runs
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import POINTER_SIZES, Guard, Part
 from bpe_scale.corpus.streams import ENCODING_REMEDY, UTF8, byte_ranges, head
@@ -37,18 +38,32 @@ _LETTERS = [  # the common ones of Latin, Cyrillic, kana, Han and Hangul
 ]
 # Where no named pattern's chunks change: before a space that follows a non-space, before a line end that
 # follows a letter, and before a letter that follows a non-space and one LF.
-CHUNK_EDGES = Edges(
-    re.compile(
-        rb"(?s)(?= %b)|(?=[\r\n])(?:%b)|\n%b(?=%b)"
-        % (
-            _AFTER_NON_SPACE,
-            b"|".join(b"(?<=%b)" % letter for letter in _LETTERS),
-            _AFTER_NON_SPACE,
-            b"|".join(_LETTERS),
-        )
-    ),
-    4,
+_CHUNK_REGEX = re.compile(
+    rb"(?s)(?= %b)|(?=[\r\n])(?:%b)|\n%b(?=%b)"
+    % (
+        _AFTER_NON_SPACE,
+        b"|".join(b"(?<=%b)" % letter for letter in _LETTERS),
+        _AFTER_NON_SPACE,
+        b"|".join(_LETTERS),
+    )
 )
+
+
+class _ChunkEdges:
+    reach = 4
+
+    def first(self, text: bytes, start: int, stop: int) -> int | None:
+        found = _CHUNK_REGEX.search(text, start)
+        return found.end() if found and found.start() < stop else None
+
+    def last(self, text: bytes) -> int:
+        for span in 64, 4096, len(text):
+            if found := [*_CHUNK_REGEX.finditer(text, max(len(text) - span, self.reach))]:
+                return found[-1].end()
+        return 0
+
+
+CHUNK_EDGES = _ChunkEdges()
 
 
 def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
@@ -119,8 +134,18 @@ def _separate(text: U8, separator: U8, data: U8, offsets: I64, starts: I64) -> i
     return count
 
 
-def _unnamed(batch: Batch, group_by: str | None) -> Batch:
-    return batch if group_by is None else batch._replace(groups=pa.nulls(len(batch.offsets) - 1, pa.string()))
+class _Origin(NamedTuple):
+    part: Part
+    guard: Guard
+    position: int  # in the file's text as UTF-8
+
+    def place(self) -> str:
+        return f"{self.part.shard.name}, {locate(*self)}"
+
+
+def _labelled(batch: Batch, origin: Callable[[int], _Origin], group_by: str | None) -> Batch:
+    groups = None if group_by is None else pa.nulls(len(batch.offsets) - 1, pa.string())
+    return batch._replace(groups=groups, locate=lambda index: origin(index).place())
 
 
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
@@ -128,28 +153,40 @@ def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
     separator = to_utf8(guard.reading.document_separator or "")
     missed = separator.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
     watching = separator not in missed
-    for run in runs(part, separator_edges(separator) if separator else LINE_EDGES, guard, guard.limit):
+
+    def labelled(batch: Batch, positions: I64) -> Batch:
+        return _labelled(batch, lambda index: _Origin(part, guard, int(positions[index])), group_by)
+
+    for run in runs(part, SeparatorEdges(separator) if separator else LINE_EDGES, guard, guard.limit):
+        if run.skipped:
+            yield labelled(joined([b""])._replace(skipped=1), np.array([run.position]))
         if run.position <= len(BOM_UTF8):  # the first document may be longer than what planning read
             _check_line_ends(run.text, part.shard, separator)
         if watching and b"\r" in run.text and missed in run.text:
             log.warning("%s also has %r, which does not end a document.", part.shard.name, missed.decode())
             watching = False
-        text, position = np.frombuffer(run.text, np.uint8), run.position
-        while len(text):
-            data = np.empty(len(text), np.uint8)
-            offsets, starts = np.empty((2, batching.BATCH_DOCUMENTS + 1), np.int64)
-            count = _separate(text, np.frombuffer(separator, np.uint8), data, offsets, starts)
-            for first, last in spans(offsets[: count + 1]):
-                batch = Batch(
-                    data[offsets[first] : offsets[last]], offsets[first : last + 1] - offsets[first]
-                )
-                yield _unnamed(_checked(batch, position + starts[first:last], part, guard), group_by)
-            text, position = text[starts[count] :], position + int(starts[count])
+        for batch, positions in _documents(run, separator):
+            yield labelled(_checked(batch, positions, part, guard), positions)
+
+
+def _documents(run: Run, separator: bytes) -> Iterator[tuple[Batch, I64]]:
+    """Each batch, and where its documents start in the file's text."""
+    text, position = np.frombuffer(run.text, np.uint8), run.position
+    while len(text):
+        data = np.empty(len(text), np.uint8)
+        offsets, starts = np.empty((2, batching.BATCH_DOCUMENTS + 1), np.int64)
+        count = _separate(text, np.frombuffer(separator, np.uint8), data, offsets, starts)
+        for first, last in spans(offsets[: count + 1]):
+            batch = Batch(data[offsets[first] : offsets[last]], offsets[first : last + 1] - offsets[first])
+            yield batch, position + starts[first:last]
+        text, position = text[starts[count] :], position + int(starts[count])
 
 
 def _checked(batch: Batch, positions: I64, part: Part, guard: Guard) -> Batch:
+    """Refuse or skip the documents that are too large or not valid text."""
     if len(batch.data) > guard.limit and (large := np.diff(batch.offsets) > guard.limit).any():
-        raise guard.too_large(locate(part, guard, int(positions[large.argmax()])))
+        guard.oversized(functools.partial(locate, part, guard, int(positions[large.argmax()])))
+        batch = emptied(batch, np.flatnonzero(large).tolist())
     if invalid := invalid_documents(batch):
         index, offset = invalid[0]
         place = functools.partial(locate, part, guard, int(positions[index]) + offset)
@@ -159,31 +196,46 @@ def _checked(batch: Batch, positions: I64, part: Part, guard: Guard) -> Batch:
 
 
 def read_files(
-    parts: Sequence[Part], reading: Reading, max_document_bytes: int, divided: bool, group_by: str | None
+    parts: Sequence[Part],
+    reading: Reading,
+    max_document_bytes: int,
+    cuts: Edges | bool | None,
+    group_by: str | None,
 ) -> Iterator[Batch]:
-    """Files that are one document each. If `divided`, a large one comes in pieces."""
+    """Files that are one document each. With `cuts`, a large one comes in pieces."""
+    if isinstance(cuts, bool):
+        cuts = CHUNK_EDGES if cuts else None
     held: list[bytes] = []
+    origins: list[_Origin] = []
     size = skipped = continued = 0
+
+    def batch() -> Batch:
+        whole = joined(held)._replace(skipped=skipped, continued=continued)
+        return _labelled(whole, origins.__getitem__, group_by)
+
     for part in parts:
-        for text, is_first in _pieces(part, Guard(part.shard, reading, max_document_bytes), divided):
+        guard = Guard(part.shard, reading, max_document_bytes)
+        for index, run in enumerate(_pieces(part, guard, cuts)):
             if held and (
-                size + len(text or b"") > batching.BATCH_BYTES or len(held) == batching.BATCH_DOCUMENTS
+                size + len(run.text) > batching.BATCH_BYTES or len(held) == batching.BATCH_DOCUMENTS
             ):
-                yield _unnamed(joined(held)._replace(skipped=skipped, continued=continued), group_by)
-                held, size, skipped, continued = [], 0, 0, 0
-            held.append(text or b"")
-            size += len(held[-1])
-            skipped += text is None
-            continued += not is_first
+                yield batch()
+                held, origins, size, skipped, continued = [], [], 0, 0, 0
+            held.append(run.text)
+            origins.append(_Origin(part, guard, run.position))
+            size += len(run.text)
+            skipped += run.skipped
+            continued += bool(part.start or index)
     if held:
-        yield _unnamed(joined(held)._replace(skipped=skipped, continued=continued), group_by)
+        yield batch()
 
 
-def _pieces(part: Part, guard: Guard, divided: bool) -> Iterator[tuple[bytes | None, bool]]:
-    """Each piece, or None for a bad file, and whether it starts the document."""
+def _pieces(part: Part, guard: Guard, cuts: Edges | None) -> Iterator[Run]:
     is_plain = not part.shard.codec and guard.reading.encoding in UTF8
-    if is_plain and not divided and part.shard.place.size > guard.limit + len(BOM_UTF8):
-        raise guard.too_large("line 1")
-    for index, run in enumerate(runs(part, CHUNK_EDGES if divided else None, guard, guard.limit)):
+    if is_plain and not cuts and part.shard.place.size > guard.limit + len(BOM_UTF8):
+        guard.oversized(lambda: "line 1")
+        yield Run(b"", 0, skipped=True)
+        return
+    for run in runs(part, cuts, guard, guard.limit):
         batch = _checked(joined([run.text]), np.array([run.position]), part, guard)
-        yield None if batch.skipped else run.text, part.start == index == 0
+        yield Run(b"", run.position, skipped=True) if batch.skipped else run

@@ -42,7 +42,7 @@ class _Tables(NamedTuple):
     automata: list[Automaton | None]
 
 
-def _in_nfc(text: str) -> bytes:
+def in_nfc(text: str) -> bytes:
     if text.isascii():
         return text.encode()
     chunks = Splitter(Rules(nfc=True), False).split_one(text.encode())
@@ -53,7 +53,7 @@ def _in_nfc(text: str) -> bytes:
 def _build_tables(rules: Rules, parse_special: bool) -> _Tables:
     tries = []
     for normalized in (False, True):
-        spell = _in_nfc if normalized and rules.nfc else str.encode
+        spell = in_nfc if normalized and rules.nfc else str.encode
         tokens = {spell(token.text): token for token in rules.added if token.normalized == normalized}
         tokens.pop(b"", None)
         wanted = any(parse_special or not token.special for token in tokens.values())

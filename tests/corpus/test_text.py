@@ -1,16 +1,17 @@
 import random
+import tracemalloc
 from codecs import BOM_UTF8
 
 import pytest
 
 from bpe_scale import BpeError
+from bpe_scale.corpus import batch
+from bpe_scale.corpus.edges import SeparatorEdges
+from bpe_scale.corpus.parts import Guard
 from bpe_scale.corpus.tasks import plan_tasks
-from bpe_scale.corpus.text import CHUNK_EDGES
 from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.settings import Reading
-from bpe_scale.splitting.patterns import NAMED
-from tests import reference
-from tests.corpus.corpora import make_documents, read, read_batches, save, shrink, utf8
+from tests.corpus.corpora import make_documents, read, read_batches, save, shrink, split, utf8
 
 TEXT = "Café déjà vu\r\n\r\nnaïve — “quoted”\n\n\nend\r"
 
@@ -37,24 +38,100 @@ def test_wherever_tasks_and_blocks_end_the_documents_are_those_of_one_scan(
         assert read(path, document_separator=separator, lines=not separator) == expected
 
 
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+@pytest.mark.parametrize(
+    ("separator", "unit"), [("\n\n", "\n"), ("\r\n\r\n", "\r\n"), ("aba", "ab"), ("---", "-")]
+)
+def test_a_long_series_of_overlapping_separators_gives_empty_documents(
+    tmp_path, monkeypatch, name, separator, unit
+):
+    for task_bytes, batch_bytes, turns in (997, 64, 3000), (400, 57, 3001), (1 << 20, 100, 3002):
+        shrink(monkeypatch, task_bytes, batch_bytes)
+        content = (unit * turns + "one" + unit * turns + "two").encode()
+        documents = read(save(tmp_path / name, content), limit=20, document_separator=separator)
+        assert documents == content.split(separator.encode())
+
+
+def test_a_series_of_separators_is_read_a_bounded_number_of_times(tmp_path, monkeypatch):
+    shrink(monkeypatch, 100_000, 1 << 16)
+    searched, first = [], SeparatorEdges.first
+
+    def counting(self, text, start, stop):
+        searched.append(len(text))
+        return first(self, text, start, stop)
+
+    monkeypatch.setattr(SeparatorEdges, "first", counting)
+    monkeypatch.setattr(batch, "BATCH_DOCUMENTS", 1 << 14)
+    batches = read_batches(save(tmp_path / "a.txt", b"\n" * 2_000_000), limit=100, document_separator="\n\n")
+    assert sum(len(one.offsets) - 1 for one in batches) == 1_000_000
+    assert 2_000_000 < sum(searched) < 3 * 2_000_000
+
+
+@pytest.fixture
+def skipping(monkeypatch):
+    """The places of the oversized documents, which are all skipped."""
+    places = []
+    monkeypatch.setattr(Guard, "oversized", lambda self, place: places.append(place()))
+    return places
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n", "xx", "xyx", "<|next|>"])
+def test_an_oversized_document_is_skipped_alone(tmp_path, monkeypatch, skipping, name, end):
+    rng, options = random.Random(end), {"lines": True} if end.isspace() else {"document_separator": end}
+    for _ in range(8):
+        shrink(monkeypatch, rng.choice([50, 333, 1 << 20]), rng.choice([8, 16, 64]))
+        documents = [b"a" * rng.choice([0, 0, 1, 30, 31, rng.randint(60, 400)]) for _ in range(12)] + [
+            b"a" * 300
+        ]
+        content = end.encode().join(documents) + rng.choice([b"", end.encode()])
+        batches = read_batches(save(tmp_path / name, rng.choice([b"", BOM_UTF8]) + content), 30, **options)
+        assert split(batches) == [document if len(document) <= 30 else b"" for document in documents]
+        assert sum(one.skipped for one in batches) == sum(len(document) > 30 for document in documents)
+
+
+def test_a_skipped_document_is_not_held_and_later_lines_keep_their_numbers(tmp_path, monkeypatch, skipping):
+    shrink(monkeypatch, 1 << 30, 1 << 14)
+    path = save(tmp_path / "a.txt", b"a\n" + b"b" * 8_000_000 + b"\nc\n")
+    read(save(tmp_path / "warm.txt", b"a"), lines=True)
+    tracemalloc.start()
+    try:
+        batches = read_batches(path, limit=100, lines=True)
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
+    assert (split(batches), skipping) == ([b"a", b"", b"c"], ["line 2"])
+    assert places(batches) == [f"{path}, line {line}" for line in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("name", ["b.txt", "b.txt.gz"])
+@pytest.mark.parametrize("size", [101, 5000])
+def test_an_oversized_file_is_skipped_alone(tmp_path, monkeypatch, skipping, name, size):
+    shrink(monkeypatch, 1 << 20)
+    for file, content in ("a.txt", b"a"), (name, b"b" * size), ("c.txt", b"c"):
+        save(tmp_path / file, content)
+    batches = read_batches(tmp_path, limit=100)
+    assert (split(batches), sum(one.skipped for one in batches)) == ([b"a", b"", b"c"], 1)
+
+
+def places(batches):
+    return [one.locate(index) for one in batches for index in range(len(one.offsets) - 1)]
+
+
+def test_each_document_can_be_named_after_it_was_read(tmp_path, monkeypatch):
+    shrink(monkeypatch, 100, 32)
+    path = save(tmp_path / "one" / "a.txt", BOM_UTF8 + b"first\nsecond\n\n" * 40)
+    assert places(read_batches(path, lines=True)) == [f"{path}, line {line}" for line in range(1, 121)]
+    found = places(read_batches(path, document_separator="\n\n"))
+    assert found == [f"{path}, line {line}" for line in range(1, 121, 3)]
+    paths = [save(tmp_path / "many" / f"{number:02}.txt", b"a few\nwords") for number in range(20)]
+    assert places(read_batches(tmp_path / "many")) == [f"{path}, line 1" for path in paths]
+
+
 def test_a_large_plain_file_is_shared_among_tasks(tmp_path, monkeypatch):
     shrink(monkeypatch)
     for name, count in ("a.txt", 8), ("a.txt.gz", 1):
         assert len(plan_tasks(save(tmp_path / name, b"one\n" * 2000), Reading(lines=True)).tasks) == count
-
-
-@pytest.mark.parametrize("name", [name for name in NAMED if NAMED[name]])
-def test_a_cut_at_any_edge_changes_no_chunk(name):
-    rng, cuts = random.Random(name), 0
-    letters = [*"aAsдあ渡배é1./'!\u0301\u3000\u00a0\u2003\x1c\x85\t\r", " ", " ", " ", "\n", "\n", "\n"]
-    for _ in range(1500):
-        text = "".join(rng.choices(letters, k=10))
-        for edge in CHUNK_EDGES.regex.finditer(content := text.encode(), 1):
-            sides = content[: edge.end()].decode(), content[edge.end() :].decode()
-            chunks = [chunk for side in sides for chunk in reference.split(NAMED[name][0], side)]
-            assert chunks == reference.split(NAMED[name][0], text), sides
-            cuts += 1
-    assert cuts > 1000
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])

@@ -33,12 +33,24 @@ def test_tables_are_kept_in_the_process(cache):
     assert compile_pattern("a+") is compile_pattern("a+")
 
 
-def test_damaged_tables_are_compiled_again(cache):
+DAMAGE = {
+    "last byte": lambda content: content[:-1] + b"\xff",
+    "zero-filled": lambda content: bytes(len(content)),
+    "zero-filled after the first page": lambda content: content[:4096].ljust(len(content), b"\0"),
+    "cut short": lambda content: content[: len(content) // 2],
+    "empty": lambda content: b"",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_damaged_tables_are_compiled_again(cache, damage):
     first = compile_pattern("a+")
     (stored,) = cache.glob("pattern-*")
-    stored.write_bytes(stored.read_bytes()[:-1] + b"\xff")
+    sound = stored.read_bytes()
+    stored.write_bytes(damage(sound))
     compile_pattern.cache_clear()
     assert [table.tobytes() for table in compile_pattern("a+")] == [table.tobytes() for table in first]
+    assert stored.read_bytes() == sound
 
 
 def test_each_pattern_has_its_own_tables():

@@ -1,0 +1,135 @@
+import pickle
+import random
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bpe_scale.splitting import cuts, syntax
+from bpe_scale.splitting.cuts import cuts_for
+from bpe_scale.splitting.patterns import NAMED
+from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.splitting.splitter import Splitter
+from tests import reference
+from tests.splitting.samples import LETTERS, REAL, random_pattern, random_texts
+from tests.splitting.scanning import tables_of
+
+CHAINS = {name: (pattern,) for name, pattern in REAL.items()} | {
+    "deepseek": (REAL["deepseek digits"], REAL["deepseek cjk"], REAL["deepseek words"]),
+    "digits, then gpt2": (REAL["each digit"], REAL["gpt2"]),
+    "thousands, then o200k": (REAL["thousands"], REAL["o200k"]),
+    "gpt2, then a look-behind": (REAL["gpt2"], "(?<=a)b"),
+}
+UNSPACED = {
+    "Chinese, CRLF": "今天的潮水很低，渡轮六点出发。\r\n",
+    "Chinese, blank lines": "今天的潮水很低，渡轮六点出发。\n\n",
+    "Chinese, one line": "今天的潮水很低，渡轮六点出发。",
+    "Greek": "καλημέρα\n",
+    "Arabic": "شكرا\r\n",
+    "Hindi": "नमस्ते\n",
+    "numbers": "1250,",
+    "emoji": "🍐🍐 ",
+}
+
+
+def cut(finder, text):
+    content = text.encode()
+    places = [0, *finder.between(content, 0, len(content)), len(content)]
+    return [content[start:stop].decode() for start, stop in pairwise(places)]
+
+
+def split(patterns, texts):
+    for pattern in patterns:
+        texts = [chunk for text in texts for chunk in reference.split(pattern, text)]
+    return texts
+
+
+@pytest.mark.parametrize("name", CHAINS)
+@given(st.text(LETTERS) | st.text("aA's1 \r\n./中", min_size=8))
+def test_cuts_change_no_chunk(name, text):
+    assert split(CHAINS[name], cut(cuts_for(Rules(CHAINS[name])), text)) == split(CHAINS[name], [text])
+
+
+def test_cuts_change_no_chunk_of_random_patterns(monkeypatch):
+    rng, automata, made = random.Random(0), {}, 0
+    monkeypatch.setattr(cuts, "compile_pattern", automata.get)
+    for _ in range(80):
+        patterns = tuple(random_pattern(rng) for _ in range(rng.choice([1, 1, 2])))
+        try:
+            automata.update({pattern: tables_of(pattern) for pattern in patterns})
+        except syntax.Unsupported:
+            continue
+        for text in random_texts(rng, 25):
+            pieces = cut(cuts_for(Rules(patterns)), text)
+            assert split(patterns, pieces) == split(patterns, [text]), (patterns, pieces)
+            made += len(pieces) - 1
+    assert made > 1000
+
+
+def chunks_and_tokens(splitter, texts):
+    found = []
+    for text in texts:
+        chunks = splitter.split_one(text.encode())
+        pieces, count, _ = chunks.sizes
+        tokens = dict(zip(chunks.piece_ends[:pieces], chunks.piece_tokens[:pieces], strict=True))
+        for start, end in pairwise(chunks.starts[: count + 1]):
+            found.append((chunks.text[start:end].tobytes(), tokens.get(end, -1)))
+    return found
+
+
+def test_cuts_heed_added_tokens_nfc_and_prefix_spaces():
+    rng, made = random.Random(0), 0
+    letters = [*"aes'1.=<  \n\n中é\u0301\u0338\u2000\u212a\u1100\u1161\u11a8가"]
+    for _ in range(150):
+        texts = sorted({"".join(rng.choices(letters, k=rng.randint(1, 3))) for _ in range(rng.randint(0, 4))})
+        added = [
+            AddedToken(text, id, *(rng.random() < 0.3 for _ in range(5))) for id, text in enumerate(texts)
+        ]
+        patterns = CHAINS[rng.choice(["gpt2", "o200k", "deepseek", "digits, then gpt2"])]
+        rules = Rules(patterns, tuple(added), rng.random() < 0.5, rng.choice([None, None, 0, 1]))
+        splitter = Splitter(rules, parse_special=rng.random() < 0.8)
+        for _ in range(6):
+            text = "".join(rng.choices(letters + 4 * texts, k=40))
+            pieces = cut(cuts_for(rules), text)
+            assert chunks_and_tokens(splitter, pieces) == chunks_and_tokens(splitter, [text]), (rules, pieces)
+            made += len(pieces) - 1
+    assert made > 3000
+
+
+@pytest.mark.parametrize("name", ["gpt2", "cl100k", "llama3", "qwen2", "o200k", "tekken", "deepseek"])
+@pytest.mark.parametrize("line", UNSPACED.values(), ids=UNSPACED)
+def test_every_line_has_a_cut_in_any_script(name, line):
+    rules = Rules(CHAINS[name], (AddedToken("<|end of text|>", 0),), nfc=True)
+    assert len(cut(cuts_for(rules), line * 10)) >= 10
+
+
+@given(
+    st.lists(st.sampled_from([*(letter.encode() for letter in "a é。中😀\n"), b"\xe4", b"\x80"])), st.data()
+)
+def test_a_place_is_judged_alike_from_any_window(pieces, data):
+    finder, text = pickle.loads(pickle.dumps(cuts_for(Rules(NAMED["gpt2"])))), b"".join(pieces)
+    places = finder.between(text, 0, len(text)).tolist()
+    start = data.draw(st.integers(0, len(text)))
+    stop = data.draw(st.integers(start, len(text)))
+    assert finder.between(text, start, stop).tolist() == [place for place in places if start <= place < stop]
+    assert {start + place for place in finder.between(text[start:stop], 0, stop)} <= set(places)
+
+
+def test_the_first_and_last_cuts_are_found_however_far_away():
+    finder, word = cuts_for(Rules(NAMED["gpt2"])), "渡".encode() * 40_000
+    text = b" ".join([word] * 3)
+    assert (finder.first(text, 0, len(text)), finder.last(text)) == (len(word), 2 * len(word) + 1)
+    assert (finder.first(text, 0, len(word)), finder.last(word)) == (None, 0)
+
+
+def test_there_are_no_cuts_without_a_compiled_pattern():
+    assert cuts_for(Rules(NAMED["none"])) is cuts_for(Rules(("(?<=a)b",))) is None
+
+
+def test_a_cut_that_moves_needs_a_new_version():
+    pieces = cut(cuts_for(Rules(NAMED["llama3"])), "\ufeffIt's 1250.\n\n渡船。 x\r\nend")
+    assert (cuts.VERSION, pieces) == (
+        1,
+        ["\ufeffIt", "'s", " 1250", ".\n\n", "渡船", "。", " x", "\r\n", "end"],
+    )
