@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from tests.plugin import REFUSED, outside_path
+
 ROOT = Path(__file__).parent.parent
+LONGER = 20  # times as many examples under --hypothesis-profile long
 
 os.environ["TIKTOKEN_CACHE_DIR"] = ""  # it would serve stale copies of local files
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -19,7 +22,29 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],  # shrinking a failed job can take many minutes
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile(
+    "long",
+    derandomize=False,
+    deadline=None,
+    database=None,
+    print_blob=True,
+    suppress_health_check=list(HealthCheck),
+    max_examples=100 * LONGER,
+)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """A test's own `max_examples` would override the long profile's, so there it is multiplied too."""
+    if config.getoption("--hypothesis-profile") == "long":
+        plain = settings.__init__
+
+        def longer(self, *parent, **options):
+            if "max_examples" in options:
+                options["max_examples"] *= LONGER
+            plain(self, *parent, **options)
+
+        settings.__init__ = longer
 
 
 @pytest.fixture
@@ -38,19 +63,24 @@ def hub_file():
         try:
             return Path(hf_hub_download(repository, name))
         except Exception as error:
-            pytest.skip(f"cannot download {name} of {repository}: {error}")
+            cause = REFUSED if is_refusal(error) else "cannot download"
+            pytest.skip(f"{cause} {name} of {repository}: {error}")
 
     return fetch
 
 
-@pytest.fixture(scope="session")
-def outside_file():
-    """A file of other people's data, which we do not ship. BPE_SCALE_TEST_DATA names their folder."""
+def is_refusal(error):
+    """Whether the hub answered no, as opposed to failing or being out of reach."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status in (401, 403, 404) or (error.__cause__ is not None and is_refusal(error.__cause__))
+
+
+@pytest.fixture
+def outside_file(request):
+    """A file of other people's data, which we do not ship. Mark the test `outside(name, ...)`."""
 
     def find(name):
-        path = Path(os.environ.get("BPE_SCALE_TEST_DATA", ROOT.parent / "shared" / "data")) / name
-        if not path.exists():
-            pytest.skip(f"{name} is not in the folder that BPE_SCALE_TEST_DATA names")
-        return path
+        assert any(name in mark.args for mark in request.node.iter_markers("outside")), "the mark is missing"
+        return outside_path(name)
 
     return find

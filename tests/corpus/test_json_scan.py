@@ -10,6 +10,8 @@ from tests.corpus.corpora import WORDS, mutations, split
 LETTERS = [*WORDS, "\ud83d", "\udf50", "\0", "\b\f", "/", "\x7f", "\u07ff", "\uffff", "\U0010ffff", "x" * 61]
 SCALARS = [None, True, False, 0, -0.5, 1e300, -12, 1.5e-9, float("nan"), 10**30]
 
+pytestmark = pytest.mark.kernels
+
 
 def ours(lines):
     found = scanned(lines, b"text")

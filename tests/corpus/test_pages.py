@@ -15,6 +15,8 @@ from tests.corpus.corpora import make_documents, mutations, read, read_batches, 
 
 CODECS = ["none", "snappy", "zstd", "gzip", "brotli"]
 
+pytestmark = pytest.mark.kernels
+
 
 def any_texts(rng, count):
     """Repeats and nulls, scattered and in runs, so that levels and indices take both of their forms."""

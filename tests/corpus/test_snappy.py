@@ -9,6 +9,8 @@ from tests.corpus.corpora import make_documents, mutations
 
 TEXT = "".join(make_documents(2000)).encode()
 
+pytestmark = pytest.mark.kernels
+
 
 def ours(stored, size):
     """The array is no longer than the kernel is promised, so NUMBA_BOUNDSCHECK=1 sees any step outside."""

@@ -15,6 +15,8 @@ from tests.corpus.corpora import make_documents, read, read_batches, save, shrin
 
 TEXT = "Café déjà vu\r\n\r\nnaïve — “quoted”\n\n\nend\r"
 
+pytestmark = pytest.mark.kernels
+
 
 def test_a_file_is_one_document_line_ends_and_all(tmp_path):
     for name, content in ("a.txt", TEXT.encode()), ("b.TXT", b""), ("c.Txt.GZ", BOM_UTF8 + TEXT.encode()):

@@ -19,6 +19,8 @@ FIELDS = [
 ]
 STRUCT = b"".join(FIELDS) + b"\0"
 
+pytestmark = pytest.mark.kernels
+
 
 def test_the_wanted_fields_are_found_among_others():
     length, values = pick(STRUCT + b"rest", paths("2", "4.1", "4.2", "40", "9"))

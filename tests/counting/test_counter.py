@@ -17,6 +17,8 @@ from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import Splitter
 from tests import reference
 
+pytestmark = pytest.mark.kernels
+
 
 def rows_of(pairs):
     data = np.frombuffer(b"".join(chunk for chunk, _ in pairs) + b"\xaa" * 16, np.uint8)

@@ -11,6 +11,8 @@ from bpe_scale.corpus.batch import joined
 from bpe_scale.evaluation import tally
 from bpe_scale.evaluation.groups import MOST_GROUPS, Size
 
+pytestmark = pytest.mark.kernels
+
 
 def write(stem, batches, rows=1):
     """Each batch is a list of (group, document), and each byte is a token."""

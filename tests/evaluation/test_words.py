@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,8 @@ from bpe_scale.evaluation.words import words_in
 
 SPACES = regex.findall(r"\s", "".join(map(chr, range(0x3100))))
 PIECES = [*(space.encode() for space in SPACES), b"a", b"b" * 59, b"\xc2", b"\xe2", b"\x80", b"\xa0", b"\x1c"]
+
+pytestmark = pytest.mark.kernels
 
 
 def expected(documents):

@@ -63,6 +63,7 @@ def test_a_rank_file_gives_our_ids_in_tiktoken_with_what_the_warning_says(patter
     assert theirs.encode_batch(TEXTS, allowed_special="all") == our_ids(trained(pattern))
 
 
+@pytest.mark.outside("cl100k_base.tiktoken")
 def test_a_published_rank_file_survives_tokenizer_json(outside_file, tmp_path):
     source = outside_file("cl100k_base.tiktoken")
     convert_tokenizer(source, "hf", tmp_path)

@@ -22,6 +22,8 @@ from tests import reference
 BYTES = [bytes([byte]) for byte in range(256)]
 AMPLE = Capacity.within(1 << 30, 1024, 768)
 
+pytestmark = pytest.mark.kernels
+
 
 def start(folder, counts, table_bytes=1 << 20):
     """Rounds over {chunk: count}, whose workers' tables hold `table_bytes`."""

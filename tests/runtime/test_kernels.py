@@ -40,12 +40,14 @@ def hash_first_high_word(data: U8) -> int:
     return fold(load64(data, 0), 3)
 
 
+@pytest.mark.kernels
 def test_reads_widen_and_writes_truncate():
     low_bytes = np.zeros(3, np.uint8)
     assert total(Scaled(np.array([-1, 2**30, 300], np.int32), 8), low_bytes) == 8 * (2**30 + 299)
     assert low_bytes.tolist() == [248, 0, 96]
 
 
+@pytest.mark.kernels
 def test_intrinsics_compose():
     data = np.zeros(64, np.uint8)
     data[9:17] = 200
@@ -53,6 +55,7 @@ def test_intrinsics_compose():
     assert hash_first_high_word(data) % 2**64 == (product >> 64) ^ (product % 2**64)
 
 
+@pytest.mark.kernels
 def test_a_bound_kernel_sees_what_its_arrays_hold_now():
     values = np.array([1, 2], np.int32)
     call = total.bind(Scaled(values, 2), np.zeros(2, np.uint8))
@@ -66,10 +69,16 @@ def test_an_array_of_the_wrong_layout_never_reaches_machine_code(values):
         total(Scaled(values, 1), np.zeros(2, np.uint8))
 
 
-@pytest.mark.skipif(not CHECKED, reason="needs NUMBA_BOUNDSCHECK=1")
+PAST_THE_END = """
+from tests.runtime.test_kernels import Scaled, np, total
+total(Scaled(np.zeros(3, np.int32), 1), np.zeros(2, np.uint8))
+"""
+
+
 def test_the_bounds_check_catches_a_write_past_the_end():
-    with pytest.raises(IndexError):
-        total(Scaled(np.zeros(3, np.int32), 1), np.zeros(2, np.uint8))
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    run = subprocess.run([sys.executable, "-c", PAST_THE_END], env=environment, cwd=ROOT, capture_output=True)
+    assert run.stderr.endswith(b"IndexError: index is out of bounds\n")
 
 
 FIRST_RUN = """

@@ -9,9 +9,12 @@ from tokenizers.normalizers import NFC
 from bpe_scale.corpus.batch import joined
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
+from tests.splitting.work import work_per_byte
 
 SPLITTER = Splitter(Rules(nfc=True), False)
 theirs = NFC().normalize_str
+
+pytestmark = pytest.mark.kernels
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +77,11 @@ def test_invalid_bytes_stay_and_join_nothing(invalid):
     assert ours(text) == b"e" + invalid + "\u0323\u0301é".encode() + invalid
 
 
-def test_a_huge_run_of_marks_takes_linear_time():
+def test_a_run_of_marks_takes_linear_work():
+    short, long = (work_per_byte(Rules(nfc=True), "a" + "\u0301\u0323" * count) for count in (100, 400))
+    assert 1 < long < 1.1 * short
+
+
+def test_a_huge_run_of_marks_is_put_in_order():
     expected = "\u1ea1" + "\u0323" * 299_999 + "\u0301" * 300_000
     assert ours("a" + "\u0301\u0323" * 300_000) == expected.encode()

@@ -15,6 +15,8 @@ BAD = [b"\x80", b"\xbf", b"\xc0\xaf", b"\xc3", b"\xe0\x80\x80", b"\xe4\xb8", b"\
 BAD += [b"\xf0\x8f\xbf\xbf", b"\xf4\x90\x80\x80", b"\xf5\x80\x80\x80", b"\xf8\x88\x80\x80", b"\xff"]
 BYTES = st.lists(st.sampled_from(BAD + [letter.encode() for letter in "a 1é中😀\U0010ffff"]), max_size=60)
 
+pytestmark = pytest.mark.kernels
+
 
 def split_bytes(pattern, piece):
     """Each invalid byte stands in the text as one U+FFFD."""

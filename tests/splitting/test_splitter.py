@@ -13,9 +13,12 @@ from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.scan import PADDING
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter
 from tests import reference
+from tests.splitting.work import work_per_byte
 
 GPT2 = NAMED["gpt2"]
 END = AddedToken("<end>", 300)
+
+pytestmark = pytest.mark.kernels
 
 
 def documents_of(chunks):
@@ -65,7 +68,14 @@ def test_the_leftmost_longest_token_wins_however_many_there_are(heads):
     assert split(Rules((), tuple(AddedToken(*item) for item in ids.items())), text) == expected
 
 
-def test_stripping_a_huge_run_of_spaces_takes_linear_time():
+@pytest.mark.parametrize(("left", "right"), [(True, False), (False, True), (True, True)])
+def test_stripping_a_run_of_spaces_takes_linear_work(left, right):
+    rules = Rules((), (AddedToken(" ", 1, lstrip=left, rstrip=right),))
+    short, long = (work_per_byte(rules, "a" + " " * count + "b") for count in (250, 1000))
+    assert 1 < long < 1.1 * short
+
+
+def test_a_huge_run_of_spaces_is_stripped_whole():
     rules = Rules((), (AddedToken(" ", 1, lstrip=True, rstrip=True),))
     assert split(rules, "a" + " " * 1_000_000 + "b") == [b"a", 1, b"b"]
 

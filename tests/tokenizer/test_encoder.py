@@ -20,6 +20,8 @@ from tests import reference
 BYTES = [bytes([byte]) for byte in range(256)]
 WHOLE = Splitter(Rules(), False)
 
+pytestmark = pytest.mark.kernels
+
 
 def random_model(draw, alphabet, count):
     """Merges in any order: some come before the merge that makes their parts."""

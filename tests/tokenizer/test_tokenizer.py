@@ -29,6 +29,8 @@ MODEL = model_from_pairs(
 END = 262
 TOKENIZER = Tokenizer(MODEL)
 
+pytestmark = pytest.mark.kernels
+
 
 def lines(count, seed=0):
     choose = random.Random(seed)

@@ -94,6 +94,7 @@ def test_published_models_equal_tokenizers(published, name):
 
 
 @pytest.mark.parametrize("name", ["cl100k", "o200k"])
+@pytest.mark.outside("cl100k_base.tiktoken", "o200k_base.tiktoken")
 def test_rank_files_equal_tiktoken(outside_file, name):
     path = outside_file(f"{name}_base.tiktoken")
     ours, ranks = Tokenizer.load(path, name), load_tiktoken_bpe(str(path))
@@ -153,6 +154,7 @@ def test_random_models_equal_tokenizers(tmp_path, seed):
             check_offsets(ours, theirs, text, parse_special, prefix_space)
 
 
+@pytest.mark.outside("torchtext_gpt2.json")
 def test_torchtext_cases(gpt2, outside_file):
     cases = json.loads(outside_file("torchtext_gpt2.json").read_bytes())["gpt2_encodings"]
     assert [gpt2.encode(case["text"]) for case in cases] == [case["ids"] for case in cases]

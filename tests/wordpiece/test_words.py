@@ -23,6 +23,8 @@ AWKWARD = (
     "\U0002b820\U0002b920\u0301\u0323\u034f\u0345\u302e\u1b44\U0001d165\U0001d16d\U0001d160\u08d4\u1df6😀"
 )
 
+pytestmark = pytest.mark.kernels
+
 
 def rows_of(chunks):
     data = np.frombuffer(b"".join(chunks) + bytes(16), np.uint8)

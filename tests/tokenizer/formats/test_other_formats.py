@@ -95,6 +95,7 @@ def test_merges_that_do_not_fit_the_vocabulary_are_refused(resave, cause, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["cl100k_base", "o200k_base"])
+@pytest.mark.outside("cl100k_base.tiktoken", "o200k_base.tiktoken")
 def test_published_rank_files_bring_their_pattern_and_special_tokens(
     name, outside_file, monkeypatch, tmp_path
 ):

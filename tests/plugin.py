@@ -1,0 +1,110 @@
+"""What keeps a test run from passing on less than it claims. pyproject.toml loads it into pytest."""
+
+import os
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import bpe_scale
+from bpe_scale.runtime.kernels import CHECKED, kernel
+
+REFUSED = "the hub refuses"  # how the reason starts for the one skip that CI allows
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-kernel", action="store_true", help="fail unless each kernel ran with its bounds checked"
+    )
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(OutsideFiles())
+    if os.environ.get("CI") == "true":
+        config.pluginmanager.register(NoSkips())
+    if config.getoption("--every-kernel"):
+        if not CHECKED or config.getoption("numprocesses", None):
+            raise pytest.UsageError("--every-kernel needs NUMBA_BOUNDSCHECK=1, and one process.")
+        config.pluginmanager.register(EveryKernel())
+
+
+class NoSkips:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self):
+        return self._judged((yield))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self):
+        return self._judged((yield))
+
+    def _judged(self, report):
+        if report.skipped and not hasattr(report, "wasxfail"):
+            reason = report.longrepr[2].removeprefix("Skipped: ")
+            if not reason.startswith(REFUSED):
+                report.outcome, report.longrepr = "failed", f"No test may skip under CI: {reason}"
+        return report
+
+
+def outside_path(name):
+    """None unless the folder that BPE_SCALE_TEST_DATA names has this file."""
+    folder = os.environ.get("BPE_SCALE_TEST_DATA")
+    return Path(folder, name).absolute() if folder and Path(folder, name).exists() else None
+
+
+class OutsideFiles:
+    """Deselects the tests that are marked with a file that is not there, and says so."""
+
+    def __init__(self):
+        self._lacking = set()
+
+    def pytest_collection_modifyitems(self, config, items):
+        def lacks(item):
+            return {
+                name for mark in item.iter_markers("outside") for name in mark.args if not outside_path(name)
+            }
+
+        if left_out := [item for item in items if lacks(item)]:
+            self._lacking = set().union(*map(lacks, left_out))
+            getattr(config, "workeroutput", {})["lacking"] = sorted(self._lacking)
+            config.hook.pytest_deselected(items=left_out)
+            items[:] = [item for item in items if not lacks(item)]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node):
+        """Under xdist only the workers collect."""
+        self._lacking.update(getattr(node, "workeroutput", {}).get("lacking", ()))
+
+    def pytest_terminal_summary(self, terminalreporter):
+        for name in sorted(self._lacking):
+            terminalreporter.line(f"NOT RUN: the tests that need {name} in BPE_SCALE_TEST_DATA", yellow=True)
+
+
+class EveryKernel:
+    """Counts only calls in this process, where a failed bounds check is sure to reach the test."""
+
+    def __init__(self):
+        modules = [
+            import_module(found.name) for found in pkgutil.walk_packages(bpe_scale.__path__, "bpe_scale.")
+        ]
+        self._unused = {
+            value for module in modules for value in vars(module).values() if isinstance(value, kernel)
+        }
+        self._total, load = len(self._unused), kernel.load
+
+        def load_noting_calls(loaded):
+            native = load(loaded)
+            return lambda frame: self._unused.discard(loaded) or native(frame)
+
+        kernel.load = load_noting_calls
+
+    def pytest_sessionfinish(self, session):
+        if self._unused or not self._total:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter):
+        terminalreporter.line(
+            f"{self._total - len(self._unused)} of {self._total} kernels ran with bounds checks"
+        )
+        for name in sorted(f"{each.function.__module__}.{each.function.__name__}" for each in self._unused):
+            terminalreporter.line(f"FAILED: no test with the mark `kernels` calls {name}", red=True)
