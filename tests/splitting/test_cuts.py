@@ -97,6 +97,25 @@ def test_cuts_heed_added_tokens_nfc_and_prefix_spaces():
     assert made > 3000
 
 
+TRAPS = {
+    "an earlier pattern counts across the place": (Rules(("[ab]{1,3}", "a+|b+")), "abbbb"),
+    "a mark changes the letter after the place": (Rules(("e|[^e]+",), nfc=True), "xe\u0301x"),
+    "a token strips to the left": (Rules((".",), (AddedToken("x", 0, lstrip=True),)), "a   xyz"),
+    "a token strips to the right": (Rules((".",), (AddedToken("x", 0, rstrip=True),)), "ax   yz"),
+    "a token is found in NFC": (Rules((".",), (AddedToken("e\u0301.", 0, normalized=True),), True), "é.ab"),
+    "a special token holds spaces": (
+        Rules(NAMED["gpt2"], (AddedToken("<end of\ntext>", 0),)),
+        "a<end of\ntext>b c",
+    ),
+}
+
+
+@pytest.mark.parametrize(("rules", "text"), TRAPS.values(), ids=TRAPS)
+def test_a_place_that_only_looks_safe_is_not_cut(rules, text):
+    splitter = Splitter(rules, parse_special=True)
+    assert chunks_and_tokens(splitter, cut(cuts_for(rules), text)) == chunks_and_tokens(splitter, [text])
+
+
 @pytest.mark.parametrize("name", ["gpt2", "cl100k", "llama3", "qwen2", "o200k", "tekken", "deepseek"])
 @pytest.mark.parametrize("line", UNSPACED.values(), ids=UNSPACED)
 def test_every_line_has_a_cut_in_any_script(name, line):
