@@ -16,6 +16,8 @@ from bpe_scale.corpus.parts import MIB, Guard, Part, decoding
 from bpe_scale.corpus.storage import open_file
 from bpe_scale.corpus.streams import blocks, check_start
 
+LONGEST_SCAN = 64 * MIB  # to find the line that a warning names
+
 
 class Edges(Protocol):
     """Finds edges. Each follows a mark, such as a line end, which may be empty."""
@@ -159,8 +161,8 @@ def _first_edge(shard: Shard, edges: Edges, start: int, stop: int) -> int | None
 
 
 def locate(part: Part, guard: Guard, position: int) -> str:
-    """Name a place in a file. A warning is not worth a scan of other tasks' ranges."""
-    if guard.skips and part.start:
+    """Name a place in a file. Warnings can be many, so none is worth a long scan or one of other ranges."""
+    if guard.skips and (part.start or position > LONGEST_SCAN):
         return f"byte {position:,}"
     line, before = 1, b""
     for block in blocks(part.shard, guard.reading):

@@ -22,7 +22,6 @@ from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.scan import CONTINUATION
 from bpe_scale.splitting.splitter import in_nfc
 
-VERSION = 1  # for the keys of tasks that end at a cut. Raise it whenever a cut moves
 WINDOW_BYTES = 32 << 10  # the most that is judged at once
 
 # Ranges of code points, and their bytes in the text. An invalid byte decodes to a surrogate. No cut is made
@@ -43,6 +42,7 @@ class Cuts:
     """The safe places in UTF-8 text, as the edges that a corpus reader takes."""
 
     rules: Rules
+    version = 2  # for the keys of tasks that end at a cut. Raise it whenever a cut moves
     reach = 8  # the most bytes that decide a place, on either side: one character before it and two after
 
     def first(self, text: bytes, start: int, stop: int) -> int | None:

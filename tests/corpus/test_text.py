@@ -130,6 +130,17 @@ def test_each_document_can_be_named_after_it_was_read(tmp_path, monkeypatch):
     assert places(read_batches(tmp_path / "many")) == [f"{path}, line 1" for path in paths]
 
 
+def test_a_warning_far_into_a_compressed_file_names_the_byte_and_an_error_the_line(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("bpe_scale.corpus.edges.LONGEST_SCAN", 100)
+    path = save(tmp_path / "a.txt.gz", b"a\n" * 100 + b"\xff\n")
+    read(path, lines=True, on_bad_record="skip")
+    assert "a.txt.gz, byte 200" in caplog.text
+    with pytest.raises(BpeError, match=r"a.txt.gz, line 101"):
+        read(path, lines=True)
+
+
 def test_a_large_plain_file_is_shared_among_tasks(tmp_path, monkeypatch):
     shrink(monkeypatch)
     for name, count in ("a.txt", 8), ("a.txt.gz", 1):

@@ -147,8 +147,9 @@ def test_there_are_no_cuts_without_a_compiled_pattern():
 
 
 def test_a_cut_that_moves_needs_a_new_version():
-    pieces = cut(cuts_for(Rules(NAMED["llama3"])), "\ufeffIt's 1250.\n\n渡船。 x\r\nend")
-    assert (cuts.VERSION, pieces) == (
-        1,
+    finder = cuts_for(Rules(NAMED["llama3"]))
+    pieces = cut(finder, "\ufeffIt's 1250.\n\n渡船。 x\r\nend")
+    assert (finder.version, pieces) == (
+        2,
         ["\ufeffIt", "'s", " 1250", ".\n\n", "渡船", "。", " x", "\r\n", "end"],
     )
