@@ -21,6 +21,7 @@ from typing import Any
 from bench.inputs import Inputs, MissingInput
 from bench.jobs import JOBS
 from bench.runs import Row, run_job
+from releases import release_python
 
 LIBRARIES = {
     "bpe_scale",
@@ -46,6 +47,7 @@ def parse_flags() -> argparse.Namespace:
     add("--cores", type=int, default=2, metavar="N", help="cores and workers for everyone (default: 2)")
     add("--turns", type=int, default=3, metavar="N", help="timed runs of each rival (default: 3)")
     add("--slow", action="store_true", help="add the peers that take minutes")
+    add("--release", metavar="REF", help="add this git revision of ours to the train and encode jobs")
     add("--work-dir", type=Path, metavar="DIR", help="where to put 6 GB of temporary files")
     add("--json", type=Path, metavar="FILE", help="write the results here too; bench/chart.py draws them")
     flags = parser.parse_args()
@@ -85,6 +87,7 @@ def print_rows(rows: list[Row]) -> None:
 
 def main() -> int:
     flags = parse_flags()
+    release = (flags.release, release_python(flags.release)) if flags.release else None
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: flags.cores])  # every rival inherits this
     results, sound = {**describe_machine(flags), "jobs": {}}, True
     print(f"{flags.cores} cores of {results['cpu']}. A ratio is a row's time over the first row's.")
@@ -94,7 +97,7 @@ def main() -> int:
             print(f"\n{name}: {JOBS[name].title}", flush=True)
             start = time.perf_counter()
             try:
-                rows = run_job(JOBS[name], inputs, flags.cores, flags.turns, flags.slow)
+                rows = run_job(JOBS[name], inputs, flags.cores, flags.turns, flags.slow, release)
             except MissingInput as error:
                 print(f"  Not run: {error}.")
                 sound = False

@@ -21,6 +21,7 @@ class Rival(NamedTuple):
     twin: Command | None = None  # our untimed command that must give this output, if the job's first does not
     slow: bool = False
     cold: bool = False  # runs with an empty compile cache
+    released: bool = False  # an earlier version of ours
 
     @property
     def is_command(self) -> bool:
@@ -39,6 +40,15 @@ class Job(NamedTuple):
 def _ours(command: str, shards: Path, workers: int, *flags: object) -> Command:
     common = "--shards", shards, "--out", "out", "--workers", workers
     return sys.executable, "-m", f"bpe_scale.{command}", *common, *flags
+
+
+def with_release(rivals: list[Rival], ref: str, python: Command) -> list[Rival]:
+    """If the first rival is a command of ours, the release runs it too, straight after."""
+    first = rivals[0]
+    if first.name != "bpe_scale" or not first.is_command:
+        return rivals
+    release = Rival(f"release {ref}", (*python, *first.command[1:]), first.digest, released=True)
+    return [first, release, *rivals[1:]]
 
 
 def program(function: Callable[..., None], *arguments: object) -> Command:

@@ -17,7 +17,7 @@ from typing import Any
 from measure import Measurement, measure
 
 from bench.inputs import Inputs
-from bench.jobs import Command, Job, Rival, program
+from bench.jobs import Command, Job, Rival, program, with_release
 from bench.programs import verbosely
 
 PARALLEL_PHASES = {"counting", "joining", "pairs", "ranking", "cutting", "encoding"}
@@ -54,7 +54,7 @@ class Runner:
         return float(own.read_text()) if own.exists() else seconds
 
     def inspect(self, rival: Rival) -> Row:
-        if rival.is_command:
+        if rival.is_command or rival.released:
             self.run(rival.command)
         facts = {"peak_bytes": self.run(rival.command, memory=True, cold=rival.cold).peak_bytes}
         if rival.digest:
@@ -75,11 +75,14 @@ class Runner:
         }
 
 
-def run_job(job: Job, inputs: Inputs, workers: int, turns: int, slow: bool) -> list[Row]:
+def run_job(
+    job: Job, inputs: Inputs, workers: int, turns: int, slow: bool, release: tuple[str, Command] | None
+) -> list[Row]:
     """A row for each rival. One that fails gets an "error", and the others go on."""
 
     def rivals_on(shards: Path) -> list[Rival]:
-        return [rival for rival in job.rivals(inputs, shards, workers) if slow or not rival.slow]
+        rivals = [rival for rival in job.rivals(inputs, shards, workers) if slow or not rival.slow]
+        return with_release(rivals, *release) if release else rivals
 
     runner, shards = Runner(inputs.work, workers), inputs.shards(job.corpus)
     rivals = rivals_on(shards)

@@ -82,7 +82,7 @@ def run(*words):
     printed = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
     with contextlib.redirect_stdout(printed):
         status = main([*words, *alone])
-    assert status == 0, f"bpe-scale {shlex.join(words)} failed"
+    assert status == 0, f"bpe-scale {shlex.join(words)} failed with status {status}"
     return printed.detach().getvalue().decode()
 
 
