@@ -72,7 +72,7 @@ def require_integer(settings: object, field: str, least: int, most: int | None =
 def require_choices(settings: Any) -> None:
     for field in dataclasses.fields(settings):
         choices, value = field.metadata.get("choices"), getattr(settings, field.name)
-        if choices and value not in choices:
+        if choices and value not in (*choices, field.default):
             raise BpeError(f"{flag_name(field.name)} is {value!r}. Pick one of {', '.join(choices)}.")
 
 
@@ -86,15 +86,30 @@ class Reading:
     """How shards become documents."""
 
     column: str = option("text", "the column or JSON key that holds the text; a.b for a nested one")
-    encoding: str = option("utf-8", "the encoding of text and JSON Lines files")
+    encoding: str = option("utf-8", "the encoding of text, JSON and CSV files")
     lines: bool = option(False, "each line of a text file is a document; line ends are dropped")
     document_separator: str | None = option(
         None, r"text between the documents of a text file; \n and \t are read", metavar="TEXT", type=unescape
     )
     on_bad_record: str = option("error", "what to do with an unreadable record", choices=("error", "skip"))
+    format: str | None = option(
+        None,
+        "the format of the shards (default: what each one's suffix says)",
+        choices=("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text"),
+    )
+    delimiter: str | None = option(
+        None,
+        r"between the fields of a CSV file; \t is read (default: a comma, or a tab in TSV)",
+        metavar="CHAR",
+        type=unescape,
+    )
 
     def __post_init__(self) -> None:
         require_choices(self)
+        if self.delimiter is not None and not (
+            isinstance(self.delimiter, str) and re.fullmatch(r'[^"\r\n]', self.delimiter)
+        ):
+            raise BpeError(f"--delimiter is {self.delimiter!r}. Give one character, such as ';' or '\\t'.")
         try:
             "a".encode(self.encoding)
         except LookupError:
@@ -106,7 +121,11 @@ class Reading:
             raise BpeError("--lines and --document-separator both cut text into documents. Give one of them.")
 
     def identity(self) -> list[object]:
-        return [self.column, self.encoding, self.lines, self.document_separator, self.on_bad_record]
+        further = {"format": self.format, "delimiter": self.delimiter}
+        return [
+            *(self.column, self.encoding, self.lines, self.document_separator, self.on_bad_record),
+            *([name, value] for name, value in further.items() if value is not None),
+        ]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """From `--shards` to a sorted list of files. What might be data and is left out gets a word in the log."""
 
-import json
 import logging
 import os
 import re
@@ -9,20 +8,22 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from bpe_scale.corpus.flags import check_flags
+from bpe_scale.corpus.manifest import manifest_among
 from bpe_scale.corpus.names import (
     MANIFEST,
     PAPERWORK,
     SHARD_FILE,
-    SHARDS,
     SUFFIXES,
     Shard,
     as_shard,
     format_of,
+    is_preferred,
 )
 from bpe_scale.corpus.storage import Place, list_folder, look_up, place_of, read_bytes
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.outputs import STATE, TASK_FILE
-from bpe_scale.settings import Paths
+from bpe_scale.settings import Paths, Reading
 
 WILDCARD = re.compile(r"[*?[]")
 Glob = tuple[str, ...]  # what the rest of a path must match, name by name; () takes every shard below
@@ -41,12 +42,15 @@ def given_paths(shards: Paths) -> list[str]:
     return [os.fspath(path) for path in given]
 
 
-def find_shards(shards: Paths, exclude: Sequence[Path] = ()) -> list[Shard]:
+def find_shards(shards: Paths, exclude: Sequence[Path] = (), reading: Reading | None = None) -> list[Shard]:
     """`exclude` is where the job writes. It counts only below a given folder or among a glob's matches."""
-    search = _Search(exclude)
+    reading = reading or Reading()
+    search = _Search(exclude, reading.format)
     for path in given_paths(shards):
         search.add(path)
-    return search.result()
+    found = search.result()
+    check_flags(reading, found)
+    return found
 
 
 def _some(places: Iterable[Place]) -> str:
@@ -58,13 +62,18 @@ def _glob_start(whole: Place, text: str) -> int:
     """A bucket's name and the current folder's are no glob, whatever they hold."""
     if whole.store:
         return (whole.path + "/").index("/", whole.path.index("://") + 3)
-    return 0 if os.path.isabs(text) else len(os.path.commonpath([whole.path, os.getcwd()]))
+    is_absolute = os.path.isabs(os.path.expanduser(text)) or text.startswith("file://")
+    return 0 if is_absolute else len(os.path.commonpath([whole.path, os.getcwd()]))
 
 
 class _Search:
-    def __init__(self, exclude: Sequence[Path]) -> None:
+    def __init__(self, exclude: Sequence[Path], format: str | None) -> None:
+        self.format = format
         self.exclude = {os.path.realpath(path) for path in exclude}
         self.found: list[Place] = []
+        self.reserve: list[Place] = []  # read only if the search of this path finds nothing else
+        self.outranked: list[Place] = []  # those of them that were not
+        self.unlisted: list[Place] = []  # beside a manifest that lacks them
         self.unknown: list[Place] = []  # passed over for their suffix
         self.aside: list[Place] = []  # passed over for their name or folder
         self.visited: set[tuple[str, Glob]] = set()
@@ -82,6 +91,8 @@ class _Search:
                 self._walk(root, tuple(whole.path[edge + 1 :].split("/")), given=True)
         else:
             raise BpeError(f"{whole.name} does not exist. Check the path given to --shards.")
+        (self.outranked if len(self.found) > before else self.found).extend(self.reserve)
+        self.reserve.clear()
         # Among other paths, a folder such as _temporary comes from a shell's expansion of data/*.
         if len(self.found) > before or (place and self.found and place.base.startswith("_")):
             return
@@ -102,7 +113,8 @@ class _Search:
             return
         self.visited.add((real, glob))
         entries = sorted(list_folder(folder))
-        sharded = _sharded(entries)
+        manifest = manifest_among(entries)
+        sharded = manifest.files if manifest else {}
         ours = bool(sharded) or _is_output(entries)
         closed = not given and (real in self.exclude or (ours and not sharded))
         step, rest = glob[0] if glob else "*", glob[1:]
@@ -111,9 +123,11 @@ class _Search:
             if not rest:
                 return
             rest = glob
+        if manifest and not closed and not rest:
+            manifest.require([name for name in sharded if _matches(name, step)], entries)
         for entry in entries:
             name = entry.base
-            if (name != step and not fnmatchcase(name, step)) or name[:1] == "." != step[:1]:
+            if not _matches(name, step):
                 continue
             hidden = closed or (name[:1] == "_" != step[:1])
             if entry.size < 0:
@@ -123,33 +137,51 @@ class _Search:
                     self.aside.append(entry)
             elif not rest and not (ours and (TASK_FILE.fullmatch(name) or PAPERWORK.fullmatch(name))):
                 unfinished = ours and SHARD_FILE.fullmatch(name) and name not in sharded
+                if manifest and not hidden and name not in sharded:
+                    self.unlisted.append(entry)
                 self._consider(entry, step, bool(hidden or unfinished))
 
     def _consider(self, file: Place, step: str, hidden: bool) -> None:
-        wanted = format_of(file) or not step.endswith("*")  # *.py asks for that kind of file
+        asked = not step.endswith("*")  # *.py asks for that kind of file
+        wanted = asked or format_of(file) or self.format
         if hidden or PAPERWORK.fullmatch(file.base):
             if wanted:
                 self.aside.append(file)
-        elif file.path not in self.exclude:
-            (self.found if wanted else self.unknown).append(file)
+        elif file.path in self.exclude:
+            pass
+        elif asked or is_preferred(file, self.format):
+            self.found.append(file)
+        else:
+            (self.reserve if wanted else self.unknown).append(file)
 
     def result(self) -> list[Shard]:
         found = {*self.found}
         # A shell expands data/* to the README and _SUCCESS too.
         strays = {file for file in found if PAPERWORK.fullmatch(file.base)}
-        if any(format_of(file) not in (None, "text") for file in found - strays):
+        if any((self.format or format_of(file)) not in (None, "text") for file in found - strays):
             self.aside += strays
             found -= strays
-        files: dict[str, Place] = {}
+        files: dict[object, Place] = {}
         for file in sorted(found):
-            first = files.setdefault(file.path if file.store else os.path.realpath(file.path), file)
-            if first.base != file.base:
+            # Options, such as an endpoint, can make one path name two files.
+            key = (file.path, file.size, file.times) if file.store else os.path.realpath(file.path)
+            first = files.setdefault(key, file)
+            if (first.base, first.store) != (file.base, file.store):
                 log.warning("%s and %s are one file, which is read once.", first.name, file.name)
+        if outranked := {*self.outranked} - found:
+            log.warning(
+                "Not reading %s, beside shards of another kind. Give names or a glob to read such files.",
+                _some(outranked),
+            )
+        if added := {*self.unlisted} & found:
+            log.warning("Also reading %s, which the folder's _shards.json does not list.", _some(added))
+        if extra := {file for file in self.unlisted if SHARD_FILE.fullmatch(file.base)} - found:
+            log.warning("Not reading %s, which the folder's _shards.json does not list.", _some(extra))
         if unknown := {*self.unknown} - found:
             log.warning("Not reading %s: in a folder, a shard ends in %s.", _some(unknown), SUFFIXES)
         if aside := {*self.aside} - found:
             log.info("Not reading %s: taken for notes, temporary files or output.", _some(aside))
-        return [as_shard(file) for file in files.values()]
+        return [as_shard(file, self.format) for file in files.values()]
 
 
 def _is_output(entries: list[Place]) -> bool:
@@ -160,12 +192,5 @@ def _is_output(entries: list[Place]) -> bool:
     )
 
 
-def _sharded(entries: list[Place]) -> set[str]:
-    """The files that `shard` finished in this folder."""
-    for entry in entries:
-        if entry.base == f"{SHARDS.stem}.json":
-            try:
-                return {*json.loads(read_bytes(entry, 0, entry.size))["files"]}
-            except (ValueError, KeyError, TypeError, RecursionError):
-                raise BpeError(f"{entry.name} is damaged. Remove it, or make the shards again.") from None
-    return set()
+def _matches(name: str, step: str) -> bool:
+    return (name == step or fnmatchcase(name, step)) and not name[:1] == "." != step[:1]

@@ -112,7 +112,7 @@ def runs(part: Part, edges: Edges | None, guard: Guard, most: int) -> Iterator[R
 
     # A block waits until the next comes, so a small file makes one run.
     last, seam = b"", 2 * edges.reach if edges else 0
-    coming = blocks(shard, guard.reading, position, stop)
+    coming = blocks(shard, guard.reading, position, stop, guard=guard)
     for block in coming:
         cut = edges.last(last) if edges and last else 0
         if cut:

@@ -1,4 +1,4 @@
-"""JSON Lines shards. A part is a range of bytes.
+"""JSON shards: one object a line, where a part is a range of bytes, or one array of objects.
 
 Arrow's reader is not used: it fails on NaN or a lone surrogate in any field, takes a missing key for a
 null, and misreports lines.
@@ -6,86 +6,102 @@ null, and misreports lines.
 
 import functools
 import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from bpe_scale.corpus.batch import Batch, batches_of, cut, to_utf8
+from bpe_scale.corpus import json_array
+from bpe_scale.corpus.batch import Batch, cut, to_utf8
 from bpe_scale.corpus.edges import LINE_EDGES, Run, locate, runs
 from bpe_scale.corpus.json_scan import scan_lines, scanned
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Guard, Part
-from bpe_scale.corpus.schemas import spelt
-from bpe_scale.corpus.streams import ENCODING_REMEDY, byte_ranges, head
+from bpe_scale.corpus.records import (
+    MISSING,
+    PROBED_RECORDS,
+    BadRecord,
+    Record,
+    Where,
+    WrongShape,
+    batches,
+    checked,
+    refusal,
+    value_at,
+)
+from bpe_scale.corpus.streams import ENCODING_REMEDY, UTF8, blocks, byte_ranges, head, whole_file
 from bpe_scale.corpus.tables import listing
-from bpe_scale.errors import BpeError
+from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.runtime.files import checksum
 from bpe_scale.settings import Reading
 
-LINE_FACTOR = 3  # a line may be this much longer than the largest document, for escapes and other keys
-PROBED_LINES = 100
-MISSING = object()
+READS_UNPLANNED = True
+LINE_FACTOR = 3  # a record may be this much longer than the largest document, for escapes and other keys
+# How a table in one object starts: pandas' layouts "columns", "index", "split" and "table", or under "data".
+TABLE = re.compile(
+    rb'\s*\{\s*(?:"[^"]*":\s*\{\s*"-?\d+":|"\d+":\s*\{|"(?:columns|data)":\s*\[|"schema":\s*\{)'
+)
+LISTS = re.compile(rb'\s*\{\s*"[^"]*":\s*\[')
 
 _decode = json.JSONDecoder().decode
 
 
-class Record(NamedTuple):
-    text: bytes | None
-    fields: dict[str, Any] | None  # None for a line that is skipped
-    size: int  # of the line
-
-
-class _BadLine(Exception):
-    def __init__(self, cause: str, remedy: str = "Repair the line") -> None:
-        self.cause, self.remedy = cause, remedy
-
-
-class _WrongKey(_BadLine):
-    """A sound line, with text under another key."""
-
-
 def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
-    start = head(shard, reading)
-    _probe(shard, start, reading)
     scan_lines.load()
+    parts = byte_ranges(shard, reading, task_bytes)
+    start = head(shard, reading)
+    if json_array.is_array(start):
+        parts = [whole_file(shard)]
+    else:
+        _probe(shard, start, reading)
     digest = checksum(start)
-    return [part._replace(digest=digest) for part in byte_ranges(shard, reading, task_bytes)]
+    return [part._replace(digest=digest) for part in parts]
 
 
-def _probe(shard: Shard, start: bytes, reading: Reading) -> None:
-    """Refuse a file that starts with no good line, before any work and even if bad lines are skipped."""
-    lines = start.splitlines(keepends=True)[:PROBED_LINES]
-    faults: list[tuple[int, _BadLine]] = []
+def _not_records(shard: Shard) -> BpeError:
+    return BpeError(
+        f"{shard.name} is one JSON object that holds a whole table, as pandas' to_json() writes by default, "
+        'and not one object for each document. Write it with orient="records", or take the list out of it, '
+        "as `jq -c '.data[]'` does."
+    )
+
+
+def _probe(shard: Shard, start: bytes, reading: Reading, is_cut: bool = True) -> None:
+    """Refuse a file that starts with no good line, even if bad lines are skipped."""
+    lines = start.splitlines(keepends=True)[:PROBED_RECORDS]
+    faults: list[tuple[Where, BadRecord]] = []
     for number, line in enumerate(lines, 1):
+        where = functools.partial("line {:,}".format, number)
         if not faults and line.strip() in (b"[", b"{"):
             break
         try:
             if not line.isspace():
-                _parse(line, reading)
+                _parse(reading, line, where)
                 return
-        except _BadLine as fault:
-            if line.endswith((b"\n", b"\r")) or isinstance(fault, _WrongKey):  # else it may go on
-                faults.append((number, fault))
-    if start.lstrip().startswith(b"[") or start.lstrip().splitlines()[:1] == [b"{"]:
+        except BadRecord as fault:
+            if not is_cut or line.endswith((b"\n", b"\r")) or isinstance(fault, WrongShape):
+                faults.append((where, fault))
+    is_spread = start.lstrip().splitlines()[:1] == [b"{"]
+    is_alone = len(faults) == 1 and not is_cut and not isinstance(faults[0][1], _NotJson)
+    if (is_spread and TABLE.match(start)) or (is_alone and (TABLE.match(start) or LISTS.match(start))):
+        raise _not_records(shard)
+    if is_spread or start.lstrip().startswith(b"["):
         raise BpeError(
-            f"{shard.name} is a JSON list or is spread over lines, so it is not JSON Lines. Write one object "
-            "a line, as `jq -c '.[]'` does for a list, or leave it out of --shards."
+            f"{shard.name} is neither JSON Lines nor an array of objects. Write one object a line, as "
+            "`jq -c .` does, or leave it out of --shards."
         )
-    for number, first in faults[:1]:
-        if reading.on_bad_record == "error" or len(lines) == PROBED_LINES or isinstance(first, _WrongKey):
-            raise BpeError(f"{shard.name}, line {number}: {first.cause}. {first.remedy}.")
+    for where, first in faults[:1]:
+        if TABLE.match(start) and len(faults) == 1 and isinstance(first, WrongShape):
+            raise _not_records(shard)
+        if reading.on_bad_record == "error" or len(lines) == PROBED_RECORDS or isinstance(first, WrongShape):
+            raise refusal(shard.name, where, first)
 
 
-def _value_at(fields: Any, name: str) -> Any:
-    """The value of a key, or of a.b in nested objects; a null on the way is a null."""
-    if name in fields:
-        return fields[name]
-    for key in name.split("."):
-        if fields is not None:
-            fields = fields.get(key, MISSING) if isinstance(fields, dict) else MISSING
-    return fields
+class _NotJson(BadRecord):
+    pass
 
 
 def _text_keys(fields: dict[str, Any], depth: int = 3) -> Iterator[str]:
@@ -96,74 +112,119 @@ def _text_keys(fields: dict[str, Any], depth: int = 3) -> Iterator[str]:
             yield from (f"{key}.{inner}" for inner in _text_keys(value, depth - 1))
 
 
-def _parse(line: bytes, reading: Reading) -> Record:
+def _parse(reading: Reading, raw: bytes, where: Where, in_array: bool = False) -> Record:
+    what = "the record" if in_array else "the line"
     try:
-        fields = _decode(line.decode().removeprefix("\ufeff"))  # files joined by `cat` keep their BOMs
+        fields = _decode(raw.decode().removeprefix("\ufeff"))  # files joined by `cat` keep their BOMs
     except UnicodeDecodeError:
-        raise _BadLine(f"the text is not valid {reading.encoding}", ENCODING_REMEDY) from None
+        raise _NotJson(f"the text is not valid {reading.encoding}", ENCODING_REMEDY) from None
     except json.JSONDecodeError as error:
         detail = f"{error.msg.removesuffix(' at')} at character {error.pos + 1:,}"
-        raise _BadLine(f"the line is cut short or is not valid JSON ({detail})") from None
+        raise _NotJson(f"{what} is cut short or is not valid JSON ({detail})") from None
     except (ValueError, RecursionError):
-        raise _BadLine("the line is nested too deeply or has too long a number") from None
+        raise _NotJson(f"{what} is nested too deeply or has too long a number") from None
     if not isinstance(fields, dict):
-        raise _BadLine("the line is not a JSON object")
+        remedy = f'Write it as {{"{reading.column}": ...}}'
+        raise (WrongShape if in_array else BadRecord)(f"{what} is not a JSON object", remedy)
     name = reading.column
-    text = _value_at(fields, name)
+    text = value_at(fields, name)
     if text is None or isinstance(text, str):
-        return Record(None if text is None else to_utf8(text), fields, len(line))
+        return Record(None if text is None else to_utf8(text), fields, len(raw), where)
     cause = f'there is no key "{name}"' if text is MISSING else f'the value of "{name}" is not text'
     if keys := list(_text_keys(fields)):
-        raise _WrongKey(cause, f"Its text keys are {listing(keys)}; pick one with --column")
-    raise _BadLine(cause)
+        raise WrongShape(cause, f"Its text keys are {listing(keys)}; pick one with --column")
+    raise BadRecord(cause)
 
 
-def _runs(part: Part, guard: Guard) -> Iterator[Run]:
-    return runs(part, LINE_EDGES, guard, LINE_FACTOR * guard.limit)
+def _runs(part: Part, guard: Guard) -> Iterable[Run] | None:
+    """A part's lines, or None if the file is an array."""
+    shard, reading = part.shard, guard.reading
+    if part.start:
+        return runs(part, LINE_EDGES, guard, LINE_FACTOR * guard.limit)
+    start = head(shard, reading)
+    if json_array.is_array(start):
+        return None
+    if not shard.codec and reading.encoding in UTF8 and len(start) == shard.place.size == part.stop:
+        return [Run(start, 0)]
+    if not part.digest:
+        _probe(shard, start, reading)
+    return _first_runs(part, guard, start)
 
 
-def _records(run: Run, part: Part, guard: Guard) -> Iterator[Record]:
-    end = run.position
+def _first_runs(part: Part, guard: Guard, start: bytes) -> Iterator[Run]:
+    """A first line that is too long to parse is judged by how it starts."""
+    found = runs(part, LINE_EDGES, guard, LINE_FACTOR * guard.limit)
+    try:
+        first = next(found)
+    except DocumentTooLarge:
+        if TABLE.match(start):
+            raise _not_records(part.shard) from None
+        raise
+    if first.skipped and TABLE.match(start):
+        raise _not_records(part.shard)
+    yield first
+    del first
+    yield from found
+
+
+def _lines(run: Run, part: Part, guard: Guard) -> Iterator[tuple[bytes | None, Where]]:
+    position = run.position
+    if run.skipped:
+        yield None, functools.partial(locate, part, guard, position)
     for line in run.text.splitlines(keepends=True):
-        position, end = end, end + len(line)
-        if line.isspace():
-            continue
+        if not line.isspace():
+            yield line, functools.partial(locate, part, guard, position)
+        position += len(line)
+
+
+def _line_records(run: Run, part: Part, guard: Guard) -> Iterator[Record]:
+    if run.position <= len(BOM_UTF8):  # planning saw none of a small file, and little of a long line
         try:
-            record = _parse(line, guard.reading)
-        except _BadLine as fault:
-            guard.bad_record(functools.partial(locate, part, guard, position), fault.cause, fault.remedy)
-            record = Record(None, None, 0)
-        if record.text and len(record.text) > guard.limit:
-            raise guard.too_large(locate(part, guard, position))
-        yield record
+            _probe(part.shard, run.text, guard.reading, is_cut=False)
+        except BpeError:
+            if not _has_text_after(run.position + len(run.text), guard):
+                raise
+    return checked(_lines(run, part, guard), functools.partial(_parse, guard.reading), guard)
+
+
+def _has_text_after(position: int, guard: Guard) -> bool:
+    for block in blocks(guard.shard, guard.reading):
+        if block[max(position, 0) :].strip():
+            return True
+        position -= len(block)
+    return False
+
+
+def _array_records(guard: Guard) -> Iterator[Record]:
+    parse = functools.partial(_parse, guard.reading, in_array=True)
+    return checked(json_array.elements(guard, LINE_FACTOR * guard.limit), parse, guard, probe=True)
 
 
 def records(part: Part, guard: Guard) -> Iterator[Record]:
-    """One for each line that is not blank."""
-    for run in _runs(part, guard):
-        yield from _records(run, part, guard)
+    """One for each line that is not blank, or for each element."""
+    if (found := _runs(part, guard)) is None:
+        return _array_records(guard)
+    return (record for run in found for record in _line_records(run, part, guard))
 
 
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
+    if (found := _runs(part, guard)) is None:
+        yield from batches(_array_records(guard), guard, group_by)
+        return
     key = to_utf8(guard.reading.column)
-    for run in _runs(part, guard):
-        documents = scanned(run.text, key) if group_by is None else None
-        if documents and np.diff(documents.offsets).max(initial=0) <= guard.limit:
-            yield from cut(documents.data, documents.offsets)
-        else:
-            yield from _parsed_batches(_records(run, part, guard), group_by)
+    for run in found:
+        documents = scanned(run.text, key) if group_by is None and not run.skipped else None
+        if not documents or (
+            len(documents.data) > guard.limit and np.diff(documents.offsets).max() > guard.limit
+        ):
+            yield from batches(_line_records(run, part, guard), guard, group_by)
+            continue
+        first = 0
+        for batch in cut(documents.data, documents.offsets):
+            yield batch._replace(locate=functools.partial(_locate, run, part, guard, first))
+            first += len(batch.offsets) - 1
 
 
-def _parsed_batches(found: Iterator[Record], group_by: str | None) -> Iterator[Batch]:
-    texts, bad, groups = [], [], []
-    for text, fields, _ in found:
-        group = _value_at(fields, group_by) if fields and group_by is not None else None
-        texts.append(text)
-        bad.append(fields is None)
-        groups.append(None if group is MISSING else spelt(group))
-    first = 0
-    for batch in batches_of(texts):
-        last = first + len(batch.offsets) - 1
-        names = None if group_by is None else pa.array(groups[first:last], pa.string())
-        yield batch._replace(skipped=sum(bad[first:last]), groups=names)
-        first = last
+def _locate(run: Run, part: Part, guard: Guard, first: int, index: int) -> str:
+    _, where = next(islice(_lines(run, part, guard), first + index, None))
+    return f"{part.shard.name}, {where()}"

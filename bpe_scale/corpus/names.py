@@ -11,11 +11,12 @@ FORMATS = {  # each is also the name of the module that reads it
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
     **dict.fromkeys(("jsonl", "ndjson", "jsonlines", "json"), "jsonl"),
+    **dict.fromkeys(("csv", "tsv"), "csv"),
     **dict.fromkeys(("txt", "text"), "text"),
 }
-SUFFIXES = ".parquet, .arrow, .jsonl or .txt"
-CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}
-NOT_TEXT = re.compile(r"[ct]sv|xlsx?|docx?|pdf|zip|tar|tgz|xz|lz4|7z|rar|orc|avro|npy|pkl|bin|idx|warc|wet")
+SUFFIXES = ".parquet, .arrow, .jsonl, .json, .csv, .tsv or .txt"
+CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
+NOT_TEXT = re.compile(r"xlsx?|docx?|pdf|zip|tar|tgz|lz4|7z|rar|orc|avro|npy|pkl|bin|idx|warc|wet")
 
 SHARDS = Format("shards", 1, "_shards")  # other Parquet readers pass over a name that starts with _
 SHARD_FILE = re.compile(r"part-\d{5,}-[0-9a-f]{16}\.parquet")
@@ -39,26 +40,33 @@ class Shard(NamedTuple):
         return self.place.name
 
 
-def _suffix_and_codec(file: Place) -> tuple[str, str | None]:
+def suffix_and_codec(file: Place) -> tuple[str, str | None]:
     *_, inner, outer = "", "", *file.base.lower().split(".")[1:]
-    if outer not in CODECS:
-        return outer, None
-    # In x.parquet.gzip, as pandas' manual has it, the compression is within the file.
-    return inner, None if FORMATS.get(inner) == "parquet" else CODECS[outer]
+    return (inner, CODECS[outer]) if outer in CODECS else (outer, None)
 
 
 def format_of(file: Place) -> str | None:
-    return FORMATS.get(_suffix_and_codec(file)[0])
+    return FORMATS.get(suffix_and_codec(file)[0])
 
 
-def as_shard(file: Place) -> Shard:
-    """A file of no known suffix is text."""
-    suffix, codec = _suffix_and_codec(file)
+def is_preferred(file: Place, format: str | None) -> bool:
+    """A search that finds such files leaves out the others, such as a metadata.csv beside Parquet files."""
+    suffix, codec = suffix_and_codec(file)
+    if format:
+        return FORMATS.get(suffix) == FORMATS[format]
+    return FORMATS.get(suffix) not in (None, "csv") and codec != "xz"
+
+
+def as_shard(file: Place, format: str | None = None) -> Shard:
+    """`format` is that of --format. Without it, a file of no known suffix is text."""
+    suffix, codec = suffix_and_codec(file)
+    kind = FORMATS.get(format or suffix, "text")
     if not file.times:
         raise BpeError(f"{file.name} is a broken link, a pipe or a device. Restore it or remove it.")
-    if NOT_TEXT.fullmatch(suffix) or (FORMATS.get(suffix) == "arrow" and codec):
+    if NOT_TEXT.fullmatch(format or suffix) or (kind == "arrow" and codec):
         raise BpeError(
             f"{file.name} is in a format that bpe_scale does not read. Unpack or convert it to {SUFFIXES}; "
-            "the last two may be compressed as .gz, .zst or .bz2."
+            "all but the first two may be compressed as .gz, .zst, .bz2 or .xz."
         )
-    return Shard(file, FORMATS.get(suffix, "text"), codec)
+    # In x.parquet.gzip, as pandas' manual has it, the compression is within the file.
+    return Shard(file, kind, None if kind == "parquet" else codec)

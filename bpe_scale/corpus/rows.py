@@ -1,15 +1,19 @@
 """A task's documents with their other columns, as small Arrow record batches."""
 
-from collections.abc import Iterator
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from bpe_scale.corpus import jsonl
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch
 from bpe_scale.corpus.columns import STRINGS, array_batches, value_type, without_utf8
+from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Guard, Part, decoding
 from bpe_scale.corpus.reader import read_task
+from bpe_scale.corpus.records import Record
 from bpe_scale.corpus.schemas import array_of, require_few
 from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column
 from bpe_scale.corpus.tasks import Task, format_module
@@ -17,7 +21,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.runtime.progress import advance
 from bpe_scale.settings import Reading
 
-JSON_ROWS = 1024
+RECORD_ROWS = 1024
 
 
 class Rows(NamedTuple):
@@ -25,16 +29,28 @@ class Rows(NamedTuple):
     skipped: int
 
 
-def read_rows(task: Task, reading: Reading, max_document_bytes: int) -> Iterator[Rows]:
-    part = task.parts[0]
-    guard = Guard(part.shard, reading, max_document_bytes)
-    if part.shard.format == "text":
-        for batch in read_task(task, reading, max_document_bytes):
-            yield Rows(pa.record_batch({reading.column: _text(batch, pa.string())}), batch.skipped)
-        return
-    for rows in _json_rows(part, guard) if part.shard.format == "jsonl" else _table_rows(part, guard):
-        yield rows
-        advance(rows.table[reading.column].nbytes)
+def read_rows(
+    task: Task, reading: Reading, max_document_bytes: int, guard_of: Callable[[Shard], Guard] | None = None
+) -> Iterator[Rows]:
+    guard_of = guard_of or functools.partial(Guard, reading=reading, max_document_bytes=max_document_bytes)
+    for format, group in groupby(task.parts, lambda part: part.shard.format):
+        parts = tuple(group)
+        if format == "text":
+            for batch in read_task(dataclasses.replace(task, parts=parts), reading, max_document_bytes):
+                yield Rows(pa.record_batch({reading.column: _text(batch, pa.string())}), batch.skipped)
+            continue
+        if format in ("parquet", "arrow"):
+            found: Iterator[Rows] = (
+                rows for part in parts for rows in _table_rows(part, guard_of(part.shard))
+            )
+        else:
+            records = format_module(parts[0].shard).records
+            found = _record_rows(
+                (record for part in parts for record in records(part, guard_of(part.shard))), reading.column
+            )
+        for rows in found:
+            yield rows
+            advance(rows.table[reading.column].nbytes)
 
 
 def _text(batch: Batch, kind: Any, valid: Any = None) -> Any:
@@ -95,9 +111,8 @@ def _without(column: Any, path: FieldPath) -> Any:
     return pa.StructArray.from_arrays(kept.values(), list(kept), mask=column.is_null()) if kept else None
 
 
-def _json_rows(part: Part, guard: Guard) -> Iterator[Rows]:
-    name = guard.reading.column
-    held: list[jsonl.Record] = []
+def _record_rows(records: Iterator[Record], name: str) -> Iterator[Rows]:
+    held: list[Record] = []
 
     def rows() -> Rows:
         objects = [record.fields or {} for record in held]
@@ -111,12 +126,12 @@ def _json_rows(part: Part, guard: Guard) -> Iterator[Rows]:
         return Rows(pa.record_batch(columns), sum(record.fields is None for record in held))
 
     size = 0
-    for record in jsonl.records(part, guard):
+    for record in records:
         if record.fields and name not in record.fields:
             _remove(record.fields, name.split("."))
         held.append(record)
         size += record.size
-        if size >= BATCH_BYTES or len(held) == JSON_ROWS:
+        if size >= BATCH_BYTES or len(held) == RECORD_ROWS:
             yield rows()
             held, size = [], 0
     if held:

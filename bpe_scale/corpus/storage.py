@@ -19,11 +19,17 @@ from bpe_scale.runtime.files import explained
 URI = re.compile(
     r"(?P<scheme>[\w+.-]{2,}://)(?P<user>[^/]*@)?(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?"
 )
+WEB_URI = re.compile(
+    r"(?P<scheme>https?://)(?P<user>[^/?]*@)?(?P<host>[^/?]*)(?P<path>[^?]*)(?P<query>\?.*)?"
+)
+AZURE = "abfs://", "abfss://", "az://", "wasb://", "wasbs://"  # what stands before their @ is a container
+ON_JAVA = "hdfs", "viewfs"
 RETRY_PAUSES = 0.5, 2.0  # seconds
 REQUEST_BYTES = 8 << 20  # a request to a store costs about as much as this many bytes
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
+_first_process: dict[str, int] = {}  # the one that started a runtime
 
 
 class Place(NamedTuple):
@@ -41,21 +47,36 @@ class Place(NamedTuple):
     @property
     def name(self) -> str:
         """What messages call it."""
-        return self.path.removeprefix(os.getcwd() + "/")
+        try:
+            return self.path.removeprefix(os.getcwd() + "/")
+        except FileNotFoundError:  # the working folder has been deleted
+            return self.path
 
     def child(self, base: str) -> "Place":
         return Place(f"{self.path.removesuffix('/')}/{base}", self.store)
 
 
 def place_of(text: str) -> Place:
-    if not (uri := URI.fullmatch(text)):
-        return Place(os.path.abspath(os.path.expanduser(text)))
+    if not (uri := WEB_URI.fullmatch(text) or URI.fullmatch(text)):
+        return _local(os.path.expanduser(text))
     if uri["scheme"] == "file://":
         from urllib.parse import unquote
 
-        return Place(os.path.abspath(unquote(uri["path"])))
+        return _local(unquote(uri["path"]))
     store = "".join(uri[part] or "" for part in ("scheme", "user", "host", "query"))
-    return Place(uri["scheme"] + uri["host"] + uri["path"].rstrip("/"), store)
+    container = re.split("[:@]", uri["user"] or "")[0] if uri["scheme"] in AZURE else ""
+    return Place(
+        uri["scheme"] + (container and f"{container}@") + uri["host"] + uri["path"].rstrip("/"), store
+    )
+
+
+def _local(path: str) -> Place:
+    try:
+        return Place(os.path.abspath(path))
+    except FileNotFoundError:
+        raise BpeError(
+            f"{path} is relative, and the working folder is gone. Give an absolute path."
+        ) from None
 
 
 def look_up(place: Place) -> Place | None:
@@ -125,8 +146,12 @@ def _described(place: Place, info: Any) -> Place | None:
 
 def _resolve(place: Place) -> tuple[Any, str]:
     """Its file system, and its path there."""
-    system, root = _retrying(place, lambda: _connect(place.store, os.getpid()))
-    return system, root + place.path.partition("://")[2].partition("/")[2]
+    store, query = place.store, ""
+    if web := WEB_URI.fullmatch(store):  # its query belongs to the request, and is no option of the client
+        query = web["query"] or ""
+        store = store.removesuffix(query)
+    system, root = _retrying(place, lambda: _connect(store, os.getpid()))
+    return system, root + place.path.partition("://")[2].partition("/")[2] + query
 
 
 @functools.cache
@@ -135,8 +160,13 @@ def _connect(store: str, process: int) -> tuple[Any, str]:
     from pyarrow import fs
 
     scheme = store.partition(":")[0]
+    if scheme in ON_JAVA and _first_process.setdefault("java", process) != process:
+        raise BpeError(
+            f"{scheme}:// is read through Java, which does not survive the fork of a worker. "
+            "Give --workers 1, or mount the store."
+        )
     try:
-        if scheme in ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss"):
+        if scheme in ("s3", "gs", "gcs", "abfs", "abfss", *ON_JAVA):
             system, root = fs.FileSystem.from_uri(store)
         else:
             import fsspec
@@ -160,12 +190,13 @@ def _retrying(place: Place, action: Callable[[], Result]) -> Result:
         except BpeError:
             raise
         except Exception as error:  # each store's client has errors of its own
+            cause = re.sub(r"(://)[^/\s]*:[^/\s]*@|\?[\w.-]+=[^\s'\"]*", r"\1", str(error))  # without secrets
             if not pauses:
                 raise BpeError(
-                    f"Cannot read {place.name}, after {len(RETRY_PAUSES) + 1} tries: {error}. Check the "
+                    f"Cannot read {place.name}, after {len(RETRY_PAUSES) + 1} tries: {cause}. Check the "
                     "address, the credentials and the network, then run the same command again."
                 ) from None
-            log.debug("Reading %s failed (%s). Trying again.", place.name, error)
+            log.debug("Reading %s failed (%s). Trying again.", place.name, cause)
             time.sleep(pauses.pop(0))
 
 

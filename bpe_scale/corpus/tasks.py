@@ -56,7 +56,7 @@ def plan_tasks(
     shards: Paths, reading: Reading, exclude: Sequence[Path] = (), divisible: bool = False
 ) -> Plan:
     """`divisible`: a text file that is one document may be cut where no named pattern's chunks change."""
-    found = find_shards(shards, exclude)
+    found = find_shards(shards, exclude, reading)
     divisible = divisible and reading.on_bad_record == "error"  # one bad byte skips the whole document
 
     def cut(shard: Shard) -> list[Part]:

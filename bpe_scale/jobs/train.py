@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from bpe_scale.corpus.batch import Batch, batches_of
+from bpe_scale.corpus.flags import warn_of_no_shards
 from bpe_scale.counting.folder import Weighted, open_mixture
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
@@ -89,6 +90,8 @@ def train(
     refuse_unknown(options)
     if sum(given is not None for given in (shards, texts, counts)) != 1:
         raise BpeError("Give exactly one of --shards and --counts (or, in Python, texts).")
+    if shards is None:
+        warn_of_no_shards(reading)
     folder = None if out is None else local_path(out)
     budget = Budget(running, held=learn.HELD_PER_TOKEN * training.vocab_size)
     least = learn.least_learning_memory(training.vocab_size)

@@ -1,6 +1,9 @@
 """Seeded documents, the files that hold them, and reading those back."""
 
+import csv
+import io
 import json
+import lzma
 import random
 from itertools import pairwise
 
@@ -30,7 +33,7 @@ WORDS = [
     ".",
 ]
 SEPARATOR = "<|next|>"
-CODECS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
+CODECS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2", "xz": "xz"}
 
 
 def make_documents(count, seed=0, lengths=(1, 3, 20, 90)):
@@ -46,10 +49,18 @@ def json_lines(records):
     return "".join(json.dumps(record) + "\n" for record in records).encode()
 
 
+def csv_rows(rows, **dialect):
+    csv.writer(file := io.StringIO(), **dialect).writerows(rows)
+    return file.getvalue().encode()
+
+
 def save(path, content):
     """Write bytes, compressed as the name says."""
     codec = CODECS.get(path.suffix[1:].lower())
     path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".xz":
+        path.write_bytes(lzma.compress(content, preset=1))
+        return path
     with pa.output_stream(path, compression=codec) as stream:
         stream.write(content)
     return path
@@ -71,6 +82,11 @@ def save_documents(path, documents):
     """In the format that the name says. Text needs SEPARATOR to be read."""
     if ".jsonl" in path.name:
         return save(path, json_lines({"id": index, "text": text} for index, text in enumerate(documents)))
+    if ".json" in path.name:
+        return save(path, json.dumps([{"text": text} for text in documents], indent=1).encode())
+    for suffix, delimiter in (".csv", ","), (".tsv", "\t"):
+        if suffix in path.name:
+            return save(path, csv_rows([("id", "text"), *enumerate(documents)], delimiter=delimiter))
     if ".txt" in path.name:
         return save(path, "".join(document + SEPARATOR for document in documents).encode())
     return save_table(path, pa.table({"id": range(len(documents)), "text": pa.array(documents, pa.string())}))

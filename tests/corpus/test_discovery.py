@@ -89,9 +89,9 @@ def test_the_suffix_gives_format_and_codec_in_any_letter_case():
     [
         ("missing", "missing does not exist"),
         ("data/*.parquet", "matches no shard"),
-        ("data", "holds no shard.*data/a.csv, data/b.jsonl.xz"),
-        ("data/a.csv", "a.csv is in a format that bpe_scale does not read"),
-        ("data/b.jsonl.xz", "b.jsonl.xz is in a format"),
+        ("data", "holds no shard.*data/a.zip, data/b.jsonl.lz4"),
+        ("data/a.zip", "a.zip is in a format that bpe_scale does not read"),
+        ("data/b.jsonl.lz4", "b.jsonl.lz4 is in a format"),
         ("links", "a.parquet is a broken link"),
         ("pipe", "pipe is a pipe"),
         ("unheard-of://user:secret@host/a", r"^(?!.*secret)Cannot open unheard-of://"),
@@ -101,7 +101,7 @@ def test_the_suffix_gives_format_and_codec_in_any_letter_case():
     ],
 )
 def test_what_gives_no_shard_is_refused(shards, message):
-    make("data/a.csv", "data/b.jsonl.xz", "links/b.txt")
+    make("data/a.zip", "data/b.jsonl.lz4", "links/b.txt")
     os.symlink("gone", "links/a.parquet")
     os.mkfifo("pipe")
     with pytest.raises(BpeError, match=message):

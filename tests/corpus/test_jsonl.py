@@ -99,8 +99,8 @@ def test_a_bad_line_is_named_or_else_counted(tmp_path, monkeypatch, caplog, name
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'[{"text": "a"}, {"text": "b"}]', "not JSON Lines"),
-        (b'{\n "text": "a"\n}\n', "not JSON Lines"),
+        (b"[1, 2]", "neither JSON Lines nor an array of objects"),
+        (b'{\n "text": "a"\n}\n', "neither JSON Lines nor"),
         (
             b'{"id": 1, "body": "a", "meta": {"url": "u"}}\n',
             'keys are "body" and "meta.url"; pick one with --column',
