@@ -74,7 +74,7 @@ def _probe(shard: Shard, start: bytes, reading: Reading, is_cut: bool = True) ->
     lines = start.splitlines(keepends=True)[:PROBED_RECORDS]
     faults: list[tuple[Where, BadRecord]] = []
     for number, line in enumerate(lines, 1):
-        where = functools.partial("line {:,}".format, number)
+        where: Where = functools.partial("line {:,}".format, number)
         if not faults and line.strip() in (b"[", b"{"):
             break
         try:
