@@ -1,16 +1,22 @@
 """Print the text of some ids, or of a document in a token folder."""
 
+import logging
 import os
 import re
 import reprlib
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bpe_scale.cli.command import add_settings, new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Patterning, unescape
+
+if TYPE_CHECKING:
+    from bpe_scale.tokenizer.model import Model
+
+log = logging.getLogger("bpe_scale.decode")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,10 +52,12 @@ def _decode(
     if tokens is not None and ids:
         raise BpeError("There are ids both on the command line and in --tokens. Give one of them.")
     loaded = Tokenizer.load(tokenizer, pattern, regex=regex)
+    if skip_special and not loaded.special_tokens:
+        log.warning("%s has no special tokens, so --skip-special changes nothing.", tokenizer)
     if tokens is None or document is None:
         numbers = _parse(" ".join(ids) if ids else standard_input().decode("utf-8-sig", "replace"))
     else:
-        numbers = _stored(tokens, document, tokenizer, model_of(loaded).fingerprint)
+        numbers = _stored(tokens, document, tokenizer, model_of(loaded))
     if separator is None:
         text = loaded.decode_bytes(numbers, skip_special)
     else:
@@ -69,11 +77,17 @@ def _parse(listing: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def _stored(tokens: str, document: int, tokenizer: str, fingerprint: str) -> Any:
+def _stored(tokens: str, document: int, tokenizer: str, model: "Model") -> Any:
+    from bpe_scale.tokenizer.formats import load_model
     from bpe_scale.tokens.dataset import TokenDataset
     from bpe_scale.tokens.layout import read_layout
 
-    if read_layout(tokens).tokenizer != fingerprint:
+    # The files beside a model only add ids, so it also decodes what was encoded without them.
+    made_with = read_layout(tokens).tokenizer
+    if (
+        made_with != model.fingerprint
+        and made_with != load_model(tokenizer, model.rules.patterns, bare=True).fingerprint
+    ):
         raise BpeError(
             f"{tokens} was made with another tokenizer than {tokenizer}, so its text would come out wrong. "
             "Give the --tokenizer, and any --pattern, that encoded it."

@@ -1,6 +1,7 @@
 """Print the tokens of a text, and their ids."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from bpe_scale.cli.command import add_settings, new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Dropping, Patterning, Reading
+
+log = logging.getLogger("bpe_scale.show")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _show(
     text: str | None,
     file: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     tokenizer: str = "tokenizer",
     pattern: str | None = None,
     regex: str | None = None,
@@ -42,7 +45,12 @@ def _show(
     from bpe_scale.tokenizer.tokenizer import Tokenizer
 
     loaded = Tokenizer.load(tokenizer, pattern, regex=regex, drop_missing_bytes=drop_missing_bytes)
-    found = loaded.encode(_read(file, encoding) if text is None else os.fsencode(text), parse_special)
+    if text is not None and encoding is not None:
+        log.warning("--encoding is for --file and standard input, so it does not apply to this text.")
+    if parse_special and not loaded.special_tokens:
+        log.warning("%s has no special tokens, so --parse-special changes nothing.", tokenizer)
+    given = _read(file, "utf-8" if encoding is None else encoding) if text is None else os.fsencode(text)
+    found = loaded.encode(given, parse_special)
     if ids:
         print(json.dumps(found))
         return

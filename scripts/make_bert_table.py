@@ -41,8 +41,8 @@ def bert_table() -> dict[str, list[list[int]]]:
         # U+0345 has the highest combining class and U+0334 the lowest, so they change places across a mark.
         "changed_by_nfd": runs(lambda c: nfd(f"\u0345{c}\u0334") != f"\u0345{c}\u0334"),
         "accents": runs(lambda c: not strip(c)),
-        # What decomposes never gets as far as lowering, and all else lowers to one character.
-        "lowercase": [[ord(c), ord(lower(c))] for c in CHARACTERS if lower(c) != c == nfd(c)],
+        # U+0130 alone lowers to two characters, and `words` sees to that.
+        "lowercase": [[ord(c), ord(lower(c))] for c in CHARACTERS if lower(c) != c != "\u0130"],
     }
 
 

@@ -88,3 +88,16 @@ def test_bad_input_is_refused_and_prints_no_text(run, flags, message):
     status, out, error = run(*flags)
     assert (status, out) == (1, b"")
     assert message in error
+
+
+def test_a_flag_that_does_not_apply_is_named(run):
+    Tokenizer(model_from_pairs([], NAMED["gpt2"])).save("plain")
+    assert "--skip-special changes nothing" in run("97", "--skip-special", "--tokenizer", "plain")[2]
+
+
+def test_a_folder_encoded_without_the_configs_tokens_still_decodes(run, tmp_path):
+    (tmp_path / "a.txt").write_text("ab c")
+    encode_shards("a.txt", workers=1)
+    (tmp_path / "tokenizer/tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
+    assert "<pad>" in Tokenizer.load("tokenizer").special_tokens
+    assert run("--tokens", "tokens", "--document", "0")[:2] == (0, b"ab c<|endoftext|>")

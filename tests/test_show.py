@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 
@@ -75,3 +76,20 @@ def test_bad_input_is_refused_and_prints_no_tokens(run, flags, message):
     status, out, error = run(*flags, stdin="café!".encode("latin-1"))
     assert (status, out) == (1, "")
     assert message in error
+
+
+def test_a_flag_that_does_not_apply_is_named(run):
+    Tokenizer(model_from_pairs([], NAMED["gpt2"])).save("plain")
+    status, out, error = run("a", "--ids", "--encoding", "utf-16", "--parse-special", "--tokenizer", "plain")
+    assert (status, out) == (0, "[97]\n")
+    assert "--encoding is for" in error
+    assert "--parse-special changes nothing" in error
+
+
+def test_missing_bytes_are_dropped_only_on_request(run):
+    byte_ids = MODEL.byte_ids.copy()
+    byte_ids[4] = -1
+    tokens = [None if token == b"\4" else token for token in MODEL.tokens]
+    Tokenizer(dataclasses.replace(MODEL, byte_ids=byte_ids, tokens=tokens)).save("tokenizer", overwrite=True)
+    assert "--drop-missing-bytes" in run("a\4b")[2]
+    assert run("a\4b", "--ids", "--drop-missing-bytes") == (0, "[97, 98]\n", "")

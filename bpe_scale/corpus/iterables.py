@@ -47,7 +47,7 @@ def _document(item: Any, index: int) -> str | bytes | None:
         item = item.as_py()
     if isinstance(item, str | bytes):
         return item
-    if isinstance(item, _TEXT):
+    if isinstance(item, bytearray | memoryview):
         return bytes(item)
     if _is_missing(item):
         return None

@@ -31,7 +31,7 @@ from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 from bpe_scale.wordpiece import folder as piece_folder
 from bpe_scale.wordpiece import matching
 from bpe_scale.wordpiece.vocabulary import UNKNOWN, Vocabulary, find_vocabulary, spell_piece
-from bpe_scale.wordpiece.words import CHUNK_PATTERN
+from bpe_scale.wordpiece.words import Normalizing
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,9 @@ class ByteLevelBase:
         self._model = dataclasses.replace(model, rules=self.rules)
         hf.write_tokenizer(self._model)  # refuses now what could not be saved later
         self.tokens, self.byte_ids = [token or b"" for token in model.tokens], model.byte_ids
-        self.key = fingerprint(model.fingerprint, self._model.fingerprint, hf.roles(model))
+        self.drops_missing = model.drops_missing
+        dropping = ["drops missing bytes"] * model.drops_missing
+        self.key = fingerprint(model.fingerprint, self._model.fingerprint, hf.roles(model), *dropping)
         # An added token is stored as its text, which can also be the spelling of other bytes.
         texts = [token.text for token in model.rules.added]
         unreachable = (self.tokens[id] for id in unreachable_tokens(model))
@@ -112,18 +114,22 @@ class WordPieceBase:
     stored_facts = staticmethod(piece_folder.stored_facts)
     check_replaceable = staticmethod(piece_folder.check_replaceable)
     taken = frozenset[bytes]()
+    drops_missing = False
 
     def __init__(self, vocabulary: Vocabulary, cased: bool) -> None:
-        self._vocabulary, self._cased = vocabulary, cased
+        if vocabulary.folder:
+            piece_folder.check_base(vocabulary.folder)
+        self._vocabulary, self._normalizing = vocabulary, _normalizing(vocabulary, cased)
         added = tuple(AddedToken(text, id) for text, id in vocabulary.special.items())
-        self.own_rules = self.rules = Rules((CHUNK_PATTERN,), added)
+        self.own_rules = self.rules = Rules((self._normalizing.chunk_pattern(),), added)
         self.tokens, self.byte_ids = vocabulary.pieces, np.full(256, -1, np.int32)
-        self.key = fingerprint(checksum(vocabulary.content), cased)
-        if not cased and any(piece[1:].isalpha() and piece != piece.lower() for piece in self.tokens):
-            log.warning("The base has pieces with capital letters. If its model is cased, pass --cased.")
+        options = self._normalizing.config()
+        self.key = fingerprint(
+            checksum(vocabulary.content), not options.pop("do_lower_case"), *options.items()
+        )
 
     def prepare(self, crew: Crew, chunks: list[Part], folder: Path) -> list[Part]:
-        return normalize_table(crew, chunks, self._cased, folder)
+        return normalize_table(crew, chunks, self._normalizing, folder)
 
     @contextmanager
     def share(self, growth: Growth, folder: Path) -> Iterator[Shared]:
@@ -141,13 +147,32 @@ class WordPieceBase:
         self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]
     ) -> None:
         vocab = self._vocabulary.with_lines(growth.tokens)
-        piece_folder.save_folder(vocab, self._cased, folder, overwrite, facts, extra)
+        piece_folder.save_folder(vocab, self._normalizing, folder, overwrite, facts, extra)
+
+
+def _normalizing(vocabulary: Vocabulary, cased: bool) -> Normalizing:
+    """What the base's files say, unless --cased overrules them."""
+    stated = vocabulary.normalizing
+    if cased and stated.get("lowercase"):
+        log.warning("The base's files say that it is uncased, and --cased overrules them.")
+    unsaid = not cased and "lowercase" not in stated
+    if unsaid and any(piece[1:].isalpha() and piece != piece.lower() for piece in vocabulary.pieces):
+        log.warning("The base has pieces with capital letters. If its model is cased, pass --cased.")
+    lowercase = not cased and stated.get("lowercase", True)
+    return Normalizing(
+        lowercase, stated.get("strip_accents", lowercase), stated.get("split_ideographs", True)
+    )
 
 
 Base = ByteLevelBase | WordPieceBase
 
 
-def open_base(given: Tokenizer | PathLike, patterns: tuple[str, ...] | None, cased: bool) -> Base:
+def open_base(
+    given: Tokenizer | PathLike,
+    patterns: tuple[str, ...] | None,
+    cased: bool,
+    drop_missing_bytes: bool = False,
+) -> Base:
     source = given
     if isinstance(given, str | os.PathLike):
         address = hub.ADDRESS.fullmatch(os.fspath(given))
@@ -155,13 +180,15 @@ def open_base(given: Tokenizer | PathLike, patterns: tuple[str, ...] | None, cas
         if vocabulary := find_vocabulary(source):
             if patterns is not None:
                 raise BpeError(f"{given} has BERT's own rule for words. Leave out --pattern and --regex.")
+            if drop_missing_bytes:
+                raise BpeError(f"{given} has [UNK] for what it cannot spell. Leave out --drop-missing-bytes.")
             return WordPieceBase(vocabulary, cased)
     try:
-        model = model_of(source)
+        model = model_of(source, None, drop_missing_bytes)
     except BpeError:
         if patterns is None:
             raise
-        model = model_of(source, patterns)  # a format that stores no pattern
+        model = model_of(source, patterns, drop_missing_bytes)  # a format that stores no pattern
     if cased:
         raise BpeError(f"--cased is for a vocab.txt, and {given} is a byte-level model. Leave it out.")
     with about(f"Cannot write {given} as a tokenizer.json"):

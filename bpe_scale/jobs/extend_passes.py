@@ -58,11 +58,15 @@ def pass_memory(longest: int, size: int) -> int:
     return ROW_BYTES * max(longest, BATCH_BYTES) + TOKEN_BYTES * size
 
 
-def normalize_table(crew: Crew, table: Sequence[Part], cased: bool, folder: Path) -> list[Part]:
+def normalize_table(
+    crew: Crew, table: Sequence[Part], normalizing: words.Normalizing, folder: Path
+) -> list[Part]:
     """BERT's distinct words, in place of a table of chunks."""
     words.characters()
     other = pass_memory(_longest(table), 0)
-    sources, _ = crew.over_parts("normalizing", partial(_normalize, cased), table, folder, folder, other)
+    sources, _ = crew.over_parts(
+        "normalizing", partial(_normalize, normalizing), table, folder, folder, other
+    )
     parts = crew.over_partitions("words", passes.join, sources, folder, 1, other=other)
     for path in [source.path for source in sources] + [part.path for part in table]:
         path.unlink()
@@ -98,11 +102,13 @@ def _blocks(*parts: Part) -> Iterator[Rows]:
             advance(int(offsets[last] - offsets[first]))
 
 
-def _normalize(cased: bool, parts: Sequence[Part], _: Path, memory: int, out: Path) -> None:
+def _normalize(
+    normalizing: words.Normalizing, parts: Sequence[Part], _: Path, memory: int, out: Path
+) -> None:
     with runs.write_run(out) as sink:
         counter = Counter(memory, sink)
         for rows in _blocks(*parts):
-            counter.add_rows(words.words_of(rows, cased))
+            counter.add_rows(words.words_of(rows, normalizing))
         counter.spill()
 
 

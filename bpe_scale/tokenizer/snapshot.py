@@ -7,20 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.budget import MIB
 from bpe_scale.runtime.files import atomic_file, explained
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.encoder import KERNELS, Encoder
 from bpe_scale.tokenizer.model import Model
 
 HELD_PER_TOKEN = 300  # bytes, for a model and the encoder's tables
+# While a tokenizer.json is parsed, each entry and each half of a merge is a Python object.
+LOADING_PER_TOKEN, LOADING_PER_MERGE, LOADING_PER_BYTE = 220, 250, 20
+IDLE_BYTES = 48 * MIB  # any job has set at least this much aside for a worker, which starts later
 
 
 def held_bytes(model: Model) -> int:
-    """What the coordinator of a job holds for this model."""
-    return HELD_PER_TOKEN * len(model.tokens)
+    """What a job sets aside for this model: enough to hold it, and to have loaded it."""
+    loading = (
+        LOADING_PER_TOKEN * len(model.tokens)
+        + LOADING_PER_MERGE * len(model.merges)
+        + LOADING_PER_BYTE * sum(map(len, filter(None, model.tokens)))
+    )
+    return max(HELD_PER_TOKEN * len(model.tokens), loading - IDLE_BYTES)
 
 
 class _Held(threading.local):
@@ -59,7 +70,19 @@ def worker_encoder(path: Path, cache_size: int) -> Encoder:
 
 
 def _read(path: Path) -> Model:
-    with explained(path, "read"), np.load(path) as saved:
+    try:
+        return _unpack(path)
+    except (BadZipFile, ValueError, KeyError, EOFError, NotImplementedError) as error:
+        raise BpeError(f"The work file {path} is damaged ({error}). Run the job again.") from None
+
+
+def _unpack(path: Path) -> Model:
+    with explained(path, "read"):
+        with ZipFile(path) as archive:  # NumPy would parse an array's header before checking its CRC
+            if name := archive.testzip():
+                raise BadZipFile(f"{name} has the wrong checksum")
+        with np.load(path) as arrays:
+            saved = dict(arrays)
         rules, ignore_merges, drops = json.loads(str(saved["settings"]))
         rules |= {
             "patterns": (*rules["patterns"],),

@@ -22,8 +22,10 @@ from bpe_scale.runtime.files import (
 )
 from bpe_scale.runtime.outputs import Format, locked
 from bpe_scale.tokenizer.formats import hf
-from bpe_scale.tokenizer.formats.folder import MANIFEST, SAVING
+from bpe_scale.tokenizer.formats.checks import about, field
+from bpe_scale.tokenizer.formats.folder import MANIFEST, SAVING, warn_of_change, warn_of_leftovers
 from bpe_scale.wordpiece.vocabulary import VOCAB
+from bpe_scale.wordpiece.words import Normalizing
 
 FORMAT = Format("wordpiece", 1, stem="bpe_scale")
 
@@ -55,15 +57,30 @@ def stored_facts(folder: Path) -> dict[str, Any] | None:
     return None
 
 
+def check_base(folder: Path) -> None:
+    """Hold a folder of ours to its manifest before it serves as a base."""
+    with explained(folder, "read"):
+        if (folder / SAVING).exists():
+            raise BpeError(f"{folder} is unfinished. Run its job again to finish it.")
+        if not (folder / MANIFEST).is_file():
+            return
+        manifest = FORMAT.read(folder / MANIFEST)
+        with about(folder / MANIFEST):
+            checksums = field(manifest, "files", dict)
+        for path in (folder / VOCAB, folder / hf.CONFIG):
+            if not path.is_file() or file_checksum(path) != checksums.get(path.name):
+                warn_of_change(path)
+
+
 def save_folder(
     vocab: bytes,
-    cased: bool,
+    normalizing: Normalizing,
     folder: Path,
     overwrite: bool,
     facts: dict[str, Any],
     extra: Mapping[str, bytes],
 ) -> None:
-    config = json.dumps({"tokenizer_class": "BertTokenizer", "do_lower_case": not cased}, indent=2) + "\n"
+    config = json.dumps({"tokenizer_class": "BertTokenizer", **normalizing.config()}, indent=2) + "\n"
     # vocab.txt is what makes a folder open, so it follows the files that go with it.
     files = {**extra, hf.CONFIG: config.encode(), VOCAB: vocab}
     with locked(folder), explained(folder):
@@ -75,3 +92,4 @@ def save_folder(
         checksums = {name: checksum(content) for name, content in files.items()}
         write_json(folder / MANIFEST, {**FORMAT.header(), "files": checksums, "facts": facts})
         (folder / SAVING).unlink()
+        warn_of_leftovers(folder)

@@ -9,7 +9,8 @@ from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import explained, read_json
 from bpe_scale.settings import MAX_VOCAB_SIZE
 from bpe_scale.tokenizer.formats import hf
-from bpe_scale.tokenizer.formats.checks import RESTORE, about, by_id, field, read_content, shown, utf8
+from bpe_scale.tokenizer.formats.checks import about, by_id, field, read_content, shown, utf8
+from bpe_scale.tokenizer.formats.config import GENERIC_CLASSES, Config, read_config
 from bpe_scale.tokenizer.formats.steps import not_implemented
 from bpe_scale.wordpiece.matching import MOST_CHARACTERS
 
@@ -17,7 +18,7 @@ VOCAB = "vocab.txt"
 UNKNOWN = "[UNK]"
 SPECIAL = ("[PAD]", UNKNOWN, "[CLS]", "[SEP]", "[MASK]")
 _AS_IN_BERT: dict[str, dict[str, object]] = {
-    "normalizer": {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True},
+    "normalizer": {"type": "BertNormalizer", "clean_text": True},
     "pre_tokenizer": {"type": "BertPreTokenizer"},
     "model": {
         "unk_token": UNKNOWN,
@@ -25,12 +26,19 @@ _AS_IN_BERT: dict[str, dict[str, object]] = {
         "max_input_chars_per_word": MOST_CHARACTERS,
     },
 }
+_OPTIONS = {  # a field of `Normalizing` -> its name in tokenizer.json, and in tokenizer_config.json
+    "lowercase": ("lowercase", "do_lower_case"),
+    "strip_accents": ("strip_accents", "strip_accents"),
+    "split_ideographs": ("handle_chinese_chars", "tokenize_chinese_chars"),
+}
 
 
 class Vocabulary(NamedTuple):
     content: bytes  # the file
     pieces: list[bytes]  # by id; empty for a line that no word can match
     special: dict[str, int]
+    normalizing: dict[str, bool]  # the fields of `Normalizing` that the model's files state
+    folder: Path | None  # where those files are; None for a file under a name of its own
 
     def with_lines(self, pieces: Sequence[bytes]) -> bytes:
         """The file, and then those pieces."""
@@ -51,8 +59,10 @@ def find_vocabulary(path: Path) -> Vocabulary | None:
         if not path.exists():
             return None
         content = read_content(path)
+        # Under another name, the files beside it may be another model's.
+        folder = path.parent if path.name in (VOCAB, hf.TOKENIZER) else None
         if path.name.lower().endswith(VOCAB) or re.search(rb"^\[UNK\]\r?$", content, re.MULTILINE):
-            added = _added_beside(path) if path.name == VOCAB else []
+            added, document = [], _document_in(folder)
         elif re.search(rb'"max_input_chars_per_word"\s*:', content):
             with about(path):
                 document = hf.parse(content)
@@ -62,11 +72,30 @@ def find_vocabulary(path: Path) -> Vocabulary | None:
                 content = _lines_of(document, path.with_name(VOCAB))
         else:
             return None
+        config = read_config(folder) if folder else Config()
     with about(path):
-        return _read(content, added)
+        return Vocabulary(content, *_read(content, added, config), _normalizing(document, config), folder)
 
 
-def _read(content: bytes, added: list[str]) -> Vocabulary:
+def _document_in(folder: Path | None) -> Any:
+    """The tokenizer.json beside a vocab.txt, or an empty one."""
+    return read_json(folder / hf.TOKENIZER) if folder and (folder / hf.TOKENIZER).is_file() else {}
+
+
+def _normalizing(document: Any, config: Config) -> dict[str, bool]:
+    """BERT's own classes go by the config, and the generic ones by tokenizer.json."""
+    sources = [(field(document, "normalizer", dict, {}), 0), (config.members, 1)]
+    if config.members.get("tokenizer_class") in GENERIC_CLASSES and document:
+        sources.pop()
+    return {
+        option: field(members, names[which], bool)
+        for members, which in sources
+        for option, names in _OPTIONS.items()
+        if members.get(names[which]) is not None
+    }
+
+
+def _read(content: bytes, added: list[str], config: Config) -> tuple[list[bytes], dict[str, int]]:
     try:
         text = content.decode().replace("\r\n", "\n")
     except UnicodeDecodeError as error:
@@ -81,7 +110,9 @@ def _read(content: bytes, added: list[str]) -> Vocabulary:
     ids = {line: id for id, line in enumerate(lines)}  # of equal lines, the last counts
     if UNKNOWN not in ids:
         raise BpeError(f"It has no line {UNKNOWN}. Give the {VOCAB} of a BERT model.")
-    if others := sorted({*added} - {*SPECIAL}):
+    listed = [token.text for token in config.declared + config.legacy]
+    named = [token.text for token in config.named if token.text not in ids]
+    if others := sorted({*added, *listed, *named} - {*SPECIAL}):
         raise BpeError(
             f"The tokenizer has the added tokens {shown(others)}, which a {VOCAB} cannot keep. "
             f"Copy its {VOCAB} to a folder of its own, extend that, and add them again."
@@ -90,18 +121,7 @@ def _read(content: bytes, added: list[str]) -> Vocabulary:
     for line, id in ids.items():
         if line and " " not in line:
             pieces[id] = (line[2:] if line.startswith("##") else f" {line}").encode()
-    return Vocabulary(content, pieces, {text: ids[text] for text in SPECIAL if text in ids})
-
-
-def _added_beside(path: Path) -> list[str]:
-    """The added tokens that transformers would read with that file."""
-    listed = path.with_name("added_tokens.json")
-    named = read_json(listed) if listed.is_file() else {}
-    with about(path.parent):
-        declared = field(hf.read_config(path.parent), "added_tokens_decoder", dict, {})
-        if not isinstance(named, dict):
-            raise BpeError(f"{listed.name} holds no JSON object. {RESTORE}")
-        return [*named, *(field(token, "content", str) for token in declared.values())]
+    return pieces, {text: ids[text] for text in SPECIAL if text in ids}
 
 
 def _lines_of(document: Any, beside: Path) -> bytes:
@@ -111,8 +131,6 @@ def _lines_of(document: Any, beside: Path) -> bytes:
         for name, value in members.items():
             if given.get(name) != value:
                 raise not_implemented(f'WordPiece with {shown(given.get(name))} as "{name}" of its {part}')
-    if document["normalizer"].get("strip_accents") not in (None, document["normalizer"].get("lowercase")):
-        raise not_implemented('A "strip_accents" that differs from "lowercase"')
     vocab = field(document["model"], "vocab", dict)
     if beside.is_file():
         content = read_content(beside)

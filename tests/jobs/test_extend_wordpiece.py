@@ -111,8 +111,7 @@ def test_a_folder_with_only_a_tokenizer_json_is_a_base(tmp_path):
 @pytest.mark.parametrize(
     ("options", "added", "message"),
     [
-        ({"handle_chinese_chars": False}, [], "handle_chinese_chars"),
-        ({"strip_accents": False}, [], "strip_accents"),
+        ({"clean_text": False}, [], "clean_text"),
         ({}, ["<gene>"], "added tokens.*<gene>"),
     ],
 )
@@ -125,11 +124,58 @@ def test_a_tokenizer_json_that_a_vocab_txt_cannot_stand_for_is_refused(options, 
         extend_tiny(tmp_path, given="base")
 
 
-def test_added_tokens_whose_ids_would_move_are_refused(tmp_path):
+@pytest.mark.parametrize("given", ["vocab.txt", "tokenizer.json"])
+@pytest.mark.parametrize(
+    ("name", "members"),
+    [("added_tokens.json", {"<gene>": 8}), ("tokenizer_config.json", {"eos_token": "<gene>"})],
+)
+def test_added_tokens_whose_ids_would_move_are_refused(given, name, members, tmp_path):
     (tmp_path / "base").mkdir()
-    (tmp_path / "base/added_tokens.json").write_text('{"<gene>": 8}')
+    library(TINY.split()).save(str(tmp_path / "base/tokenizer.json"))
+    (tmp_path / "base" / name).write_text(json.dumps(members))
     with pytest.raises(BpeError, match=r"added tokens.*<gene>"):
-        extend_tiny(tmp_path)
+        extend_tiny(tmp_path, given=f"base/{given}")
+
+
+@pytest.mark.parametrize("stated_in", ["tokenizer_config.json", "tokenizer.json"])
+@pytest.mark.parametrize(
+    ("lower", "strip", "chinese"), [(False, None, True), (False, True, True), (True, False, False)]
+)
+def test_the_base_keeps_the_normalizing_that_its_files_state(stated_in, lower, strip, chinese, tmp_path):
+    from transformers import AutoTokenizer
+
+    lines = [*TINY.split()[:3], *(start + letter for letter in "aAáÁb中文" for start in ("", "##"))]
+    texts = ["Ábba Abba 中文中 ábba"] * 2
+    ids = {line: id for id, line in enumerate(lines)}
+    base = BertWordPieceTokenizer(ids, lowercase=lower, strip_accents=strip, handle_chinese_chars=chinese)
+    (path := tmp_path / "base" / stated_in).parent.mkdir()
+    config = {"do_lower_case": lower, "strip_accents": strip, "tokenize_chinese_chars": chinese}
+    path.write_text(base.to_str() if stated_in == "tokenizer.json" else json.dumps(config))
+    shard(tmp_path, texts)
+    summary = extend_tiny(tmp_path, "\n".join(lines), "base", add=20)
+    check_point(summary["curve"][0], base, texts)
+    words = base.pre_tokenizer.pre_tokenize_str(base.normalize(texts[0]))
+    assert AutoTokenizer.from_pretrained(tmp_path / "out").tokenize(texts[0]) == [word for word, _ in words]
+
+
+def test_the_flag_overrules_the_files_with_a_warning(tmp_path, caplog):
+    extend_tiny(tmp_path)
+    extend(tmp_path / "shard.parquet", tmp_path / "out", tmp_path / "again", add=1, cased=True)
+    assert "--cased overrules" in caplog.text
+    assert not json.loads((tmp_path / "again/tokenizer_config.json").read_bytes())["do_lower_case"]
+
+
+def test_our_own_output_is_held_to_its_manifest_as_a_base(tmp_path, caplog):
+    extend_tiny(tmp_path)
+    (tmp_path / "out/vocab.txt").write_text(TINY)
+    (tmp_path / "out/tokenizer_config.json").unlink()
+    extend(tmp_path / "shard.parquet", tmp_path / "out", tmp_path / "again", add=1)
+    assert "vocab.txt is not as bpe_scale wrote it" in caplog.text
+    assert "tokenizer_config.json is not as bpe_scale wrote it" in caplog.text
+    (tmp_path / "out" / stored.SAVING).parent.mkdir(exist_ok=True)
+    (tmp_path / "out" / stored.SAVING).write_text('"a job"')
+    with pytest.raises(BpeError, match="unfinished"):
+        extend(tmp_path / "shard.parquet", tmp_path / "out", tmp_path / "third", add=1)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import copy
+import gc
 import json
 import multiprocessing
 import pickle
@@ -19,6 +20,7 @@ from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer import tokenizer as tokenizer_module
 from bpe_scale.tokenizer.decoder import FEW, ROWS
+from bpe_scale.tokenizer.formats import loading
 from bpe_scale.tokenizer.model import model_from_pairs
 from bpe_scale.tokenizer.tokenizer import model_of
 
@@ -242,3 +244,11 @@ def test_tiktoken_gives_the_same_ids():
     encoding = TOKENIZER.to_tiktoken()
     found = [encoding.encode(text, allowed_special="all") for text in lines(100)]
     assert found == TOKENIZER.encode_batch(lines(100), parse_special=True)
+
+
+def test_a_fork_during_a_load_leaves_the_child_its_garbage_collector():
+    with loading._no_collections():
+        child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not gc.isenabled()))
+        child.start()
+    child.join()
+    assert child.exitcode == 0

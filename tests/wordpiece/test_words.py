@@ -14,7 +14,7 @@ from bpe_scale.counting.table import Rows
 from bpe_scale.tokenizer.ranks import token_rows
 from bpe_scale.wordpiece import matching
 from bpe_scale.wordpiece.vocabulary import spell_piece
-from bpe_scale.wordpiece.words import CHUNK_PATTERN, words_of
+from bpe_scale.wordpiece.words import Normalizing, words_of
 from tests import reference
 
 # Marks that survive and reorder, a dropped mark that stops that, controls that join words, and the like.
@@ -32,46 +32,46 @@ def rows_of(chunks):
     return Rows(data, offsets, np.arange(1, len(chunks) + 1))
 
 
-def ours(chunks, cased):
+def ours(chunks, options):
     """Each word, with the number of its chunk."""
-    data, offsets, counts = words_of(rows_of(chunks), cased)
+    data, offsets, counts = words_of(rows_of(chunks), Normalizing(*options))
     words = [data[start:end].tobytes().decode() for start, end in pairwise(offsets.tolist())]
     return [*zip(words, counts.tolist(), strict=True)]
 
 
-def theirs(text, cased):
-    normalized = BertNormalizer(lowercase=not cased).normalize_str(text)
+def theirs(text, options):
+    normalized = BertNormalizer(True, *reversed(options)).normalize_str(text)
     return [f" {word}" for word, _ in BertPreTokenizer().pre_tokenize_str(normalized)]
 
 
-@pytest.mark.parametrize("cased", [False, True])
-def test_every_character_is_treated_as_tokenizers_treats_it(cased):
+@pytest.mark.parametrize("options", [(True, True, True), (False, False, True), (True, False, False)])
+def test_every_character_is_treated_as_tokenizers_treats_it(options):
     def plain(point):  # the great uniform stretches are sampled
         return point >= 0x20000 and unicodedata.category(chr(point)) in ("Cn", "Co") and point % 251
 
     points = [point for point in range(0x110000) if not 0xD800 <= point < 0xE000 and not plain(point)]
     text = "x".join(map(chr, points))
-    assert [word for word, _ in ours([text.encode()], cased)] == theirs(text, cased)
+    assert [word for word, _ in ours([text.encode()], options)] == theirs(text, options)
 
 
 @settings(max_examples=400)
-@given(st.text(AWKWARD, min_size=1, max_size=30), st.booleans())
-def test_the_words_of_the_chunks_are_the_words_of_the_text(text, cased):
-    chunks = reference.split(CHUNK_PATTERN, text)
-    found = ours([chunk.encode() for chunk in chunks], cased)
-    assert [word for word, _ in found] == theirs(text, cased)
-    expected = {number: len(theirs(chunk, cased)) for number, chunk in enumerate(chunks, 1)}
+@given(st.text(AWKWARD, min_size=1, max_size=30), st.tuples(*[st.booleans()] * 3))
+def test_the_words_of_the_chunks_are_the_words_of_the_text(text, options):
+    chunks = reference.split(Normalizing(*options).chunk_pattern(), text)
+    found = ours([chunk.encode() for chunk in chunks], options)
+    assert [word for word, _ in found] == theirs(text, options)
+    expected = {number: len(theirs(chunk, options)) for number, chunk in enumerate(chunks, 1)}
     assert Counter(number for _, number in found) == Counter(expected)
 
 
 def test_marks_that_survive_are_put_in_order_unless_something_stands_between():
     for between in ("", "\u0301", "\u034f", "\u200b"):
         text = f"a\U0001d16d{between}\U0001d165"
-        assert [word for word, _ in ours([text.encode()], False)] == theirs(text, False)
+        assert [word for word, _ in ours([text.encode()], Normalizing())] == theirs(text, Normalizing())
 
 
 def test_invalid_bytes_are_dropped_and_never_join_two_chunks():
-    assert ours([b"a\xffb\xc3", b"\xa9c"], cased=True) == [(" ab", 1), (" c", 2)]
+    assert ours([b"a\xffb\xc3", b"\xa9c"], Normalizing()) == [(" ab", 1), (" c", 2)]
 
 
 def matched(pieces, words):

@@ -74,10 +74,7 @@ def check_ids(ids: Collection[Any]) -> None:
 
 
 def check_lengths(tokens: Collection[str] | Collection[bytes]) -> None:
-    lengths = {*map(len, tokens)}
-    if 0 in lengths:
-        raise BpeError(f"A token is empty, and no text could encode to it. {RESTORE}")
-    if max(lengths, default=0) > MAX_TOKEN_BYTES:
+    if max(map(len, tokens), default=0) > MAX_TOKEN_BYTES:
         raise BpeError(f"A token is longer than the limit of {MAX_TOKEN_BYTES:,} bytes. Use another model.")
 
 

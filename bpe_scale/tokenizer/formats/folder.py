@@ -10,7 +10,8 @@ read as any other from Hugging Face.
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,8 @@ from bpe_scale.runtime.files import (
     write_json,
 )
 from bpe_scale.tokenizer.formats import hf
-from bpe_scale.tokenizer.formats.checks import RESTORE, about, field
+from bpe_scale.tokenizer.formats.checks import RESTORE, about, field, read_content
+from bpe_scale.tokenizer.formats.config import LEGACY, Config, read_config
 from bpe_scale.tokenizer.formats.spelling import ALPHABET
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.formats.vocabulary import collision, spells_other_text
@@ -36,6 +38,8 @@ from bpe_scale.tokenizer.model import Model
 FORMAT = outputs.Format("tokenizer", 1, stem="bpe_scale")
 MANIFEST = f"{FORMAT.stem}.json"
 SAVING = f"{outputs.STATE}/saving"
+
+log = logging.getLogger(__name__)
 
 
 def check_special(texts: Iterable[str]) -> None:
@@ -100,25 +104,53 @@ def save_folder(
             superseded = old and path.name in old["files"] and path.name not in files
             if superseded or (TEMPORARY.fullmatch(path.name) and path.name[1:-21] in (*files, MANIFEST)):
                 path.unlink()
+        warn_of_leftovers(folder)
 
 
-def with_folder_facts(model: Model, folder: Path, content: bytes) -> Model:
-    """Complete the model that `content`, the folder's tokenizer.json, holds."""
+def read_folder(folder: Path, content_checksum: str, read: Callable[[Config], Model]) -> Model:
+    """`read` gives the model of the folder's tokenizer.json, under the config that goes with it."""
     path = folder / MANIFEST
     manifest = _read_manifest(path) if path.is_file() else None
-    if manifest is None or manifest["files"].get(hf.TOKENIZER) != checksum(content):
-        return hf.with_roles(model, hf.read_config(folder))
+    saving = (folder / SAVING).exists()
+    if manifest is None or manifest["files"].get(hf.TOKENIZER) != content_checksum:
+        if manifest and not saving:
+            warn_of_change(folder / hf.TOKENIZER)
+        config = read_config(folder)
+        return config.with_roles(read(config))
     # During a save, tokenizer_config.json can be the next model's.
-    config = {} if (folder / SAVING).exists() else hf.read_config(folder)
-    model = hf.with_roles(model, config or manifest["roles"])
+    beside = folder / hf.CONFIG
+    if saving or not beside.is_file() or checksum(read_content(beside)) == manifest["files"].get(hf.CONFIG):
+        config = Config(manifest["roles"])
+        warn_of_leftovers(folder)
+    else:
+        config = read_config(folder)
+        config = config if config.members else Config(manifest["roles"])
+    model = config.with_roles(read(config))
     patterns, counts = tuple(manifest["patterns"]), manifest["counts"]
     with about(path):
         if len(counts) > len(model.merges) or not same_patterns(patterns, model.rules.patterns):
             raise BpeError(f"It does not describe the {hf.TOKENIZER} beside it. Delete it, or restore it.")
-        adds_bos = field(manifest, "adds_bos", str, "") or None
+        adds_bos = field(manifest, "adds_bos", str, "") or model.adds_bos
     return dataclasses.replace(
         model, rules=dataclasses.replace(model.rules, patterns=patterns), counts=counts, adds_bos=adds_bos
     )
+
+
+def warn_of_change(path: Path) -> None:
+    log.warning(
+        "%s is not as bpe_scale wrote it. If you changed it on purpose, delete the %s beside it; "
+        "if not, restore it.",
+        *(path, MANIFEST),
+    )
+
+
+def warn_of_leftovers(folder: Path) -> None:
+    for path in filter(Path.exists, map(folder.joinpath, LEGACY)):
+        log.warning(
+            "%s is no part of the tokenizer that bpe_scale wrote there, but transformers would read it. "
+            "Delete it.",
+            path,
+        )
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

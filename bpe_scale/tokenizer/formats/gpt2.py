@@ -9,6 +9,7 @@ from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.formats import hf, sidecar
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, read_content, shown
+from bpe_scale.tokenizer.formats.config import Config, read_config
 from bpe_scale.tokenizer.formats.spelling import ALPHABET
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
 from bpe_scale.tokenizer.model import Model
@@ -16,7 +17,7 @@ from bpe_scale.tokenizer.ranks import unreachable_tokens
 
 NAMES = (("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe"))
 _HEADER = "#version"  # only this opens a comment: GPT-2 has merges that start with #
-_CLASSES = ("GPT2", "Roberta", "Bart")  # transformers' classes that split as GPT-2 does
+_CLASSES = ("GPT2", "Roberta", "Bart", "Whisper")  # transformers' classes that split as GPT-2 does
 
 
 def pair_of(path: Path) -> tuple[Path, Path] | None:
@@ -29,7 +30,7 @@ def pair_of(path: Path) -> tuple[Path, Path] | None:
     return None
 
 
-def read(vocab_path: Path, merges_path: Path, patterns: tuple[str, ...] | None) -> Model:
+def read(vocab_path: Path, merges_path: Path, patterns: tuple[str, ...] | None, bare: bool = False) -> Model:
     contents = read_content(vocab_path), read_content(merges_path)
     with about(vocab_path):
         if not isinstance(vocab := hf.parse(contents[0]), dict):
@@ -41,17 +42,18 @@ def read(vocab_path: Path, merges_path: Path, patterns: tuple[str, ...] | None) 
     merges = [*filter(None, map(str.strip, lines[lines[0].startswith(_HEADER) :]))]
 
     stored = sidecar.read(vocab_path, *contents)
-    config = stored.roles if stored else hf.read_config(vocab_path.parent)
+    config = Config(stored.roles) if stored else read_config(vocab_path.parent)
     with about(f"{vocab_path} with {merges_path.name}"):
         if stored:
             rules = stored.rules
             if any(vocab.get(token.text) != token.id for token in rules.added):
                 raise BpeError(f"It lacks a special token of {sidecar.path_of(vocab_path).name}. {RESTORE}")
         else:
-            added = _added(vocab, merges, config, vocab_path.with_name(hf.ADDED_TOKENS))
-            prefix_space = 0 if field(config, "add_prefix_space", bool, False) else None
-            rules = Rules(_own_patterns(config) if patterns is None else patterns, added, False, prefix_space)
-        return hf.with_roles(read_vocabulary(vocab, merges, rules), config)
+            own = _own_patterns(config.members) if patterns is None else patterns
+            prefix_space = 0 if config.members.get("add_prefix_space") else None
+            rules = Rules(own, _added(vocab, merges, config), False, prefix_space)
+            rules = rules if bare else config.complete(rules, vocab)
+        return config.with_roles(read_vocabulary(vocab, merges, rules))
 
 
 def write(model: Model) -> dict[str, bytes]:
@@ -68,7 +70,9 @@ def write(model: Model) -> dict[str, bytes]:
         raise BpeError(
             f"A merge starts with {_HEADER}, so readers would skip it and ids would change. Use --to hf."
         )
-    vocab = json.dumps({text: id for id, text in enumerate(texts) if text}, ensure_ascii=False).encode()
+    vocab = json.dumps(
+        {text: id for id, text in enumerate(texts) if text is not None}, ensure_ascii=False
+    ).encode()
     merges = "".join([f"{_HEADER}: 0.2\n", *lines]).encode()
     vocab_name, merges_name = NAMES[0]
     beside = sidecar.path_of(Path(vocab_name)).name
@@ -84,17 +88,15 @@ def _own_patterns(config: dict[str, Any]) -> tuple[str, ...]:
     return NAMED["gpt2"]
 
 
-def _added(
-    vocab: dict[str, Any], merges: list[str], config: dict[str, Any], old: Path
-) -> tuple[AddedToken, ...]:
-    """What transformers' files declare; else the entries like <|this|> or [THIS] that no merge makes."""
-    declared = hf.read_added([*field(config, "added_tokens_decoder", dict, {}).values()], vocab)
-    if not declared and old.is_file():
-        raise BpeError(f"{old.name} is not read, and ids depend on it. Give the model's tokenizer.json.")
+def _added(vocab: dict[str, Any], merges: list[str], config: Config) -> tuple[AddedToken, ...]:
+    """What the config declares; else the entries like <|this|> or [THIS] that no merge makes."""
+    declared = Config(declared=config.declared).complete(Rules(), vocab).added
     made = "\n".join(merges).replace(" ", "").split("\n")
-    unmade = sorted({*vocab}.difference(ALPHABET, made, [token.text for token in declared]))
+    unmade = sorted(
+        {*vocab}.difference(ALPHABET, made, [token.text for token in config.declared + config.legacy])
+    )
     special = [text for text in unmade if text[:1] + text[-1:] in ("<>", "[]")]
-    for text in sorted({*unmade} - {*special}):
+    for text in sorted({*unmade}.difference(special, [token.text for token in config.named])):
         if any(text[:cut] in vocab and text[cut:] in vocab for cut in range(1, min(len(text), 256))):
             raise BpeError(
                 f"No merge makes the token {shown(text)}, so the merges are cut short or another model's. "

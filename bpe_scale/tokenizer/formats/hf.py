@@ -3,21 +3,18 @@
 import dataclasses
 import json
 from json.encoder import encode_basestring
-from pathlib import Path
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import read_json
 from bpe_scale.splitting.rules import AddedToken
 from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown
+from bpe_scale.tokenizer.formats.config import CONFIG as CONFIG
+from bpe_scale.tokenizer.formats.config import FLAGS, Config
 from bpe_scale.tokenizer.formats.steps import first_token, not_implemented, read_steps, write_steps
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
 from bpe_scale.tokenizer.model import Model
 
-TOKENIZER, CONFIG = "tokenizer.json", "tokenizer_config.json"
-CONFIGS = ("special_tokens_map.json", CONFIG)  # older releases of transformers name the roles in the first
-ADDED_TOKENS = "added_tokens.json"  # and list added tokens in this
-_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+TOKENIZER = "tokenizer.json"
 
 
 def parse(content: bytes) -> Any:
@@ -27,7 +24,7 @@ def parse(content: bytes) -> Any:
         raise BpeError(f"It is not valid JSON ({error}). {RESTORE}") from None
 
 
-def read_tokenizer(document: Any) -> Model:
+def read_tokenizer(document: Any, config: Config | None = None) -> Model:
     if (version := field(document, "version", str, "1.0")) != "1.0":
         raise BpeError(
             f"It has the layout {shown(version)}, and only '1.0' is read. Use a file in that layout."
@@ -44,6 +41,7 @@ def read_tokenizer(document: Any) -> Model:
             raise not_implemented(f"The BPE option {option}")
     vocab = field(bpe, "vocab", dict)
     rules = dataclasses.replace(rules, added=read_added(field(document, "added_tokens", list, []), vocab))
+    rules = config.complete(rules, vocab) if config else rules
     model = read_vocabulary(
         vocab, field(bpe, "merges", list), rules, field(bpe, "ignore_merges", bool, False)
     )
@@ -60,29 +58,9 @@ def read_added(entries: list[Any], vocab: dict[str, Any]) -> tuple[AddedToken, .
         id = added[text].id if text in added else vocab.get(text)
         if id is None:
             id, next_id = next_id, next_id + 1
-        added[text] = AddedToken(text, id, **{flag: field(entry, flag, bool) for flag in _FLAGS})
+        added[text] = AddedToken(text, id, **{flag: field(entry, flag, bool) for flag in FLAGS})
     check_ids([token.id for token in added.values()])
     return tuple(added.values())
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    """What transformers knows beside the model."""
-    config: dict[str, Any] = {}
-    for path in map(folder.joinpath, CONFIGS):
-        if path.is_file():
-            if not isinstance(members := read_json(path), dict):
-                raise BpeError(f"{path} holds no JSON object. {RESTORE}")
-            config |= members
-    return config
-
-
-def with_roles(model: Model, config: dict[str, Any]) -> Model:
-    """The model with the eos and bos that `config` names, where those are added tokens."""
-    texts = [token.text for token in model.rules.added]
-    named = [config.get("eos_token"), config.get("bos_token")]
-    contents = [role.get("content") if isinstance(role, dict) else role for role in named]
-    eos, bos = (text if text in texts else None for text in contents)
-    return dataclasses.replace(model, eos=eos, bos=bos)
 
 
 def roles(model: Model) -> dict[str, str]:
@@ -91,10 +69,10 @@ def roles(model: Model) -> dict[str, str]:
 
 def write_tokenizer(model: Model) -> bytes:
     """One token or merge a line, in the order of ids, so that two files compare well."""
-    quoted = [text and encode_basestring(text) for text in spell_vocabulary(model)]
+    quoted = [None if text is None else encode_basestring(text) for text in spell_vocabulary(model)]
     lefts, rights, _ = model.merges.T.tolist()
     added = [
-        {"id": token.id, "content": token.text, **{flag: getattr(token, flag) for flag in _FLAGS}}
+        {"id": token.id, "content": token.text, **{flag: getattr(token, flag) for flag in FLAGS}}
         for token in model.rules.added
     ]
     bpe = {

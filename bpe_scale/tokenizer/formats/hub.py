@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from bpe_scale.errors import BpeError
-from bpe_scale.tokenizer.formats.hf import ADDED_TOKENS, CONFIGS, TOKENIZER
+from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, MODEL_CONFIG
+from bpe_scale.tokenizer.formats.hf import TOKENIZER
 
 ADDRESS = re.compile(r"hf:/+(.*?)(?:@(.+?))?/*", re.DOTALL)  # a Path keeps one of the two slashes
 _CHOICES = ((TOKENIZER,), ("vocab.json", "merges.txt"), ("vocab.txt",))
-_COMPANIONS = {TOKENIZER: CONFIGS, "vocab.json": (*CONFIGS, ADDED_TOKENS), "vocab.txt": CONFIGS}
+_COMPANIONS = (CONFIG, *LEGACY, MODEL_CONFIG)
 
 
 def download(repository: str, revision: str | None) -> Path:
@@ -29,7 +30,7 @@ def download(repository: str, revision: str | None) -> Path:
                 if isinstance(error, FileNotFoundError):  # offline, so a later choice may be the wrong one
                     raise
                 continue
-            for name in _COMPANIONS[names[0]]:
+            for name in _COMPANIONS:
                 with suppress(EntryNotFoundError):
                     hf_hub_download(repository, name, revision=revision)
             return paths[0]

@@ -6,14 +6,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained, local_path
+from bpe_scale.runtime.files import checksum, explained, local_path
 from bpe_scale.runtime.outputs import STATE
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import name_of
 from bpe_scale.tokenizer.formats import folder, gpt2, hf, hub, pickled, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, read_content, shown
+from bpe_scale.tokenizer.formats.config import Config
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.model import Model
 
@@ -23,14 +25,17 @@ _RANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=*[ \t]+\d+\s")
 _JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
 
 
-def load_model(source: PathLike, patterns: tuple[str, ...] | None = None) -> Model:
-    """Read a folder, a file or hf://owner/name. `patterns` is for formats that store none."""
+def load_model(source: PathLike, patterns: tuple[str, ...] | None = None, bare: bool = False) -> Model:
+    """Read a folder, a file or hf://owner/name. `patterns` is for formats that store none.
+
+    `bare` leaves out what `Config.complete` adds. Token folders exist that hold that model's fingerprint.
+    """
     if not isinstance(source, str | os.PathLike):
         raise BpeError(f"The tokenizer {shown(source)} is no path. Give a folder, a file or hf://owner/name.")
     address = hub.ADDRESS.fullmatch(os.fspath(source))
     path = hub.download(address[1], address[2]) if address else local_path(source, "--tokenizer")
     with explained(path, "read"), _no_collections():
-        model = _read(_main_file(path), patterns)
+        model = _read(_main_file(path), patterns, bare)
     own = model.rules.patterns
     if patterns is not None and not same_patterns(patterns, own):
         raise BpeError(
@@ -60,7 +65,7 @@ def _main_file(path: Path) -> Path:
     raise BpeError(f"{path} holds no tokenizer. Give a folder with {_FORMATS}.")
 
 
-def _read(path: Path, patterns: tuple[str, ...] | None) -> Model:
+def _read(path: Path, patterns: tuple[str, ...] | None, bare: bool) -> Model:
     content, suffix = read_content(path), path.suffix.lower()
     if not content:
         raise BpeError(f"{path} is empty. Restore the file or export it again.")
@@ -68,7 +73,7 @@ def _read(path: Path, patterns: tuple[str, ...] | None) -> Model:
         raise BpeError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
     pair = gpt2.pair_of(path)
     if pair and (path == pair[1] or pair[1].exists()):
-        return gpt2.read(*pair, patterns)
+        return gpt2.read(*pair, patterns, bare)
     if content.startswith(zbpe.MAGIC) or suffix == ".zbpe":
         with about(path):
             return zbpe.read(content, patterns)
@@ -76,7 +81,11 @@ def _read(path: Path, patterns: tuple[str, ...] | None) -> Model:
         with about(path):
             return pickled.read(content, patterns)
     if _JSON.match(content) or suffix == ".json":
-        return _read_json(path, content)
+        digest = checksum(content)
+        with about(path):
+            document = hf.parse(content)
+        del content
+        return _read_json(path, document, digest, bare)
     if _RANK_LINE.match(content) or suffix == ".tiktoken":
         return tiktoken.read(path, content, patterns)
     if path.name.lower().endswith("vocab.txt") or re.search(rb"^\[UNK\]\r?$", content, re.MULTILINE):
@@ -87,19 +96,21 @@ def _read(path: Path, patterns: tuple[str, ...] | None) -> Model:
     raise BpeError(f"{path} is in no format that bpe_scale reads. Give {_FORMATS}.")
 
 
-def _read_json(path: Path, content: bytes) -> Model:
-    with about(path):
-        document = hf.parse(content)
-        if not isinstance(document, dict) or not isinstance(document.get("model"), dict):
-            pair = gpt2.pair_of(path)
-            raise BpeError(
-                f"It needs {pair[1].name} beside it. Put that file there."
-                if pair
-                else f"It holds no model. Give the folder, or {_FORMATS}."
-            )
-        model = hf.read_tokenizer(document)
+def _read_json(path: Path, document: Any, digest: str, bare: bool) -> Model:
+    if not isinstance(document, dict) or not isinstance(document.get("model"), dict):
+        pair = gpt2.pair_of(path)
+        raise BpeError(
+            f"{path}: It needs {pair[1].name} beside it. Put that file there."
+            if pair
+            else f"{path}: It holds no model. Give the folder, or {_FORMATS}."
+        )
+
+    def read(config: Config | None) -> Model:
+        with about(path):
+            return hf.read_tokenizer(document, None if bare else config)
+
     # Under another name, the files beside it may be another model's.
-    return folder.with_folder_facts(model, path.parent, content) if path.name == hf.TOKENIZER else model
+    return folder.read_folder(path.parent, digest, read) if path.name == hf.TOKENIZER else read(None)
 
 
 @contextmanager
@@ -108,8 +119,21 @@ def _no_collections() -> Iterator[None]:
     if not gc.isenabled():  # the program's choice, or another thread's pause, which that thread ends
         yield
         return
-    gc.disable()
     try:
+        _pauses.append(None)
+        gc.disable()
         yield
     finally:
         gc.enable()
+        _pauses.clear()
+
+
+def _resume_collections() -> None:
+    """A forked child does not have the thread that would end the pause."""
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
+
+
+_pauses: list[None] = []
+os.register_at_fork(after_in_child=_resume_collections)

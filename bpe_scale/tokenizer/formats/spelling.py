@@ -22,7 +22,7 @@ def spell(token: bytes) -> str:
 
 def spell_all(tokens: Iterable[bytes | None]) -> list[str | None]:
     decode = codecs.charmap_decode  # a call of `spell` for each token would double the time
-    return [decode(token, "strict", ALPHABET)[0] if token else None for token in tokens]
+    return [None if token is None else decode(token, "strict", ALPHABET)[0] for token in tokens]
 
 
 def unspell_all(texts: Collection[str]) -> list[bytes | None]:

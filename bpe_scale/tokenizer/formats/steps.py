@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bpe_scale.errors import BpeError
+from bpe_scale.splitting.dialect import from_oniguruma, to_oniguruma
 from bpe_scale.splitting.patterns import NAMED, name_of
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer.formats.checks import field, shown, utf8
@@ -80,7 +81,7 @@ def write_steps(rules: Rules) -> dict[str, Any]:
     steps = [
         {
             "type": "Split",
-            "pattern": {"Regex": _written(pattern)},
+            "pattern": {"Regex": to_oniguruma(pattern)},
             "behavior": "Isolated",
             "invert": False,
         }
@@ -96,19 +97,7 @@ def write_steps(rules: Rules) -> dict[str, Any]:
 
 def same_patterns(given: tuple[str, ...], read: tuple[str, ...]) -> bool:
     """Translation there and back keeps a pattern's meaning, but not always its text."""
-    return given == read or tuple(_understood(_written(pattern)) for pattern in given) == read
-
-
-def _written(pattern: str) -> str:
-    from bpe_scale.splitting.dialect import to_oniguruma  # a GPT-2 model loads sooner without it
-
-    return to_oniguruma(pattern)
-
-
-def _understood(pattern: str) -> str:
-    from bpe_scale.splitting.dialect import from_oniguruma
-
-    return from_oniguruma(pattern)
+    return given == read or tuple(from_oniguruma(to_oniguruma(pattern)) for pattern in given) == read
 
 
 def _flattened(step: Any, members: str) -> Iterator[dict[str, Any]]:
@@ -124,7 +113,7 @@ def _split_pattern(step: dict[str, Any]) -> str:
     written = field(step, "pattern", dict)
     text = field(written, "String" if "String" in written else "Regex", str)
     utf8(text)
-    pattern = re.escape(text) if "String" in written else _understood(text)
+    pattern = re.escape(text) if "String" in written else from_oniguruma(text)
     behavior, invert = field(step, "behavior", str), field(step, "invert", bool, False)
     # Isolated keeps matches and the text between them, so inverting it changes nothing. Removed and
     # inverted keeps only the matches, and a named pattern leaves no text between its matches.

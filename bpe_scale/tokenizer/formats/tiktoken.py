@@ -4,7 +4,6 @@ import binascii
 import hashlib
 import re
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +11,10 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import END_OF_TEXT
+from bpe_scale.splitting.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import NAMED, name_of
 from bpe_scale.splitting.rules import AddedToken, Rules
-from bpe_scale.tokenizer.formats import hf, sidecar
+from bpe_scale.tokenizer.formats import sidecar
 from bpe_scale.tokenizer.formats.checks import (
     RESTORE,
     about,
@@ -25,6 +25,7 @@ from bpe_scale.tokenizer.formats.checks import (
     place,
     shown,
 )
+from bpe_scale.tokenizer.formats.config import Config
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.ranks import merges_from_ranks
 
@@ -44,7 +45,6 @@ _PUBLISHED = {  # SHA-256 -> pattern and special tokens, of r50k_base, p50k_base
         {END_OF_TEXT: 199999, "<|endofprompt|>": 200018},
     ),
 }
-_decode = partial(binascii.a2b_base64, strict_mode=True)
 
 
 def read(path: Path, content: bytes, patterns: tuple[str, ...] | None) -> Model:
@@ -59,10 +59,10 @@ def read(path: Path, content: bytes, patterns: tuple[str, ...] | None) -> Model:
         singles = {token: id for id, token in enumerate(tokens) if token and len(token) == 1}
         byte_ids = np.array([singles.get(bytes([byte]), -1) for byte in range(256)], np.int32)
         merges = merges_from_ranks(tokens)
-        ignore_merges = len(singles) + len(merges) + tokens.count(None) < len(tokens)
+        ignore_merges = len(singles) + len(merges) + tokens.count(None) + tokens.count(b"") < len(tokens)
         place(tokens, {token.id: token.text for token in rules.added})
-    return hf.with_roles(
-        Model(tokens, byte_ids, merges, rules, ignore_merges), stored.roles if stored else {}
+    return Config(stored.roles if stored else {}).with_roles(
+        Model(tokens, byte_ids, merges, rules, ignore_merges)
     )
 
 
@@ -95,8 +95,6 @@ def pattern_for(model: Model) -> str:
         return r"[\s\S]+"
     if name_of(model.rules.patterns):
         return model.rules.patterns[0]
-    from bpe_scale.splitting.dialect import to_oniguruma
-
     own = model.rules.patterns[0]
     try:
         # tiktoken's engine reads this spelling alike. The translator repeats nothing that can be empty.
@@ -121,6 +119,11 @@ def _rules(published: tuple[str, dict[str, int]] | None, patterns: tuple[str, ..
             "or give it with --regex."
         )
     return Rules(patterns)
+
+
+def _decode(token: bytes) -> bytes:
+    """Whisper's rank file spells its empty token as "="."""
+    return b"" if token == b"=" else binascii.a2b_base64(token, strict_mode=True)
 
 
 def _checked_tokens(content: bytes) -> list[bytes | None]:
@@ -150,14 +153,15 @@ def _published_tokens(content: bytes, end_of_text: int) -> list[bytes | None]:
 def _is_sound(line: bytes) -> bool:
     with suppress(ValueError):
         token, id = line.split()
-        return bool(_decode(token)) and int(id) is not None
+        _decode(token), int(id)
+        return True
     return not line.split()
 
 
 def _ranks(model: Model) -> dict[bytes, int]:
     """Token -> id, if tiktoken gives the model's ids from those."""
     sidecar.check_plain(model)
-    tokens = [*model.tokens]
+    tokens = [token or None for token in model.tokens]  # no text encodes to an empty one
     ordinary = ordinary_mask(len(tokens), model.byte_ids, model.merges)
     for token in model.rules.added:
         if ordinary[token.id]:

@@ -40,12 +40,14 @@ def read_vocabulary(
         {id: text for id, text in enumerate(texts) if spelled[id] is None and text} if None in spelled else {}
     )
     rows = _merge_rows(vocab, texts, merges)
+    if "" in vocab:  # as in Whisper; no text encodes to it, so no merge that takes it can apply
+        spelled[vocab[""]], rows = b"", rows[(rows != vocab[""]).all(axis=1)]
     rows = _last_of_each_pair(rows[~np.isin(rows[:, 2], [*plain])] if plain else rows)
 
     ordinary = ordinary_mask(len(texts), byte_ids, rows)
     for token in rules.added:
         if token.text not in vocab:
-            if token.id < len(texts) and texts[token.id]:
+            if token.id < len(texts) and texts[token.id] is not None:
                 raise BpeError(
                     f"The added token {shown(token.text)} gets the id {token.id}, which another token has. "
                     "List it in the vocabulary with an id of its own."
@@ -68,7 +70,7 @@ def spell_vocabulary(model: Model) -> list[str | None]:
             texts[token.id] = token.text
         elif texts[token.id] != token.text:
             raise BpeError(collision(token.text))
-    if len(entries := {*filter(None, texts)}) + texts.count(None) < len(texts):
+    if len(entries := {*filter(None, texts)}) + texts.count(None) + ("" in texts) < len(texts):
         raise _repeated(model, texts)
     if model.ignore_merges:
         plain = {token.id: token.text for token in model.rules.added if not ordinary[token.id]}

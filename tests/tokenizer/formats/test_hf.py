@@ -82,8 +82,9 @@ def test_a_hub_model_is_read_with_the_files_that_go_with_it(tmp_path, monkeypatc
     remote["special_tokens_map.json"] = {"eos_token": "<é>"}
     assert load_model("hf://a/b@v2").eos == "<é>"
     remote["added_tokens.json"] = {"word": 337}
-    with pytest.raises(BpeError, match=r"added_tokens\.json is not read"):
-        load_model("hf://a/b@v2")
+    assert our_ids(load_model("hf://a/b@v2"), ["word"]) == [[337]]
+    remote |= {"tokenizer.json": document(), "added_tokens.json": {"other": 339}}
+    assert our_ids(load_model("hf://a/b@v2"), ["other"]) == [[339]]
 
 
 def test_a_bad_hub_address_is_refused():
@@ -201,7 +202,6 @@ def test_a_missing_byte_is_an_error_only_when_it_is_met(tmp_path):
         ({"ab": MAX_VOCAB_SIZE}, [], "The id 2000000"),
         ({"ab": 256.0}, [], "The id 256.0"),
         ({"ab": 97}, [], "both have the id 97"),
-        ({"": 256}, [], "empty"),
         ({"a" * (MAX_TOKEN_BYTES + 1): 256}, [], "longer than the limit"),
         ({"\ud800": 256}, [], "lone surrogate"),
         ({}, ["a b"], "Merge 1 .* needs the token 'ab'"),
@@ -230,7 +230,7 @@ def test_json_reads_alike_as_editors_save_it(encoding, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("declared", "eos"), [("<é>", "<é>"), ({"content": "<é>"}, "<é>"), ("<absent>", None), (None, None)]
+    ("declared", "eos"), [("<é>", "<é>"), ({"content": "<é>"}, "<é>"), ("<new>", "<new>"), (None, None)]
 )
 def test_eos_comes_from_the_config(declared, eos, tmp_path):
     written(tmp_path, {"eos_token": declared}, "tokenizer_config.json")
