@@ -39,6 +39,9 @@ def _evaluate(json: bool = False, **flags: Any) -> None:
         print(dumps(report))
         return
     facts = {name: report[name] for name in ("shards", "documents", "bytes", "words")}
+    facts |= {
+        f"bytes dropped by {entry['name']}": entry["dropped_bytes"] or None for entry in report["tokenizers"]
+    }
     print_summary(facts | {"skipped records": report["skipped"] or None, "page": flags.get("html")})
     _print_figures(report)
     _print_examples(report["tokenizers"])

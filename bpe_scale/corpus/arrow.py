@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus import batch as batching
@@ -26,6 +27,9 @@ from bpe_scale.settings import Reading
 FILE_MAGIC = b"ARROW1"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 EARLY_END = "more bytes follow the end of its stream"
+BASE_MEMORY = 8 * MIB
+COPIES = 3  # the record batch in use and the next are held together, the next both compressed and not
+FRAME_MAGICS = 0x184D2204, 0xFD2FB528  # of LZ4 and zstd
 OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -76,8 +80,7 @@ def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
                 raise OSError(EARLY_END)
             sizes = [int((edges[i + 1] - edges[i]) * expansion) for i in range(len(edges) - 1)]
             largest = max(sizes, default=0)
-    # The batch in use and the next are held together, the next both compressed and not.
-    memory = 8 * MIB + 3 * largest * is_copied
+    memory = BASE_MEMORY + COPIES * largest * is_copied
     return [
         Part(shard, edges[start], edges[stop], sum(sizes[start:stop]), memory, checksum(tail))
         for start, stop in even_runs(sizes, task_bytes)
@@ -96,10 +99,46 @@ def _stored_batches(source: Any, reader: Any, start: int, stop: int) -> Iterator
         raise OSError(EARLY_END)
 
 
-def record_batches(part: Part) -> Iterator[Any]:
+def _decompressed_bytes(body: Any) -> int:
+    """Of a message's compressed buffers, which Arrow tells only after it has allocated them.
+
+    Each is aligned to 8 bytes, and is its length followed by a frame.
+    """
+    words = np.frombuffer(body, "<u4", len(body) // 8 * 2)
+    total = 0
+    for at in range(0, len(words), MIB):
+        block = words[at : at + MIB + 4]
+        lengths = block.view("<u8")[:-1][: MIB // 2][np.isin(block[2::2][: MIB // 2], FRAME_MAGICS)]
+        total += int(lengths[lengths < 1 << 40].sum())
+    return total
+
+
+def _largest_decompressed(part: Part, source: Any, is_file: bool, release: Callable[[], None]) -> int:
+    """Of the record batches in a part of a local shard."""
+    position, largest, index = source.tell(), 0, 0
+    source.seek(len(FILE_MAGIC) + 2 if is_file else part.start)
+    messages = pa.ipc.MessageReader.open_stream(source)
+    while (index if is_file else source.tell()) < part.stop and (message := next(messages, None)):
+        if message.body and (not is_file or index >= part.start):
+            largest = max(largest, _decompressed_bytes(message.body))
+        index += message.type == "record batch"
+        release()
+    source.seek(position)
+    return largest
+
+
+def record_batches(part: Part, guard: Guard) -> Iterator[Any]:
     """Slices of about a batch's size. Their buffers are as the file has them, and not yet validated."""
+    is_copied = part.memory > BASE_MEMORY
     with _opened(part.shard) as (source, reader, release):
+        if is_copied and not part.shard.place.store:  # planning saw only the first record batch
+            largest = _largest_decompressed(part, source, _is_file(reader), release)
+            guard.require_memory(BASE_MEMORY + COPIES * largest, "its record batches")
         for rows in _stored_batches(source, reader, part.start, part.stop):
+            if part.shard.place.store:
+                guard.require_memory(
+                    BASE_MEMORY + COPIES * rows.get_total_buffer_size(), "its record batches"
+                )
             rows.validate()
             fitting = 4 * batching.BATCH_BYTES * len(rows) // (rows.get_total_buffer_size() + 1)
             step = max(1, min(fitting, batching.BATCH_DOCUMENTS))
@@ -114,7 +153,8 @@ def schema_of(shard: Shard) -> Any:
 
 
 def rows_before(part: Part) -> int:
-    return sum(map(len, record_batches(part._replace(start=0, stop=part.start))))
+    with _opened(part.shard) as (source, reader, _):
+        return sum(map(len, _stored_batches(source, reader, 0, part.start)))
 
 
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
@@ -122,7 +162,7 @@ def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
     text, kind = find_column(part.shard, schema, guard.reading.column)
 
     def column(path: FieldPath) -> Iterator[Any]:
-        for rows in record_batches(part):
+        for rows in record_batches(part, guard):
             array = column_at(rows, path)
             without_utf8(array).validate(full=True)
             yield array

@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     skipped: int = 0  # bad records, which stand here as empty documents
     continued: int = 0  # how many of the documents carry on an earlier one
     groups: Any = None  # an Arrow string array with each document's group, if that was asked for
-    locate: Callable[[int], str] | None = None  # a document's index -> its place, such as "a.jsonl, line 2"
+    locate: Callable[[int], str] = "document {}".format  # from an index to a place, such as "a.jsonl, line 2"
 
 
 def to_utf8(text: str | bytes) -> bytes:

@@ -15,7 +15,7 @@ from typing import Any
 from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.names import Shard, suffix_and_codec
-from bpe_scale.corpus.parts import MIB, Guard, Part
+from bpe_scale.corpus.parts import MIB, Allowance, Guard, Part
 from bpe_scale.corpus.records import BadRecord, Record, Where, batches, checked
 from bpe_scale.corpus.streams import ENCODING_REMEDY, head, text_blocks, whole_file
 from bpe_scale.corpus.tables import listing
@@ -53,7 +53,7 @@ class _Stream(io.RawIOBase):
 
 
 def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
-    digest, guard = checksum(head(shard, reading)), Guard(shard, reading, MIB)
+    digest, guard = checksum(head(shard, reading)), Guard(shard, reading, Allowance(MIB))
     _header(_rows(guard), guard)
     return [whole_file(shard)._replace(digest=digest)]
 

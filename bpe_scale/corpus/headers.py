@@ -11,6 +11,7 @@ from bpe_scale.runtime.kernels import I64
 
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3  # kinds of page
 PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
+BYTES_PER_ROW = 40  # in the arrays that describe a page's rows
 LONGEST_HEADER = 16 << 20  # as in Arrow; its statistics may hold whole values
 
 COLUMN_CHUNK = int(paths("4.1")[0])
@@ -47,6 +48,10 @@ class Page(NamedTuple):
     level_start: int = 0  # where the definition levels start
     level_bytes: int = 0  # in version 2, the levels come first and are never compressed
     is_compressed: bool = True
+
+    @property
+    def memory(self) -> int:
+        return self.size + self.stored + BYTES_PER_ROW * self.values
 
 
 def require(condition: object, fault: str) -> None:

@@ -7,7 +7,7 @@ copied once. Columns in the rarer encodings go through Arrow.
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -37,8 +37,8 @@ from bpe_scale.runtime.kernels import I32, I64, U8, kernel
 BYTE_ARRAY = 6
 ENCODINGS = sum(1 << encoding for encoding in (PLAIN, PLAIN_DICTIONARY, RLE_DICTIONARY, RLE, BIT_PACKED))
 CODECS = {0: "none", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd"}
-BYTES_PER_ROW = 40  # in the arrays that describe a page's rows
 HEADER_BUFFER = 16 << 10
+MAPPED_BYTES = 64 << 10  # for a smaller page, memory from the heap is quicker
 
 
 class Values(NamedTuple):
@@ -55,26 +55,37 @@ def load_kernels() -> None:
         needed.load()
 
 
-def page_memory(file: Any, chunk: Chunk, most_pages: int | None) -> int:
-    """What the dictionary and the largest of the first pages take together."""
+def chunk_pages(file: Any, chunk: Chunk, most: int | None = None) -> list[Page]:
+    """The headers of a chunk's pages, or of the first `most`."""
     stream = io.BufferedReader(file, HEADER_BUFFER)
     stream.seek(chunk.start)
-    held = {False: 0, True: 0}
-    for page in islice(page_headers(stream, chunk), most_pages):
-        memory = page.size + page.stored + BYTES_PER_ROW * page.values
-        held[page.kind == DICTIONARY] = max(held[page.kind == DICTIONARY], memory)
+    found = []
+    for page in islice(page_headers(stream, chunk), most):
+        found.append(page)
         stream.seek(page.stored, io.SEEK_CUR)
     stream.detach()  # or it would close the file
+    return found
+
+
+def page_memory(pages: Iterable[Page]) -> int:
+    """What the largest dictionary and the largest other page take together."""
+    held = {False: 0, True: 0}
+    for page in pages:
+        held[page.kind == DICTIONARY] = max(held[page.kind == DICTIONARY], page.memory)
     return sum(held.values())
 
 
 class PageReader:
     """Reads chunks of one column. It keeps its buffers, since fresh memory costs as much as filling it."""
 
-    def __init__(self, file: Any, defined: int, request: int | None) -> None:
-        """`defined` is the level of a value that is not null. A store is read `request` bytes at a time."""
-        self._file, self._defined, self._request = file, defined, request
+    def __init__(self, file: Any, defined: int, request: int | None, claim: Callable[[int], None]) -> None:
+        """`defined` is the level of a value that is not null. A store is read `request` bytes at a time.
+
+        `claim` is told the memory that pages are about to take, whenever that grows.
+        """
+        self._file, self._defined, self._request, self._claim = file, defined, request, claim
         self._spaces: dict[bool, U8] = {}  # by whether it is for dictionaries
+        self._held = {False: 0, True: 0}  # likewise
 
     def batches(self, chunk: Chunk) -> Iterator[Batch]:
         stream = self._file.get_stream(chunk.start, chunk.stored)
@@ -83,6 +94,9 @@ class PageReader:
         stream = io.BufferedReader(stream, HEADER_BUFFER)
         dictionary = Values(np.empty(0, np.uint8), np.empty((0, 2), np.int32))
         for page in page_headers(stream, chunk):
+            if page.memory > self._held[page.kind == DICTIONARY]:
+                self._held[page.kind == DICTIONARY] = page.memory
+                self._claim(sum(self._held.values()))
             levels, content = self._content(stream, page, CODECS[chunk.codec])
             if page.kind == DICTIONARY:
                 dictionary = _plain(content, page.values)
@@ -99,7 +113,9 @@ class PageReader:
         stop = start + page.stored
         if len(self._spaces.get(key, ())) < stop + snappy.SLACK:
             # The spare half takes no memory until a larger page comes.
-            self._spaces[key] = allocate(2 * (stop + snappy.SLACK), np.uint8)
+            self._spaces[key] = (allocate if stop > MAPPED_BYTES else np.empty)(
+                2 * (stop + snappy.SLACK), np.uint8
+            )
         space = self._spaces[key]
         stored = space[start:stop]
         require(stream.readinto(stored.data) == page.stored, "a page is cut short")

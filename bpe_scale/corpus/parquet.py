@@ -22,7 +22,9 @@ from bpe_scale.runtime.kernels import I64
 from bpe_scale.settings import Reading
 
 BASE_MEMORY = 8 * MIB  # batches in flight, and buffers rounded up to huge pages
-MOST_ROWS = 1024  # at once from Arrow's reader, which bounds the harm when short rows give way to long ones
+MOST_ROWS = 1024  # at once from Arrow's reader
+READS_UNPLANNED = True  # `read` makes every check that `plan` makes
+ARROW_COPIES = 3  # of a page, in Arrow's reader
 REMOTE_PAGES = 3  # how many page headers planning fetches from a store
 
 
@@ -40,14 +42,16 @@ def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
     chunks = _chunks(shard, footer, leaf, slice(None))
     # However well a row packs, it costs about as much as this many bytes of text.
     sizes = [max(chunk.size, 16 * chunk.values) for chunk in chunks]
-    memory = BASE_MEMORY + 2 * REQUEST_BYTES * bool(shard.place.store)
+    memory = _base_memory(shard)
     if chunks:
         with open_file(shard.place) as file, decoding(shard):
             largest = chunks[sizes.index(max(sizes))]
-            sampled = pages.page_memory(file, largest, REMOTE_PAGES if shard.place.store else None)
-        # Other chunks may have larger pages, though none larger than themselves.
+            sampled = pages.page_memory(
+                pages.chunk_pages(file, largest, REMOTE_PAGES if shard.place.store else None)
+            )
+        # Other chunks may have larger pages. Reading checks each, and has the job plan again for one that is.
         held = max(sampled, min(max(chunk.size + chunk.stored for chunk in chunks), 2 * sampled))
-        memory += held * (1 if all(map(pages.can_read, chunks)) else 3)
+        memory += held * (1 if all(map(pages.can_read, chunks)) else ARROW_COPIES)
     pages.load_kernels()
     return [
         Part(shard, start, stop, sum(sizes[start:stop]), memory, footer.digest)
@@ -58,14 +62,15 @@ def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
 def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
     shard, footer = part.shard, footer_of(part.shard)
     text, kind = find_column(shard, footer.schema, guard.reading.column)
+    part = part._replace(stop=min(part.stop, len(footer.rows)))
 
     def column(path: FieldPath) -> Iterator[Any]:
-        return (column_at(rows, path) for rows in record_batches(part, [_leaf(footer, path)]))
+        return (column_at(rows, path) for rows in record_batches(part, guard, [_leaf(footer, path)]))
 
     leaf = _leaf(footer, text)
     chunks = _chunks(shard, footer, leaf, slice(part.start, part.stop))
     if all(map(pages.can_read, chunks)):
-        batches = _page_batches(shard, chunks, footer.metadata.schema.column(leaf).max_definition_level)
+        batches = _page_batches(guard, chunks, footer.metadata.schema.column(leaf).max_definition_level)
     else:
         batches = chain.from_iterable(map(array_batches, column(text)))
     if group_by is not None:
@@ -74,17 +79,8 @@ def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
         yield from checked(batches, kind, guard, lambda: rows_before(part))
 
 
-def table_memory(shard: Shard) -> int:
-    """What Arrow's reader holds for all columns at once, going by the largest row group."""
-    table = footer_of(shard).chunks
-    if not len(table):
-        return 0
-    largest = table[table[:, :, Chunk._fields.index("size")].sum(axis=1).argmax()]
-    with open_file(shard.place) as file, decoding(shard):
-        return sum(
-            2 * pages.page_memory(file, chunk, REMOTE_PAGES) + min(chunk.stored, _buffer(shard))
-            for chunk in as_chunks(largest, shard.place.size)
-        )
+def _base_memory(shard: Shard) -> int:
+    return BASE_MEMORY + 2 * REQUEST_BYTES * bool(shard.place.store)
 
 
 def _buffer(shard: Shard) -> int:
@@ -99,15 +95,22 @@ def rows_before(part: Part) -> int:
     return sum(footer_of(part.shard).rows[: part.start])
 
 
-def _page_batches(shard: Shard, chunks: list[Chunk], defined: int) -> Iterator[Batch]:
+def _page_batches(guard: Guard, chunks: list[Chunk], defined: int) -> Iterator[Batch]:
+    shard, base = guard.shard, _base_memory(guard.shard)
     with open_file(shard.place) as file:
-        reader = pages.PageReader(file, defined, REQUEST_BYTES if shard.place.store else None)
+
+        def claim(memory: int) -> None:
+            if base + memory > guard.memory:  # ask once for all that the part needs
+                every = chain.from_iterable(pages.chunk_pages(file, chunk) for chunk in chunks)
+                guard.require_memory(base + pages.page_memory(every), "its pages")
+
+        reader = pages.PageReader(file, defined, REQUEST_BYTES if shard.place.store else None, claim)
         for chunk in chunks:
             yield from reader.batches(chunk)
 
 
-def record_batches(part: Part, leaves: list[int] | None = None) -> Iterator[Any]:
-    """Through Arrow's reader. The footer says little about decoded sizes, so a batch sizes the next."""
+def record_batches(part: Part, guard: Guard, leaves: list[int] | None = None) -> Iterator[Any]:
+    """Through Arrow's reader, which takes a number of rows. Each batch's size decides the next one's."""
     footer = footer_of(part.shard)
     with open_file(part.shard.place) as file, decoding(part.shard):
         reader = pq.ParquetFile(
@@ -118,14 +121,39 @@ def record_batches(part: Part, leaves: list[int] | None = None) -> Iterator[Any]
             page_checksum_verification=True,
         ).reader
         for group in range(part.start, part.stop):
+            table = footer.chunks[group] if leaves is None else footer.chunks[group, leaves]
+            most = _most_rows(file, as_chunks(table, part.shard.place.size), guard)
             count, left = 1, footer.rows[group]
             for rows in reader.iter_batches(count, [group], leaves, use_threads=False):
                 fitting = 2 * BATCH_BYTES * len(rows) // (rows.get_total_buffer_size() + 1)
-                count = max(1, min(fitting, 4 * count, MOST_ROWS))
+                count = max(1, min(fitting, 4 * count, most))
                 reader.set_batch_size(count)
                 left -= len(rows)
                 yield rows
             require(not left, "a row group lacks some of its rows")
+
+
+def _most_rows(file: Any, chunks: list[Chunk], guard: Guard) -> int:
+    """How many rows Arrow may read at once from a row group's chunks, whose pages must fit in memory."""
+    most, memory = MOST_ROWS, _base_memory(guard.shard)
+    for chunk in chunks:
+        if chunk.size <= 2 * BATCH_BYTES:
+            memory += chunk.size + chunk.stored
+            continue
+        headers = pages.chunk_pages(file, chunk)
+        memory += ARROW_COPIES * pages.page_memory(headers)
+        most = min(
+            [
+                most,
+                *(
+                    8 * BATCH_BYTES * page.values // page.size
+                    for page in headers
+                    if page.values and page.size
+                ),
+            ]
+        )
+    guard.require_memory(memory, "its pages")
+    return most
 
 
 def _chunks(shard: Shard, footer: Footer, leaf: int, groups: slice) -> list[Chunk]:

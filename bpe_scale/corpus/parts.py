@@ -27,6 +27,15 @@ class Part(NamedTuple):
     size: int  # bytes of text, estimated
     memory: int  # the most that reading holds at once, estimated, beside a document larger than a batch
     digest: str = ""  # of whatever planning has read of the shard
+    is_planned: bool = True  # else it is the whole of a small file, which planning did not open
+
+
+class Allowance(NamedTuple):
+    """What a worker lets its reader hold."""
+
+    document_bytes: int = MAX_DOCUMENT_BYTES
+    memory: int = 1 << 62  # for pages, windows and buffers, beside a document larger than a batch
+    is_final: bool = True  # else a longer document is worth another try with fewer workers
 
 
 def even_runs(sizes: Sequence[int], task_bytes: int) -> list[tuple[int, int]]:
@@ -70,12 +79,10 @@ class ReaderNeedsMemory(BpeError):
 class Guard:
     """Judges the records of one part. A place is a function, because finding a true line can take a scan."""
 
-    def __init__(
-        self, shard: Shard, reading: Reading, max_document_bytes: int, memory: int = 1 << 62
-    ) -> None:
-        """`memory` is what the reader may hold, beside a document larger than a batch."""
-        self.shard, self.reading, self.memory = shard, reading, memory
-        self.limit = min(max_document_bytes, MAX_DOCUMENT_BYTES)
+    def __init__(self, shard: Shard, reading: Reading, allowance: Allowance) -> None:
+        self.shard, self.reading, self.memory = shard, reading, allowance.memory
+        self.limit = min(allowance.document_bytes, MAX_DOCUMENT_BYTES)
+        self._is_final = allowance.is_final or self.limit == MAX_DOCUMENT_BYTES
         self.skips = reading.on_bad_record == "skip"
         self._warned = False
 
@@ -94,7 +101,10 @@ class Guard:
 
     def oversized(self, place: Callable[[], str]) -> None:
         """For a document over the limit. Return only if it is to be skipped."""
-        raise self.too_large(place())
+        refusal = self.too_large(place())
+        if not (self.skips and self._is_final):
+            raise refusal
+        log.warning("Skipping %s", refusal)
 
     def too_large(self, place: str) -> BpeError:
         remedies = ["raise --memory"] if self.limit < MAX_DOCUMENT_BYTES else []

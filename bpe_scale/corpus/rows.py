@@ -1,8 +1,7 @@
 """A task's documents with their other columns, as small Arrow record batches."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -10,9 +9,8 @@ import pyarrow as pa
 
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch
 from bpe_scale.corpus.columns import STRINGS, array_batches, value_type, without_utf8
-from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import Guard, Part, decoding
-from bpe_scale.corpus.reader import read_task
+from bpe_scale.corpus.parts import Allowance, Guard, Part, decoding
+from bpe_scale.corpus.reader import opened, read_task
 from bpe_scale.corpus.records import Record
 from bpe_scale.corpus.schemas import array_of, require_few
 from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column
@@ -29,25 +27,21 @@ class Rows(NamedTuple):
     skipped: int
 
 
-def read_rows(
-    task: Task, reading: Reading, max_document_bytes: int, guard_of: Callable[[Shard], Guard] | None = None
-) -> Iterator[Rows]:
-    guard_of = guard_of or functools.partial(Guard, reading=reading, max_document_bytes=max_document_bytes)
+def read_rows(task: Task, reading: Reading, allowance: Allowance) -> Iterator[Rows]:
     for format, group in groupby(task.parts, lambda part: part.shard.format):
         parts = tuple(group)
         if format == "text":
-            for batch in read_task(dataclasses.replace(task, parts=parts), reading, max_document_bytes):
+            for batch in read_task(dataclasses.replace(task, parts=parts), reading, allowance):
                 yield Rows(pa.record_batch({reading.column: _text(batch, pa.string())}), batch.skipped)
             continue
+        guarded = ((part, Guard(part.shard, reading, allowance)) for part in parts)
         if format in ("parquet", "arrow"):
             found: Iterator[Rows] = (
-                rows for part in parts for rows in _table_rows(part, guard_of(part.shard))
+                rows for part, guard in guarded for rows in _table_rows(opened(part, guard), guard)
             )
         else:
             records = format_module(parts[0].shard).records
-            found = _record_rows(
-                (record for part in parts for record in records(part, guard_of(part.shard))), reading.column
-            )
+            found = _record_rows((record for each in guarded for record in records(*each)), reading.column)
         for rows in found:
             yield rows
             advance(rows.table[reading.column].nbytes)
@@ -69,7 +63,7 @@ def _table_rows(part: Part, guard: Guard) -> Iterator[Rows]:
 
     def documents() -> Iterator[Batch]:
         nonlocal source
-        for table in module.record_batches(part):
+        for table in module.record_batches(part, guard):
             without_utf8(text := column_at(table, path)).validate(full=True)
             for batch in array_batches(text):
                 source, table = table[: len(batch.offsets) - 1], table[len(batch.offsets) - 1 :]

@@ -1,6 +1,7 @@
 """What Parquet and Arrow shards share: finding a column by name, and checking its rows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,19 +79,22 @@ def grouped(batches: Iterable[Batch], arrays: Iterator[Any]) -> Iterator[Batch]:
 def checked(
     batches: Iterable[Batch], kind: Any, guard: Guard, first_row: Callable[[], int]
 ) -> Iterator[Batch]:
-    """Refuse documents that are too large and, in a column of strings, those that are not UTF-8."""
-    is_string, row, index = value_type(kind) in STRINGS, 0, 0
+    """Refuse or skip documents that are too large and, in a column of strings, those that are not UTF-8."""
+    is_string, row = value_type(kind) in STRINGS, 0
 
-    def place() -> str:
-        return f"row {first_row() + row + index:,} (from 0)"
+    def place(row: int) -> str:
+        return f"row {first_row() + row:,} (from 0)"
+
+    def locate(first: int, index: int) -> str:
+        return f"{guard.shard.name}, {place(first + index)}"
 
     for batch in batches:
         if len(batch.data) > guard.limit and (large := np.diff(batch.offsets) > guard.limit).any():
-            index = int(large.argmax())
-            raise guard.too_large(place())
+            guard.oversized(partial(place, row + int(large.argmax())))
+            batch = emptied(batch, np.flatnonzero(large).tolist())
         if is_string and (invalid := invalid_documents(batch)):
-            index = invalid[0][0]
-            guard.bad_record(place, "the text is not valid UTF-8", "Repair it, store the column as binary")
+            remedy = "Repair it, store the column as binary"
+            guard.bad_record(partial(place, row + invalid[0][0]), "the text is not valid UTF-8", remedy)
             batch = emptied(batch, [document for document, _ in invalid])
-        yield batch
+        yield batch._replace(locate=partial(locate, row))
         row += len(batch.offsets) - 1

@@ -1,31 +1,44 @@
 """Cutting a corpus into tasks. Only the shards and TASK_BYTES decide them, so any run resumes another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from bpe_scale.corpus.discovery import find_shards
+from bpe_scale.corpus.edges import Edges
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Part
+from bpe_scale.corpus.streams import EXPANSION
 from bpe_scale.corpus.utf8 import all_valid
+from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum, fingerprint
 from bpe_scale.settings import Paths, Reading
 
 TASK_BYTES = 32 << 20
 FILES_PER_TASK = 1024  # on average, when they are tiny
+SMALL_FILES_PER_TASK = 32  # a file is small if this many of its size would not fill a task
+FEW_FILES = 16  # up to this many small files have a task each, so that workers can share them
 PLANNING_THREADS = 16  # for stores, where planning is all waiting
+
+
+class Cutter(Edges, Protocol):
+    """Finds where a text may be cut with no change to its chunks."""
+
+    @property
+    def version(self) -> int:
+        """Changes whenever a cut moves."""
 
 
 @dataclass(frozen=True)
 class Task:
-    parts: tuple[Part, ...]  # one range of a shard, or a bundle of text files that are one document each
-    divided: bool  # whether such a document may come in pieces
+    parts: tuple[Part, ...]  # one range of a shard, or a bundle of whole files
+    cuts: Cutter | None  # where a text file that is one document may be cut into pieces
     key: str  # a fingerprint of all that decides its documents
     size: int  # bytes of text, estimated
     memory: int  # the most bytes that reading it holds at once, estimated
-    largest: int  # bytes of its largest document if that is known beforehand, else 0
+    largest: int  # bytes of its largest document if that is known beforehand and must be read, else 0
 
     @property
     def name(self) -> str:
@@ -42,6 +55,26 @@ class Plan(NamedTuple):
     tasks: list[Task]
     shards: int
 
+    def as_released(self, reading: Reading, divided: bool = False) -> "Plan":
+        """The tasks of version 0.1, which bundled only text files. They identify its finished outputs."""
+        found = [*dict.fromkeys(part.shard for task in self.tasks for part in task.parts)]
+        cuts = _RetiredCuts() if divided and reading.on_bad_record == "error" else None
+        tasks = _tasks(found, reading, cuts, unopened=set())
+        return self._replace(
+            tasks=[task if _is_range(task.parts[0]) else replace(task, cuts=None) for task in tasks]
+        )
+
+
+class _RetiredCuts:
+    """Version 0.1 cut long texts in other places, so a range of ours cannot stand in for one of its."""
+
+    reach, version = 0, True
+
+    def last(self, *_: object) -> int:
+        raise BpeError("An earlier release began this output, and it is not whole. Pass --overwrite.")
+
+    first = last
+
 
 def format_module(shard: Shard) -> Any:
     """It has `plan(shard, reading, task_bytes)` and `read(part, guard, group_by)`, and loads on first use."""
@@ -53,56 +86,83 @@ def is_one_document(shard: Shard, reading: Reading) -> bool:
 
 
 def plan_tasks(
-    shards: Paths, reading: Reading, exclude: Sequence[Path] = (), divisible: bool = False
+    shards: Paths, reading: Reading, exclude: Sequence[Path] = (), cuts: Cutter | None = None
 ) -> Plan:
-    """`divisible`: a text file that is one document may be cut where no named pattern's chunks change."""
+    """With `cuts`, a text file that is one document may be shared between tasks."""
     found = find_shards(shards, exclude, reading)
-    divisible = divisible and reading.on_bad_record == "error"  # one bad byte skips the whole document
+    small = {
+        shard
+        for shard in found
+        if shard.place.size < TASK_BYTES // SMALL_FILES_PER_TASK and not is_one_document(shard, reading)
+    }
+    if reading.on_bad_record == "skip":
+        cuts = None  # one bad byte skips the whole document
+    return Plan(_tasks(found, reading, cuts, small if len(small) > FEW_FILES else set()), len(found))
 
-    def cut(shard: Shard) -> list[Part]:
-        whole = is_one_document(shard, reading) and not divisible
+
+def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: set[Shard]) -> list[Task]:
+    """To open every small file would be to read the corpus twice, so one of each kind speaks for the rest."""
+    samples = {(shard.format, shard.codec): shard for shard in reversed(found) if shard in unopened}
+    memory = {
+        kind: format_module(shard).plan(shard, reading, 1 << 62)[0].memory for kind, shard in samples.items()
+    }
+
+    def parts_of(shard: Shard) -> list[Part]:
+        if shard in unopened:
+            size = shard.place.size
+            text = size * (EXPANSION if shard.codec else 1)
+            return [Part(shard, 0, size, text, memory[shard.format, shard.codec], is_planned=False)]
+        whole = is_one_document(shard, reading) and not cuts
         return list(format_module(shard).plan(shard, reading, 1 << 62 if whole else TASK_BYTES))
 
     if any(shard.place.store for shard in found):
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(PLANNING_THREADS) as threads:
-            cuts = list(threads.map(cut, found))
+            planned = list(threads.map(parts_of, found))
     else:
-        cuts = [cut(shard) for shard in found]
+        planned = [parts_of(shard) for shard in found]
     all_valid.load()  # before any fork
 
     bundles: list[list[Part]] = []
     is_open = False
-    for parts in cuts:
-        small = is_one_document(parts[0].shard, reading) and len(parts) == 1 and parts[0].size < TASK_BYTES
-        if small and is_open:
+    for parts in planned:
+        first = parts[0]
+        is_short_text = is_one_document(first.shard, reading) and len(parts) == 1 and first.size < TASK_BYTES
+        shares = is_short_text or not first.is_planned
+        if shares and is_open:
             bundles[-1] += parts
         else:
             bundles += ([part] for part in parts)
-        is_open = small and not _ends_bundle(parts[0])
-    return Plan([_task(bundle, reading, divisible) for bundle in bundles], len(found))
+        is_open = shares and not _ends_bundle(first)
+    return [_task(bundle, reading, cuts) for bundle in bundles]
 
 
 def _ends_bundle(part: Part) -> bool:
-    """By a lot drawn from the file's own name, so that adding a file moves no other bundle's edges."""
-    lot = int(checksum(ascii(part.shard.place.path).encode()), 16) / 2**64
-    return lot < part.size / TASK_BYTES + 1 / FILES_PER_TASK
+    """A hash of the file's own name decides, so that adding a file moves no other bundle's edges."""
+    chance = int(checksum(ascii(part.shard.place.path).encode()), 16) / 2**64
+    return chance < part.size / TASK_BYTES + 1 / FILES_PER_TASK
 
 
-def _task(parts: list[Part], reading: Reading, divisible: bool) -> Task:
-    whole = is_one_document(parts[0].shard, reading)
-    divided = whole and divisible
+def _is_range(part: Part) -> bool:
+    return (part.start, part.stop) != (0, part.shard.place.size)
+
+
+def _task(parts: list[Part], reading: Reading, cuts: Cutter | None) -> Task:
+    texts = [part for part in parts if is_one_document(part.shard, reading)]
+    cuts = cuts if texts else None
     identities = [
         (p.shard.place.path, p.shard.place.size, p.shard.place.times, p.digest, p.start, p.stop)
         for p in parts
     ]
-    known = [p.size for p in parts if not p.shard.codec] if whole and not divided else []
+    # What a range of a text holds depends on where cuts fall. The chunks of a whole text do not.
+    method = cuts.version if cuts and _is_range(parts[0]) else bool(cuts)
+    held_whole = [] if cuts or reading.on_bad_record == "skip" else texts
     return Task(
         tuple(parts),
-        divided,
-        key=fingerprint(identities, reading.identity(), divided),
+        cuts,
+        key=fingerprint(identities, reading.identity(), method),
         size=sum(part.size for part in parts),
         memory=max(part.memory for part in parts),
-        largest=max(known, default=0),
+        largest=max((part.size for part in held_whole if not part.shard.codec), default=0),
     )

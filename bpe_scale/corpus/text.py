@@ -14,7 +14,7 @@ from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch, joined, spans, to_utf8
 from bpe_scale.corpus.edges import LINE_EDGES, Edges, Run, SeparatorEdges, locate, runs
 from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import POINTER_SIZES, Guard, Part
+from bpe_scale.corpus.parts import POINTER_SIZES, Allowance, Guard, Part
 from bpe_scale.corpus.streams import ENCODING_REMEDY, UTF8, byte_ranges, head
 from bpe_scale.corpus.utf8 import emptied, invalid_documents
 from bpe_scale.errors import BpeError
@@ -26,44 +26,6 @@ from bpe_scale.settings import Reading
 LF, CR = 10, 13
 
 log = logging.getLogger(__name__)
-
-_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-_AFTER_NON_SPACE = b"".join(b"(?<!%b.)" % re.escape(space.encode()) for space in _SPACES)
-_LETTERS = [  # the common ones of Latin, Cyrillic, kana, Han and Hangul
-    rb"[A-Za-z]",
-    rb"\xd0[\x90-\xbf]",
-    rb"\xe3\x81[\x81-\xbf]",
-    rb"[\xe5-\xe9\xeb\xec][\x80-\xbf]{2}",
-    rb"\xe4[\xb8-\xbf][\x80-\xbf]",
-]
-# Where no named pattern's chunks change: before a space that follows a non-space, before a line end that
-# follows a letter, and before a letter that follows a non-space and one LF.
-_CHUNK_REGEX = re.compile(
-    rb"(?s)(?= %b)|(?=[\r\n])(?:%b)|\n%b(?=%b)"
-    % (
-        _AFTER_NON_SPACE,
-        b"|".join(b"(?<=%b)" % letter for letter in _LETTERS),
-        _AFTER_NON_SPACE,
-        b"|".join(_LETTERS),
-    )
-)
-
-
-class _ChunkEdges:
-    reach = 4
-
-    def first(self, text: bytes, start: int, stop: int) -> int | None:
-        found = _CHUNK_REGEX.search(text, start)
-        return found.end() if found and found.start() < stop else None
-
-    def last(self, text: bytes) -> int:
-        for span in 64, 4096, len(text):
-            if found := [*_CHUNK_REGEX.finditer(text, max(len(text) - span, self.reach))]:
-                return found[-1].end()
-        return 0
-
-
-CHUNK_EDGES = _ChunkEdges()
 
 
 def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
@@ -198,13 +160,11 @@ def _checked(batch: Batch, positions: I64, part: Part, guard: Guard) -> Batch:
 def read_files(
     parts: Sequence[Part],
     reading: Reading,
-    max_document_bytes: int,
-    cuts: Edges | bool | None,
+    allowance: Allowance,
+    cuts: Edges | None,
     group_by: str | None,
 ) -> Iterator[Batch]:
     """Files that are one document each. With `cuts`, a large one comes in pieces."""
-    if isinstance(cuts, bool):
-        cuts = CHUNK_EDGES if cuts else None
     held: list[bytes] = []
     origins: list[_Origin] = []
     size = skipped = continued = 0
@@ -214,7 +174,7 @@ def read_files(
         return _labelled(whole, origins.__getitem__, group_by)
 
     for part in parts:
-        guard = Guard(part.shard, reading, max_document_bytes)
+        guard = Guard(part.shard, reading, allowance)
         for index, run in enumerate(_pieces(part, guard, cuts)):
             if held and (
                 size + len(run.text) > batching.BATCH_BYTES or len(held) == batching.BATCH_DOCUMENTS

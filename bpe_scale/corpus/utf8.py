@@ -68,7 +68,7 @@ def emptied(batch: Batch, documents: list[int]) -> Batch:
     lengths = np.diff(batch.offsets)
     kept = np.ones(len(lengths), bool)
     kept[documents] = False
-    data = batch.data[kept.repeat(lengths)]
+    data = batch.data[kept.repeat(lengths)] if kept.any() else np.zeros(0, np.uint8)  # it may be one huge one
     return batch._replace(
         data=data, offsets=offsets_of(lengths * kept), skipped=batch.skipped + len(documents)
     )

@@ -1,9 +1,10 @@
 """Count a corpus's chunks: one run for each task."""
 
+import copy
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from bpe_scale.counting import counter
 from bpe_scale.counting.counter import Counter
 from bpe_scale.counting.folder import COUNTS
 from bpe_scale.counting.runs import Source, write_run
-from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
+from bpe_scale.jobs.feed import Feed, require_memory
+from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
 from bpe_scale.merging import passes
 from bpe_scale.merging.crew import LEAST_MEMORY, Crew
 from bpe_scale.runtime.budget import Budget
 from bpe_scale.runtime.engine import Engine, open_engine
 from bpe_scale.runtime.files import fingerprint, local_path
+from bpe_scale.runtime.kernels import I32
 from bpe_scale.runtime.outputs import Output, Receipt, describe_file, write_receipt
 from bpe_scale.runtime.workspace import workspace
 from bpe_scale.settings import (
@@ -34,8 +37,11 @@ from bpe_scale.settings import (
     take,
 )
 from bpe_scale.splitting import patterns as named
+from bpe_scale.splitting.chunks import Chunks
+from bpe_scale.splitting.cuts import cuts_for
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter, growth
+from bpe_scale.tokenizer import missing
 
 BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
 
@@ -47,7 +53,9 @@ def count_shards(shards: Paths, out: PathLike = "counts", **options: Any) -> dic
     rules = training_rules(take(Patterning, options), take(Counting, options))
     refuse_unknown(options)
     folder, budget = local_path(out), Budget(running)
-    job = CountJob(shards, reading, rules, running, folder)
+    job = CountJob(shards, reading, rules, folder)
+    if (stored := COUNTS.stored_job(folder)) not in (None, job.key) and not running.overwrite:
+        job = released if (released := job.as_released()).key == stored else job
     job.check(budget)
     output = Output(folder, COUNTS, job.keys, job.key, ranking)
     with output.claim(running.overwrite), open_engine(running) as engine:
@@ -67,58 +75,89 @@ def training_rules(patterning: Patterning, counting: Counting) -> Rules:
     return Rules(named.NAMED["gpt2"] if patterns is None else patterns, added)
 
 
+class Alphabet(NamedTuple):
+    """The bytes of a model that lacks some, for a count that is to extend it."""
+
+    byte_ids: I32
+    drops_missing: bool
+
+
 class CountJob:
-    """A planned count. `key` is a fingerprint of all that decides its result."""
+    """A planned count. `key` is a fingerprint of all that decides its result, beside the alphabet."""
 
     def __init__(
-        self, shards: Paths, reading: Reading, rules: Rules, running: Running, out: Path | None
+        self,
+        shards: Paths,
+        reading: Reading,
+        rules: Rules,
+        out: Path | None,
+        alphabet: Alphabet | None = None,
     ) -> None:
-        self._reading, self._rules = reading, rules
-        self.plan: Plan = plan_tasks(shards, reading, [out] if out else [], _allows_cuts(rules))
-        settings = fingerprint(COUNTS.identity(), rules.identity())
-        self.keys = [fingerprint(task.key, settings) for task in self.plan.tasks]
-        self.key = fingerprint(self.keys)
+        self._reading, self._rules, self._alphabet = reading, rules, alphabet
         self._per_byte = SCRATCH_PER_BYTE * growth(rules) + 2  # a long chunk is in the table and a block too
+        self._adopt(plan_tasks(shards, reading, [out] if out else [], cuts_for(rules)))
+
+    def _adopt(self, plan: Plan) -> None:
+        settings = fingerprint(COUNTS.identity(), self._rules.identity())
+        self.plan, self.keys = plan, [fingerprint(task.key, settings) for task in plan.tasks]
+        self.key = fingerprint(self.keys)
+        if alphabet := self._alphabet:
+            lacking = np.flatnonzero(alphabet.byte_ids < 0).tolist()
+            self.keys = [fingerprint(key, lacking, alphabet.drops_missing) for key in self.keys]
+
+    def as_released(self) -> "CountJob":
+        """The same job with the tasks of version 0.1, which cut long texts only for the named patterns."""
+        rules, job = self._rules, copy.copy(self)
+        plain = Rules(rules.patterns, tuple(AddedToken(token.text, token.id) for token in rules.added))
+        spaced = any(space in token.text for token in rules.added for space in " \r\n")
+        divided = rules == plain and not spaced and named.name_of(rules.patterns) not in (None, "none")
+        job._adopt(self.plan.as_released(self._reading, divided))
+        return job
 
     def check(self, budget: Budget, also: int = 0) -> None:
         """Refuse now a budget that is too small for counting, joining, or what `also` needs."""
-        budget.require(max(least_memory(self.plan.tasks, self._per_byte), LEAST_MEMORY, also))
+        require_memory(budget, self.plan.tasks, self._per_byte, also=max(LEAST_MEMORY, also))
 
     def run(self, output: Output, suffix: str, engine: Engine, budget: Budget) -> dict[int, Receipt]:
         Splitter(self._rules, parse_special=True).load()
         for kernel in counter.KERNELS:
             kernel.load()
-        work = Work("counting", _count_task, (self._rules, suffix), self._per_byte)
+        work = Work("counting", _count_task, (self._rules, self._alphabet, suffix), self._per_byte)
         receipts = run_tasks(work, self.plan.tasks, self._reading, output, engine, budget)
         special = [token.text for token in self._rules.added]
         output.commit({"patterns": self._rules.patterns, "special": special}, receipts)
         return receipts
 
 
-def _allows_cuts(rules: Rules) -> bool:
-    """Whether a text may be cut before a space or a line end without changing its chunks."""
-    plain = Rules(rules.patterns, tuple(AddedToken(token.text, token.id) for token in rules.added))
-    spaced = any(space in token.text for token in rules.added for space in " \r\n")
-    return rules == plain and not spaced and named.name_of(rules.patterns) not in (None, "none")
+def _count_task(feed: Feed, stem: Path, rules: Rules, alphabet: Alphabet | None, suffix: str) -> Receipt:
+    path, splitter, dropped = stem.with_suffix(suffix), Splitter(rules, parse_special=True), 0
 
+    def split(batch: Batch) -> Chunks:
+        nonlocal dropped
+        chunks = splitter.split(batch.data, batch.offsets)
+        if alphabet and (count := len(missing.missing_places(alphabet.byte_ids, chunks))):
+            if not alphabet.drops_missing:
+                return split(feed.without(batch, missing.refusal(alphabet.byte_ids, chunks)))
+            dropped += count
+        return chunks
 
-def _count_task(feed: Feed, stem: Path, rules: Rules, suffix: str) -> Receipt:
-    path = stem.with_suffix(suffix)
-    added = count_batches(feed.batches(), rules, path, feed, feed.task.size // BYTES_PER_DISTINCT_CHUNK)
-    facts = {"source": feed.task.source, "added": added, "files": {suffix: describe_file(path)}}
-    return write_receipt(stem, feed.totals | facts)
+    added = count_batches(feed.batches(), split, path, feed, feed.task.size // BYTES_PER_DISTINCT_CHUNK)
+    facts = {"added": added, "files": {suffix: describe_file(path)}} | (
+        {"dropped": dropped} if dropped else {}
+    )
+    return write_receipt(stem, feed.receipt() | facts)
 
 
 def count_batches(
-    batches: Iterable[Batch], rules: Rules, path: Path, allowance: Any, expected: int = 0
+    batches: Iterable[Batch], split: Callable[[Batch], Chunks], path: Path, allowance: Any, expected: int = 0
 ) -> dict[str, int]:
     """Write the run, within `allowance.table_bytes`. Return how often each added token's id was found."""
-    splitter, added = Splitter(rules, parse_special=True), dict[str, int]()
+    added = dict[str, int]()
     with write_run(path) as sink:
         table = Counter(allowance.table_bytes, sink, expected=min(expected, 1 << 20))
         for batch in batches:
             table.shrink(allowance.table_bytes)
-            chunks = splitter.split(batch.data, batch.offsets)
+            chunks = split(batch)
             table.add_chunks(chunks)
             tokens = chunks.piece_tokens[: chunks.sizes[0]]
             if tokens.max(initial=-1) >= 0:

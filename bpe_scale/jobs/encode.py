@@ -1,13 +1,16 @@
 """Encode a corpus into token files: one pair of files for each task."""
 
+import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bpe_scale.corpus.tasks import Task, plan_tasks
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
 from bpe_scale.errors import BpeError
-from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
+from bpe_scale.jobs.feed import Feed, require_memory
+from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
 from bpe_scale.runtime.budget import MIB, Budget
 from bpe_scale.runtime.engine import open_engine
 from bpe_scale.runtime.files import fingerprint, local_path
@@ -16,6 +19,7 @@ from bpe_scale.runtime.outputs import Output, Receipt, write_receipt
 from bpe_scale.runtime.workspace import workspace
 from bpe_scale.settings import (
     END_OF_TEXT,
+    Dropping,
     Encoding,
     PathLike,
     Paths,
@@ -30,12 +34,15 @@ from bpe_scale.splitting import splitter
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer import encoder, snapshot
+from bpe_scale.tokenizer.missing import MissingByte
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 from bpe_scale.tokens.layout import TOKENS
 from bpe_scale.tokens.writer import write_tokens
 
 LEAST_CACHE, MOST_CACHE = 52 * MIB, 224 * MIB  # half a million chunks, and two million
+
+log = logging.getLogger(__name__)
 
 
 class _Layout(NamedTuple):
@@ -52,16 +59,27 @@ def encode_shards(
     began = time.perf_counter()
     reading, running, ranking = take(Reading, options), take(Running, options), take(Ranking, options)
     encoding, patterns = take(Encoding, options), resolve(take(Patterning, options))
+    dropping = take(Dropping, options)
     refuse_unknown(options)
-    folder, model = local_path(out), model_of(tokenizer, patterns)
+    folder, model = local_path(out), model_of(tokenizer, patterns, dropping.drop_missing_bytes)
     layout = _layout(model, encoding)
     plan = plan_tasks(shards, reading, [folder])
     budget = Budget(running, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
-    budget.require(least_memory(plan.tasks, per_byte))
     facts = layout._asdict() | {"vocab_size": len(model.tokens), "tokenizer": model.fingerprint}
-    keys = [fingerprint(task.key, TOKENS.identity(), facts) for task in plan.tasks]
-    output = Output(folder, TOKENS, keys, fingerprint(keys), ranking)
+    if model.drops_missing:
+        facts["drop_missing_bytes"] = True
+
+    def keys_of(plan: Plan) -> list[str]:
+        return [fingerprint(task.key, TOKENS.identity(), facts) for task in plan.tasks]
+
+    if (stored := TOKENS.stored_job(folder)) not in (
+        None,
+        fingerprint(keys_of(plan)),
+    ) and not running.overwrite:
+        plan = released if fingerprint(keys_of(released := plan.as_released(reading))) == stored else plan
+    require_memory(budget, plan.tasks, per_byte)
+    output = Output(folder, TOKENS, keys := keys_of(plan), fingerprint(keys), ranking)
     splitter.Splitter(model.rules, layout.parse_special).load()
     with (
         output.claim(running.overwrite),
@@ -76,6 +94,7 @@ def encode_shards(
     summary = corpus_summary(plan.shards, [*receipts.values()])
     tokens = sum(receipt["tokens"] for receipt in receipts.values())
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}
+    summary |= {name: _named(model, id) for name, id in (("bos", layout.bos), ("eos", layout.eos))}
     return summary | {"seconds": time.perf_counter() - began, "output": str(out)}
 
 
@@ -100,7 +119,18 @@ def _layout(model: Model, encoding: Encoding) -> _Layout:
             "The tokenizer declares no token that ends a document. Name one with --eos, or pass --eos none."
         )
     bos_id, eos_id = _id_of(model, encoding.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
+    if model.adds_bos and encoding.bos is None:
+        log.warning(
+            "This model is meant to see %s before each text, and the files will not have it. "
+            "Pass --bos '%s' to add it, or --bos none.",
+            model.adds_bos,
+            model.adds_bos,
+        )
     return _Layout(encoding.dtype, bos_id, eos_id, bool(encoding.parse_special))
+
+
+def _named(model: Model, id: int | None) -> str:
+    return "none" if id is None else f"{(model.tokens[id] or b'').decode(errors='replace')} ({id})"
 
 
 def _id_of(model: Model, text: str | None, flag: str) -> int | None:
@@ -116,18 +146,41 @@ def _id_of(model: Model, text: str | None, flag: str) -> int | None:
     )
 
 
+class FeedEncoder:
+    """Encodes a task's batches with its worker's encoder."""
+
+    def __init__(
+        self, feed: Feed, shared: Path, splitter: splitter.Splitter, cache: int, name: str = ""
+    ) -> None:
+        """Errors call the model `name`."""
+        self._feed, self._shared, self._split, self._cache, self._name = (
+            feed,
+            shared,
+            splitter.split,
+            cache,
+            name,
+        )
+        self._dropped = 0
+
+    def encode(self, batch: Batch, bos: int = -1, eos: int = -1) -> tuple[Batch, U32, I64]:
+        """The batch without the documents that were skipped, its ids, and where each document's end."""
+        cached = snapshot.worker_encoder(self._shared, min(self._feed.table_bytes, self._cache))
+        chunks = self._split(batch.data, batch.offsets)
+        try:
+            ids, ends = cached.encode(chunks, bos, eos)
+        except MissingByte as missing:
+            return self.encode(self._feed.without(batch, missing, self._name), bos, eos)
+        self._dropped += cached.dropped_bytes(chunks)
+        return batch, ids, ends
+
+    def receipt(self) -> Receipt:
+        return self._feed.receipt() | ({"dropped": self._dropped} if self._dropped else {})
+
+
 def _encode_task(feed: Feed, stem: Path, shared: Path, rules: Rules, layout: _Layout, cache: int) -> Receipt:
-    split = splitter.Splitter(rules, layout.parse_special).split
+    coder = FeedEncoder(feed, shared, splitter.Splitter(rules, layout.parse_special), cache)
     bos, eos = (-1 if id is None else id for id in (layout.bos, layout.eos))
-
-    def encoded() -> Iterator[tuple[U32, I64]]:
-        for batch in feed.batches():
-            cached = snapshot.worker_encoder(shared, min(feed.table_bytes, cache))
-            chunks = split(batch.data, batch.offsets)
-            try:
-                yield cached.encode(chunks, bos, eos)
-            except BpeError as error:
-                raise BpeError(f"{feed.task.name}: {error}") from None
-
-    written = write_tokens(stem, layout.dtype, encoded())
-    return write_receipt(stem, feed.totals | {"source": feed.task.source} | written)
+    written = write_tokens(
+        stem, layout.dtype, (coder.encode(batch, bos, eos)[1:] for batch in feed.batches())
+    )
+    return write_receipt(stem, coder.receipt() | written)

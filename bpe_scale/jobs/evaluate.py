@@ -3,11 +3,12 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.parts import Allowance
+from bpe_scale.corpus.reader import read_task
 from bpe_scale.corpus.tasks import Task, plan_tasks
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation import tally
@@ -15,15 +16,25 @@ from bpe_scale.evaluation.groups import Name, Size
 from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
 from bpe_scale.evaluation.report import REPORT, describe, total_size
 from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
-from bpe_scale.jobs.encode import cache_for, scratch_per_byte
-from bpe_scale.jobs.tasks import Feed, Work, corpus_summary, least_memory, run_tasks
+from bpe_scale.jobs.encode import FeedEncoder, cache_for, scratch_per_byte
+from bpe_scale.jobs.feed import Feed, least_memory, require_memory
+from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
 from bpe_scale.runtime.budget import MIB, Budget
 from bpe_scale.runtime.engine import Engine, open_engine
 from bpe_scale.runtime.files import fingerprint, local_path, write_atomically
-from bpe_scale.runtime.kernels import I64, U32
 from bpe_scale.runtime.outputs import Output, Receipt, describe_file, write_receipt
 from bpe_scale.runtime.workspace import workspace
-from bpe_scale.settings import PathLike, Paths, Patterning, Ranking, Reading, Running, refuse_unknown, take
+from bpe_scale.settings import (
+    Dropping,
+    PathLike,
+    Paths,
+    Patterning,
+    Ranking,
+    Reading,
+    Running,
+    refuse_unknown,
+    take,
+)
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
@@ -67,15 +78,19 @@ def evaluate_tokenizers(
     """The report that `evaluate --json` prints, for one tokenizer or a list. Keywords mirror the flags."""
     reading, running = take(Reading, options), take(Running, options)
     patterns = resolve(take(Patterning, options))
+    dropping = take(Dropping, options)
     refuse_unknown(options)
-    names, models = _load(tokenizer, patterns)
+    names, models = _load(tokenizer, patterns, dropping.drop_missing_bytes)
     page = None if html is None else local_path(html, "--html")
     plan = plan_tasks(shards, reading, [page] if page else [])
     corpus = _Corpus(plan.tasks, reading, by)
     _check_column(corpus)
     held = sum(snapshot.held_bytes(model) + REPORT_PER_TOKEN * len(model.tokens) for model in models)
     budget = Budget(running, held)
-    budget.require(max(_least_memory(corpus, model) for model in models))
+    hungriest = max(models, key=lambda model: _least_memory(corpus, model))
+    require_memory(
+        budget, plan.tasks, scratch_per_byte(hungriest.rules), tally.COUNT_BYTES * len(hungriest.tokens)
+    )
     if page:
         prepare_page(page, len(models), running.overwrite)
     key = fingerprint([task.key for task in plan.tasks], by, [model.fingerprint for model in models])
@@ -88,13 +103,22 @@ def evaluate_tokenizers(
                 raise BpeError("The shards hold no text. Check --shards and --column.")
             counts = tally.sum_counts(stems, [*sizes], len(model.tokens), budget.free // 2)
             entries.append({"name": name, **describe(model, sizes, counts, grouped=by is not None)})
+            summary = corpus_summary(plan.shards, receipts)
+            entries[-1] |= {
+                "skipped": summary["skipped records"] or 0,
+                "dropped_bytes": summary["dropped bytes"] or 0,
+            }
+        if len({entry["skipped"] for entry in entries}) > 1:
+            log.warning(
+                "The tokenizers skipped different documents. For the same text, pass --drop-missing-bytes."
+            )
         if by is not None and [*sizes] == [None]:
             log.warning("No document has a value for --by %s. Check its spelling.", by)
         report = {
             **REPORT.header(),
             "shards": plan.shards,
             **total_size(sizes.values())._asdict(),
-            "skipped": corpus_summary(plan.shards, receipts)["skipped records"] or 0,
+            "skipped": entries[-1]["skipped"],
             "by": by,
             "tokenizers": entries,
         }
@@ -105,7 +129,7 @@ def evaluate_tokenizers(
 
 
 def _load(
-    given: Source | Sequence[Source], patterns: tuple[str, ...] | None
+    given: Source | Sequence[Source], patterns: tuple[str, ...] | None, drop_missing_bytes: bool
 ) -> tuple[list[str], list[Model]]:
     """Names and models. One that stores another pattern keeps it, as long as `patterns` serves some other."""
     sources = [*given] if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
@@ -114,11 +138,11 @@ def _load(
     names, models, refusals = [], [], []
     for number, source in enumerate(sources, 1):
         try:
-            models.append(model_of(source, patterns))
+            models.append(model_of(source, patterns, drop_missing_bytes))
         except BpeError as refusal:
             refusals.append(refusal)
             try:
-                models.append(model_of(source))
+                models.append(model_of(source, None, drop_missing_bytes))
             except BpeError:
                 raise refusal from None
         names.append(f"tokenizer {number}" if isinstance(source, Tokenizer) else os.fspath(source))
@@ -147,8 +171,11 @@ def _count(
     least, row_bytes = _least_memory(corpus, model), tally.COUNT_BYTES * len(model.tokens)
     spare = budget.share(least, len(corpus.tasks)).bytes - least
     rows = 1 if corpus.by is None else 1 + min(spare // 3, MOST_ROW_BYTES) // row_bytes
-    tasks = [dataclasses.replace(task, memory=task.memory + rows * row_bytes) for task in corpus.tasks]
-    keys = [fingerprint(task.key, tally.TALLIES.identity(), model.fingerprint, corpus.by) for task in tasks]
+    tasks, identity = (
+        corpus.tasks,
+        (tally.TALLIES.identity(), model.fingerprint, model.drops_missing, corpus.by),
+    )
+    keys = [fingerprint(task.key, *identity) for task in tasks]
     output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranking())
     Splitter(model.rules, False).load()
     for kernel in tally.KERNELS:
@@ -157,25 +184,16 @@ def _count(
         told = _Pass(
             name, shared, model.rules, len(model.tokens), corpus.by, rows, cache_for(tasks, budget.workers)
         )
-        work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules))
+        work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules), rows * row_bytes)
         receipts = run_tasks(work, tasks, corpus.reading, output, engine, budget)
     return [*map(output.stem, range(len(tasks)))], [*receipts.values()]
 
 
 def _evaluate_task(feed: Feed, stem: Path, told: _Pass) -> Receipt:
-    split = Splitter(told.rules, False).split
-
-    def encoded() -> Iterator[tuple[Batch, U32, I64]]:
-        for batch in feed.batches(told.by):
-            encode = snapshot.worker_encoder(told.shared, min(feed.table_bytes, told.cache)).encode
-            try:
-                yield batch, *encode(split(batch.data, batch.offsets))
-            except BpeError as error:
-                raise BpeError(f"{told.name} cannot encode {feed.task.name}: {error}") from None
-
-    tally.write_tally(stem, encoded(), told.by, told.vocab_size, told.rows)
+    coder = FeedEncoder(feed, told.shared, Splitter(told.rules, False), told.cache, told.name)
+    tally.write_tally(stem, map(coder.encode, feed.batches(told.by)), told.by, told.vocab_size, told.rows)
     files = {suffix: describe_file(stem.with_suffix(suffix)) for suffix in tally.SUFFIXES}
-    return write_receipt(stem, feed.totals | {"source": feed.task.source, "files": files})
+    return write_receipt(stem, coder.receipt() | {"files": files})
 
 
 def _samples(corpus: _Corpus, stems: Sequence[Path], sizes: dict[Name, Size], budget: Budget) -> list[Sample]:
@@ -186,7 +204,7 @@ def _samples(corpus: _Corpus, stems: Sequence[Path], sizes: dict[Name, Size], bu
             break
         held = tally.read_sizes(stem)
         if here := {name: n for name, n in wanted.items() if n and held.get(name, Size()).words}:
-            batches = Feed(task, corpus.reading, budget.free, 0).batches(corpus.by)
+            batches = read_task(task, corpus.reading, Allowance(budget.free // 4), corpus.by)
             for sample in first_samples(batches, corpus.by, here):
                 samples.append(sample)
                 wanted[sample.group] -= 1
@@ -196,7 +214,7 @@ def _samples(corpus: _Corpus, stems: Sequence[Path], sizes: dict[Name, Size], bu
 def _tokenized(samples: Sequence[Sample], models: Sequence[Model]) -> list[Tokenized]:
     tokenized: list[Tokenized] = [(sample, []) for sample in samples]
     for model in models:
-        encode = Tokenizer(model, cache_size=0).encode
+        encode = Tokenizer(dataclasses.replace(model, drops_missing=True), cache_size=0).encode
         for sample, rows in tokenized:
             rows.append([model.tokens[id] or b"" for id in encode(sample.text)])
     return tokenized

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation.score import unigram_score
 from bpe_scale.jobs import learn
-from bpe_scale.jobs.count import CountJob
+from bpe_scale.jobs.count import Alphabet, CountJob
 from bpe_scale.jobs.extend_bases import Base, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
 from bpe_scale.jobs.tasks import corpus_summary
@@ -28,6 +28,7 @@ from bpe_scale.runtime.outputs import Format, Receipt
 from bpe_scale.runtime.workspace import workspace
 from bpe_scale.settings import (
     MAX_VOCAB_SIZE,
+    Dropping,
     Extending,
     Learning,
     PathLike,
@@ -77,20 +78,31 @@ def extend_tokenizer(
     reading, running = take(Reading, options), take(Running, options)
     extending, learning = take(Extending, options), take(Learning, options)
     patterns = resolve(take(Patterning, options))
+    dropping = take(Dropping, options)
     refuse_unknown(options)
-    folder, base = local_path(out), open_base(tokenizer, patterns, extending.cased)
+    folder, base = (
+        local_path(out),
+        open_base(tokenizer, patterns, extending.cased, dropping.drop_missing_bytes),
+    )
     sizes = _sizes(len(base.tokens), extending)
     budget = Budget(running, held=HELD_PER_TOKEN * sizes[0])
     # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
     rules = dict.fromkeys((base.own_rules, base.rules))
-    jobs = [CountJob(shards, reading, each, running, folder) for each in rules]
+    lacks_bytes = base.row == "chunks" and base.byte_ids.min() < 0
+    alphabet = (
+        Alphabet(base.byte_ids, dropping.drop_missing_bytes or base.drops_missing) if lacks_bytes else None
+    )
+    jobs = [CountJob(shards, reading, each, folder, alphabet) for each in rules]
     for job in jobs:
         job.check(budget, also=_least_memory(sizes[0]))
 
     settings = extending.identity() | learning.identity()
     key = fingerprint([job.key for job in jobs], base.key, settings)
     facts = base.stored_facts(folder)
-    if facts and facts.get("job") == key:
+    if facts and (
+        facts.get("job") == key
+        or facts.get("job") == fingerprint([job.as_released().key for job in jobs], base.key, settings)
+    ):
         log.info("%s already holds this vocabulary.", out)
         learn.clear_work(folder, running)
     else:

@@ -24,12 +24,13 @@ from bpe_scale.corpus.batch import offsets_of
 from bpe_scale.corpus.columns import lengths
 from bpe_scale.corpus.discovery import given_paths
 from bpe_scale.corpus.names import SHARD_FILE, SHARDS
-from bpe_scale.corpus.parquet import table_memory
+from bpe_scale.corpus.parts import Allowance
 from bpe_scale.corpus.rows import read_rows
 from bpe_scale.corpus.schemas import conformed, merged, storable
 from bpe_scale.corpus.storage import place_of
 from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
 from bpe_scale.errors import BpeError
+from bpe_scale.jobs.room import Room
 from bpe_scale.runtime.budget import MIB, Budget
 from bpe_scale.runtime.calls import Call
 from bpe_scale.runtime.engine import Engine, open_engine
@@ -66,7 +67,7 @@ def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> dict[str, Any]
     given = given_paths(shards)
     plan = plan_tasks(given, reading, exclude=[folder])
     _require_apart(folder, given, plan)
-    job = fingerprint(SHARDS.version, [task.key for task in plan.tasks], size)
+    job = _job_key(plan, size)
     outputs = folder / STATE / "shards"
     work = outputs
     if running.work_dir is not None:
@@ -76,10 +77,12 @@ def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> dict[str, Any]
     with locked(folder), explained(folder):
         manifest = _read_manifest(path) if path.exists() else {}
         if manifest and manifest.get("job") != job and not running.overwrite:
-            raise BpeError(
-                f"{out} holds shards of other input or settings. "
-                "Pass --overwrite to replace them, or pick another --out."
-            )
+            job = _job_key(plan.as_released(reading), size)  # tasks do not change what is written
+            if manifest.get("job") != job:
+                raise BpeError(
+                    f"{out} holds shards of other input or settings. "
+                    "Pass --overwrite to replace them, or pick another --out."
+                )
         old = manifest.get("files", {})
         if manifest.get("job") != job or not all(_is_sound(folder / name, old[name]) for name in old):
             outputs.mkdir(exist_ok=True)
@@ -104,6 +107,10 @@ def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> dict[str, Any]
         "seconds": time.perf_counter() - began,
         "output": str(out),
     }
+
+
+def _job_key(plan: Plan, size: int) -> str:
+    return fingerprint(SHARDS.version, [task.key for task in plan.tasks], size)
 
 
 def _require_apart(folder: Path, given: list[str], plan: Plan) -> None:
@@ -134,19 +141,8 @@ def _build(
     work: Path,
     outputs: Path,
 ) -> dict[str, Any]:
-    tables = {task.parts[0].shard for task in plan.tasks if task.parts[0].shard.format == "parquet"}
-    held = WORKING_BYTES + max(task.memory for task in plan.tasks) + max(map(table_memory, tables), default=0)
-    least = held + COPIES * max(MIB, *(task.largest for task in plan.tasks))
-    # Both phases have the same share, so a document that one takes fits the other.
-    share = budget.share(least, max(len(plan.tasks), sum(task.size for task in plan.tasks) // size + 1))
-    limit = (share.bytes - held) // COPIES
-
     staged = [work / f"{task.key}.rows" for task in plan.tasks]
-    calls = [
-        Call(_stage, (path, task, reading, limit), task.name, task.size)
-        for path, task in zip(staged, plan.tasks, strict=True)
-    ]
-    receipts = _run_missing(engine, "Reading", calls, share.workers)
+    receipts, workers = _stage_all(plan, reading, budget, engine, size, staged)
     schemas = (pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(receipt["schema"]))) for receipt in receipts)
     schema = storable(functools.reduce(merged, schemas))
     edges = [0, *accumulate(receipt["bytes"] + receipt["documents"] for receipt in receipts)]
@@ -165,11 +161,31 @@ def _build(
         ]
         path = outputs / f"part-{index:0{max(5, len(str(count)))}}-{job}.parquet"
         calls.append(Call(_write, (path, stretches, schema, reading.column), path.name, stop - start))
-    written = _run_missing(engine, "Writing", calls, share.workers)
+    written = _run_missing(engine, "Writing", calls, workers)
     # A document longer than a shard leaves the next ones without rows.
     kept = [index for index in range(count) if written[index]["documents"] or not index]
     totals = {key: sum(receipt[key] for receipt in receipts) for key in ("documents", "bytes", "skipped")}
     return {**totals, "files": {calls[index].name: written[index]["file"] for index in kept}}
+
+
+def _stage_all(
+    plan: Plan, reading: Reading, budget: Budget, engine: Engine, size: int, staged: list[Path]
+) -> tuple[list[Receipt], int]:
+    """The receipts, and how many workers made them. As many may write, so that each document fits again."""
+    planned = max(task.memory for task in plan.tasks)
+    fixed = WORKING_BYTES + COPIES * max(MIB, *(task.largest for task in plan.tasks))
+    room = Room(budget, lambda reader: fixed + max(planned, reader))
+    while True:
+        share = room.share(max(len(plan.tasks), sum(task.size for task in plan.tasks) // size + 1))
+        reader = max(planned, room.reader_memory)
+        reader += (share.bytes - fixed - reader) // 8  # for the other columns, which planning did not see
+        allowance = Allowance((share.bytes - WORKING_BYTES - reader) // COPIES, reader, share.workers == 1)
+        calls = [
+            Call(_stage, (path, task, reading, allowance), task.name, task.size)
+            for path, task in zip(staged, plan.tasks, strict=True)
+        ]
+        with room.adapting(share):
+            return _run_missing(engine, "Reading", calls, share.workers), share.workers
 
 
 def _is_sound(path: Path, description: object) -> bool:
@@ -205,11 +221,11 @@ def _clear(folder: Path) -> None:
         folder.rmdir()
 
 
-def _stage(path: Path, task: Task, reading: Reading, limit: int) -> Receipt:
+def _stage(path: Path, task: Task, reading: Reading, allowance: Allowance) -> Receipt:
     schema, documents, size, skipped = None, 0, 0, 0
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with atomic_file(path) as file:
-        for table, bad in read_rows(task, reading, limit):
+        for table, bad in read_rows(task, reading, allowance):
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
                 writer.write_batch(table)

@@ -16,7 +16,8 @@ from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import CountJob, count_batches, training_rules
-from bpe_scale.jobs.tasks import add_totals, corpus_summary
+from bpe_scale.jobs.feed import add_totals
+from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.merging import passes
 from bpe_scale.merging.crew import Crew
 from bpe_scale.merging.learner import Goal
@@ -42,6 +43,7 @@ from bpe_scale.settings import (
 from bpe_scale.splitting.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
+from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.tokenizer.formats import folder as stored
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.model import Model, model_from_pairs
@@ -58,6 +60,7 @@ class _Corpus(NamedTuple):
     runs: Callable[[Path, Engine], tuple[list[Source], list[Receipt]]]  # given the work folder
     shards: int | None = None
     scale: int = 1  # of the counts
+    released_key: Callable[[], str] = str  # the key that version 0.1 gave it, where that can differ
 
 
 def train_tokenizer(
@@ -96,13 +99,14 @@ def train(
     budget = Budget(running, held=learn.HELD_PER_TOKEN * training.vocab_size)
     least = learn.least_learning_memory(training.vocab_size)
     if shards is not None:
-        job = CountJob(shards, reading, rules := training_rules(patterning, counting), running, folder)
+        job = CountJob(shards, reading, rules := training_rules(patterning, counting), folder)
         job.check(budget, also=least)
         corpus = _Corpus(
             rules,
             job.key,
             lambda work, engine: learn.count_for_learning(job, work, engine, budget),
             job.plan.shards,
+            released_key=lambda: job.as_released().key,
         )
     elif texts is not None:
         corpus = _in_memory(texts, training_rules(patterning, counting), budget)
@@ -117,7 +121,14 @@ def train(
     settings = training.identity() | learning.identity()
     key = fingerprint(corpus.key, corpus.rules.identity(), settings)
     facts = stored.stored_facts(folder) if folder else None
-    if folder and facts and facts.get("job") == key:
+    if (
+        folder
+        and facts
+        and (
+            facts.get("job") == key
+            or facts.get("job") == fingerprint(corpus.released_key(), corpus.rules.identity(), settings)
+        )
+    ):
         log.info("%s already holds this tokenizer.", out)
         model = load_model(folder)
         learn.clear_work(folder, running)
@@ -198,7 +209,13 @@ def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _C
             yield batch
 
     def count(work: Path, _: Engine) -> tuple[list[Source], list[Receipt]]:
-        count_batches(batches(), rules, work / "texts.run", SimpleNamespace(table_bytes=budget.free // 2))
+        split = Splitter(rules, parse_special=True).split
+        count_batches(
+            batches(),
+            lambda batch: split(batch.data, batch.offsets),
+            work / "texts.run",
+            SimpleNamespace(table_bytes=budget.free // 2),
+        )
         return [Source(work / "texts.run")], [totals]
 
     return _Corpus(rules, os.urandom(8).hex(), count)  # nothing says that it is the same as another

@@ -40,9 +40,12 @@ class Budget:
         self.free = self.total - COORDINATOR_BYTES - held  # for the coordinator while no worker runs
         self._local = running.cluster is None
 
+    def allows(self, least: int) -> bool:
+        return self.free >= least + WORKER_BYTES
+
     def require(self, least: int) -> None:
         """Refuse a budget in which not even one worker can have `least` bytes."""
-        if self.free < least + WORKER_BYTES:
+        if not self.allows(least):
             needed = -(-(self.total - self.free + least + WORKER_BYTES) // MIB)
             raise BpeError(
                 f"--memory {self.total // MIB}M is too small for this job. "

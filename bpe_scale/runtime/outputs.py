@@ -42,6 +42,12 @@ class Format(NamedTuple):
     def manifests(self, folder: Path) -> list[Path]:
         return sorted([*folder.glob(f"{self.stem}.json"), *folder.glob(f"{self.stem}.?????-of-?????.json")])
 
+    def stored_job(self, folder: Path) -> object:
+        """The fingerprint of the job that wrote a manifest in this folder, if there is one to read."""
+        with suppress(BpeError):
+            return next((self.read(path).get("job") for path in self.manifests(folder)), None)
+        return None
+
     def header(self) -> dict[str, Any]:
         return {"format": f"bpe_scale.{self.name}", "version": self.version}
 

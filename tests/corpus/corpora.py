@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from bpe_scale import BpeError
 from bpe_scale.corpus import batch, tasks
+from bpe_scale.corpus.parts import Allowance
 from bpe_scale.corpus.reader import read_task
 from bpe_scale.settings import Reading
 
@@ -103,10 +104,10 @@ def split(batches):
     return [one.data[start:stop].tobytes() for one in batches for start, stop in pairwise(one.offsets)]
 
 
-def read_batches(shards, limit=1 << 30, divisible=False, group_by=None, **options):
+def read_batches(shards, limit=1 << 30, cuts=None, group_by=None, **options):
     reading = Reading(**options)
-    plan = tasks.plan_tasks(shards, reading, divisible=divisible)
-    return [one for task in plan.tasks for one in read_task(task, reading, limit, group_by)]
+    plan = tasks.plan_tasks(shards, reading, cuts=cuts)
+    return [one for task in plan.tasks for one in read_task(task, reading, Allowance(limit), group_by)]
 
 
 def read(shards, **options):

@@ -6,6 +6,7 @@ import pytest
 from bpe_scale import BpeError, count_shards, encode_shards, export_tokens, train_tokenizer
 from bpe_scale.corpus import tasks
 from bpe_scale.corpus.discovery import find_shards
+from bpe_scale.corpus.parts import Allowance
 from bpe_scale.corpus.reader import read_task
 from bpe_scale.corpus.tasks import plan_tasks
 from bpe_scale.settings import Reading
@@ -124,4 +125,4 @@ def test_a_file_that_changes_gets_a_new_key_and_is_not_read_under_the_old_one():
     save(Path("a.txt"), b"other words")
     assert plan_tasks("a.txt", Reading()).tasks[0].key != task.key
     with pytest.raises(BpeError, match=r"a.txt changed while the job ran"):
-        list(read_task(task, Reading(), 100))
+        list(read_task(task, Reading(), Allowance(100)))

@@ -11,6 +11,9 @@ from bpe_scale.corpus.parts import Guard
 from bpe_scale.corpus.tasks import plan_tasks
 from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.settings import Reading
+from bpe_scale.splitting.cuts import cuts_for
+from bpe_scale.splitting.patterns import NAMED
+from bpe_scale.splitting.rules import Rules
 from tests.corpus.corpora import make_documents, read, read_batches, save, shrink, split, utf8
 
 TEXT = "Café déjà vu\r\n\r\nnaïve — “quoted”\n\n\nend\r"
@@ -152,7 +155,7 @@ def test_one_large_document_can_come_in_pieces(tmp_path, monkeypatch, name):
     shrink(monkeypatch)
     content = "".join(make_documents(100)).encode()
     path = save(tmp_path / name, BOM_UTF8 + content)
-    batches = read_batches(path, limit=1000, divisible=True)
+    batches = read_batches(path, limit=1000, cuts=cuts_for(Rules(NAMED["gpt2"])))
     assert b"".join(batch.data.tobytes() for batch in batches) == content
     assert sum(len(batch.offsets) - 1 - batch.continued for batch in batches) == 1
     with pytest.raises(DocumentTooLarge, match=f"{name}, line 1.*--lines or --document-separator"):
@@ -175,7 +178,7 @@ def test_another_encoding_is_read_when_named(tmp_path, monkeypatch, encoding):
     assert read(path, encoding=encoding, lines=True) == TEXT.encode().splitlines()
 
 
-@pytest.mark.parametrize("options", [{}, {"lines": True}, {"divisible": True}])
+@pytest.mark.parametrize("options", [{}, {"lines": True}, {"cuts": cuts_for(Rules(NAMED["gpt2"]))}])
 @pytest.mark.parametrize(
     ("encoding", "line"),
     [("latin-1", 3), ("utf-16", 1), ("utf-16-le", 1), ("utf-16-be", 1), ("utf-32-le", 1)],

@@ -14,6 +14,7 @@ from pyarrow.fs import FileSystem
 
 from bpe_scale import BpeError, TokenDataset, count_shards, encode_shards, shard_corpus, train_tokenizer
 from bpe_scale.corpus import storage
+from bpe_scale.corpus.parts import Allowance
 from bpe_scale.corpus.reader import read_task
 from bpe_scale.corpus.tasks import plan_tasks
 from bpe_scale.settings import Reading
@@ -152,7 +153,7 @@ def test_an_object_that_is_replaced_while_it_is_read_is_refused(store, monkeypat
     shrink(monkeypatch, task_bytes=1 << 20)
     store.put("changing.txt", b"old\n" * 1000)
     (task,) = plan_tasks(store.uri("changing.txt"), Reading(lines=True)).tasks
-    next(batches := read_task(task, Reading(lines=True), 100))
+    next(batches := read_task(task, Reading(lines=True), Allowance(100)))
     store.put("changing.txt", b"new\n" * 999)
     with pytest.raises(BpeError, match=r"s3://bucket/changing.txt changed while the job ran"):
         list(batches)

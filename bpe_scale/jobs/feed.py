@@ -1,0 +1,114 @@
+"""A task's batches as a job gets them, and the division of its worker's memory."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+from bpe_scale.corpus.batch import BATCH_BYTES, Batch
+from bpe_scale.corpus.parts import Allowance
+from bpe_scale.corpus.reader import read_task
+from bpe_scale.corpus.tasks import Task
+from bpe_scale.corpus.utf8 import emptied
+from bpe_scale.errors import BpeError
+from bpe_scale.runtime.budget import MIB, Budget, Share
+from bpe_scale.runtime.outputs import Receipt
+from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
+from bpe_scale.tokenizer.missing import MissingByte
+
+LEAST_TABLE_BYTES = 16 * MIB
+READER_PER_BYTE = 3  # the copies of a long document on its way from the file
+
+log = logging.getLogger(__name__)
+
+
+class Feed:
+    """A task's batches. Its memory is split between the longest document so far and the job's hash table."""
+
+    def __init__(
+        self, task: Task, reading: Reading, allowance: Allowance, memory: int, per_byte: int
+    ) -> None:
+        """`memory` is beside the reader's, and a document needs `per_byte` of it."""
+        self.task, self._reading, self.allowance = task, reading, allowance
+        self._memory, self._per_byte = memory, per_byte
+        self.table_bytes = memory - per_byte * BATCH_BYTES
+        self._totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
+        self._documents: list[int] = []  # of each part
+
+    def batches(self, group_by: str | None = None) -> Iterator[Batch]:
+        """`table_bytes` is lowered before a batch that needs it."""
+        room = BATCH_BYTES
+        for batch in read_task(self.task, self._reading, self.allowance, group_by, self._documents):
+            if len(batch.data) > room:
+                room = min(2 * len(batch.data), self.allowance.document_bytes)
+                self.table_bytes = self._memory - self._per_byte * room
+            add_totals(self._totals, batch)
+            yield batch
+
+    def without(self, batch: Batch, missing: MissingByte, model: str = "") -> Batch:
+        """Refuse the documents that the model cannot encode or, if told to, skip them."""
+        place = batch.locate(missing.documents[0]) + (model and f", with {model}")
+        if self._reading.on_bad_record != "skip":
+            raise BpeError(f"{place}: {missing} Or skip such documents with --on-bad-record skip.") from None
+        if not self._totals["skipped"]:
+            log.warning("Skipping %s: %s", place, missing)
+        kept = emptied(batch, [*missing.documents])
+        self._totals["bytes"] -= len(batch.data) - len(kept.data)
+        self._totals["skipped"] += len(missing.documents)
+        return kept
+
+    def receipt(self) -> Receipt:
+        """What every task reports, once its batches are read."""
+        source = self.task.source | ({"documents": self._documents} if len(self.task.parts) > 1 else {})
+        receipt: Receipt = self._totals | {"source": source}
+        if self._totals["skipped"] and self.allowance.is_final:
+            receipt["document_limit"] = self.allowance.document_bytes
+        return receipt
+
+    def would_read_more(self, receipt: Receipt) -> bool:
+        """Whether an earlier run of the task may have skipped documents that now fit."""
+        return bool(receipt.get("document_limit", MAX_DOCUMENT_BYTES) < self.allowance.document_bytes)
+
+
+def new_feed(
+    task: Task, reading: Reading, share: Share, scratch_per_byte: int, reader_memory: int = 0
+) -> Feed:
+    per_byte = scratch_per_byte + READER_PER_BYTE
+    reader = max(task.memory, reader_memory)
+    if share.workers > 1:  # with a margin, a page that planning did not see seldom stops the other workers
+        reader += max(share.bytes - least_memory([task], scratch_per_byte, reader), 0) // 8
+    longest = min((share.bytes - reader - LEAST_TABLE_BYTES) // per_byte, MAX_DOCUMENT_BYTES)
+    return Feed(task, reading, Allowance(longest, reader, share.workers == 1), share.bytes - reader, per_byte)
+
+
+def add_totals(totals: dict[str, int], batch: Batch) -> None:
+    totals["documents"] += len(batch.offsets) - 1 - batch.continued
+    totals["bytes"] += len(batch.data)
+    totals["empty"] += int((batch.offsets[1:] == batch.offsets[:-1]).sum()) - batch.skipped
+    totals["skipped"] += batch.skipped
+
+
+def require_memory(
+    budget: Budget, tasks: Sequence[Task], scratch_per_byte: int, held: int = 0, also: int = 0
+) -> None:
+    """Refuse now a budget that is too small for the tasks beside `held`, or for what `also` needs."""
+    try:
+        budget.require(max(held + least_memory(tasks, scratch_per_byte), also))
+    except BpeError as refusal:
+        task = max(tasks, key=lambda task: task.largest)
+        if task.largest <= 2 * BATCH_BYTES:
+            raise
+        name = next(part.shard.name for part in task.parts if part.size == task.largest)
+        raise BpeError(
+            f"{name} is one document of {task.largest:,} bytes; --lines or --document-separator "
+            f"would cut it. {refusal}"
+        ) from None
+
+
+def least_memory(tasks: Sequence[Task], scratch_per_byte: int, reader_memory: int = 0) -> int:
+    """What one worker needs for any of those tasks, short of documents that no one has seen yet."""
+    per_byte = scratch_per_byte + READER_PER_BYTE
+    sizes = (
+        max(task.memory, reader_memory)
+        + per_byte * min(max(task.largest, 2 * BATCH_BYTES), MAX_DOCUMENT_BYTES)
+        for task in tasks
+    )
+    return LEAST_TABLE_BYTES + max(sizes, default=0)
