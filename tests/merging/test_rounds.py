@@ -3,6 +3,7 @@ import tempfile
 from collections import Counter
 from itertools import accumulate
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from bpe_scale import BpeError
 from bpe_scale.counting import runs
 from bpe_scale.counting.table import Rows
 from bpe_scale.merging import crew, passes, rounds
-from bpe_scale.merging.learner import Capacity, Goal
+from bpe_scale.merging.learner import Capacity, Goal, Learner
 from bpe_scale.runtime.budget import Share
 from bpe_scale.runtime.engine import Engine
 from bpe_scale.runtime.pool import run_in_pool
@@ -92,7 +93,11 @@ def test_a_tight_budget_takes_several_rounds_to_the_same_merges():
 
 def test_a_full_pair_table_raises_the_floor_and_changes_no_merge():
     counts = words(2, 400)
-    found = learn(counts, 150, capacity=tiny(1 << 20, 30, 150))
+    with mock.patch.object(
+        Learner, "_raise_floor", autospec=True, side_effect=Learner._raise_floor
+    ) as raising:
+        found = learn(counts, 150, capacity=tiny(1 << 20, 200, 150))
+    assert raising.called
     assert found.merges == reference.learn(counts, 150)
 
 
