@@ -7,15 +7,16 @@ import pytest
 from bpe_scale import BpeError
 from bpe_scale.corpus import batch
 from bpe_scale.corpus.edges import SeparatorEdges
-from bpe_scale.corpus.parts import Guard
 from bpe_scale.corpus.tasks import plan_tasks
 from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.settings import Reading
 from bpe_scale.splitting.cuts import cuts_for
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import Rules
+from tests import reference
 from tests.corpus.corpora import make_documents, read, read_batches, save, shrink, split, utf8
 
+SKIP = {"on_bad_record": "skip"}
 TEXT = "Café déjà vu\r\n\r\nnaïve — “quoted”\n\n\nend\r"
 
 pytestmark = pytest.mark.kernels
@@ -72,17 +73,9 @@ def test_a_series_of_separators_is_read_a_bounded_number_of_times(tmp_path, monk
     assert 2_000_000 < sum(searched) < 3 * 2_000_000
 
 
-@pytest.fixture
-def skipping(monkeypatch):
-    """The places of the oversized documents, which are all skipped."""
-    places = []
-    monkeypatch.setattr(Guard, "oversized", lambda self, place: places.append(place()))
-    return places
-
-
 @pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
 @pytest.mark.parametrize("end", ["\n", "\r", "\r\n", "xx", "xyx", "<|next|>"])
-def test_an_oversized_document_is_skipped_alone(tmp_path, monkeypatch, skipping, name, end):
+def test_an_oversized_document_is_skipped_alone(tmp_path, monkeypatch, name, end):
     rng, options = random.Random(end), {"lines": True} if end.isspace() else {"document_separator": end}
     for _ in range(8):
         shrink(monkeypatch, rng.choice([50, 333, 1 << 20]), rng.choice([8, 16, 64]))
@@ -90,32 +83,35 @@ def test_an_oversized_document_is_skipped_alone(tmp_path, monkeypatch, skipping,
             b"a" * 300
         ]
         content = end.encode().join(documents) + rng.choice([b"", end.encode()])
-        batches = read_batches(save(tmp_path / name, rng.choice([b"", BOM_UTF8]) + content), 30, **options)
+        batches = read_batches(
+            save(tmp_path / name, rng.choice([b"", BOM_UTF8]) + content), 30, **options, **SKIP
+        )
         assert split(batches) == [document if len(document) <= 30 else b"" for document in documents]
         assert sum(one.skipped for one in batches) == sum(len(document) > 30 for document in documents)
 
 
-def test_a_skipped_document_is_not_held_and_later_lines_keep_their_numbers(tmp_path, monkeypatch, skipping):
+def test_a_skipped_document_is_not_held_and_later_lines_keep_their_numbers(tmp_path, monkeypatch, caplog):
     shrink(monkeypatch, 1 << 30, 1 << 14)
     path = save(tmp_path / "a.txt", b"a\n" + b"b" * 8_000_000 + b"\nc\n")
     read(save(tmp_path / "warm.txt", b"a"), lines=True)
     tracemalloc.start()
     try:
-        batches = read_batches(path, limit=100, lines=True)
+        batches = read_batches(path, limit=100, lines=True, **SKIP)
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
-    assert (split(batches), skipping) == ([b"a", b"", b"c"], ["line 2"])
+    assert split(batches) == [b"a", b"", b"c"]
+    assert f"Skipping {path}, line 2: the document is larger" in caplog.text
     assert places(batches) == [f"{path}, line {line}" for line in (1, 2, 3)]
 
 
 @pytest.mark.parametrize("name", ["b.txt", "b.txt.gz"])
 @pytest.mark.parametrize("size", [101, 5000])
-def test_an_oversized_file_is_skipped_alone(tmp_path, monkeypatch, skipping, name, size):
+def test_an_oversized_file_is_skipped_alone(tmp_path, monkeypatch, name, size):
     shrink(monkeypatch, 1 << 20)
     for file, content in ("a.txt", b"a"), (name, b"b" * size), ("c.txt", b"c"):
         save(tmp_path / file, content)
-    batches = read_batches(tmp_path, limit=100)
+    batches = read_batches(tmp_path, limit=100, **SKIP)
     assert (split(batches), sum(one.skipped for one in batches)) == ([b"a", b"", b"c"], 1)
 
 
@@ -160,6 +156,23 @@ def test_one_large_document_can_come_in_pieces(tmp_path, monkeypatch, name):
     assert sum(len(batch.offsets) - 1 - batch.continued for batch in batches) == 1
     with pytest.raises(DocumentTooLarge, match=f"{name}, line 1.*--lines or --document-separator"):
         read(path, limit=1000)
+
+
+@pytest.mark.parametrize(
+    "pattern", [NAMED["gpt2"][0], NAMED["o200k"][0], r"\w+|\s+|."], ids=["gpt2", "o200k", "own"]
+)
+@pytest.mark.parametrize(
+    "line", ["今天的潮水很低，渡轮六点出发。\r\n", "渡轮出发。\n\n", "καλημέρα\nشكرا\nनमस्ते\n"]
+)
+def test_a_text_without_spaces_comes_in_pieces_with_the_chunks_of_the_whole(
+    tmp_path, monkeypatch, pattern, line
+):
+    path, cuts = save(tmp_path / "a.txt", (line * 40).encode()), cuts_for(Rules((pattern,)))
+    for task_bytes, batch_bytes in (97, 64), (301, 16), (1 << 20, 99):
+        shrink(monkeypatch, task_bytes, batch_bytes)
+        pieces = read(path, limit=300, cuts=cuts)
+        chunks = [chunk for piece in pieces for chunk in reference.split(pattern, piece.decode())]
+        assert chunks == reference.split(pattern, line * 40)
 
 
 @pytest.mark.parametrize("size", [101, 5000])
