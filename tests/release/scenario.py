@@ -35,6 +35,7 @@ COMMANDS = {
         f"count {{corpus}} --pattern cl100k --special <s> </s> --rank {rank} --world-size 2"
         for rank in (0, 1)
     ],
+    "regex-counts": ["count {corpus} --regex [a-z]+"],
     "mixed": ["train --counts counts:2 ranked-counts --vocab-size 350 --byte-order gpt2 --eos </s>"],
     "tokens": ["encode {corpus}"],
     "ranked-tokens": [

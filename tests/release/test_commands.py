@@ -83,7 +83,7 @@ FINGERPRINTS = [
         "50849ee75ed78eea",
     ),
     (f"count {TXT}", "job", "7f9f5de3c1f84663"),
-    (f"count {TXT} --regex [a-z]+", "job", "aa571c21782a1205"),
+    (f"count {JSONL} --regex [a-z]+", "job", "d654744e3ae8c46b"),
     (f"count {PARQUET} --pattern o200k --special <s>", "job", "24c42086225f28f1"),
     (f"train {JSONL} --vocab-size 300", "job", "1fe91c8134923089"),
     (f"train {JSONL} --min-frequency 3 --max-token-bytes 4 --byte-order gpt2", "job", "d03dc529ee9feda5"),
