@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from bpe_scale.corpus.columns import array_batches
 from bpe_scale.corpus.headers import Chunk, as_chunks, chunk_table, require
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import MIB, Guard, Part, decoding, even_runs, refuse_pointer
-from bpe_scale.corpus.storage import REQUEST_BYTES, open_file, read_bytes
+from bpe_scale.corpus.storage import REQUEST_BYTES, open_file, read_bytes, require_unchanged
 from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column, grouped
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum
@@ -25,6 +26,7 @@ BASE_MEMORY = 8 * MIB  # batches in flight, and buffers rounded up to huge pages
 MOST_ROWS = 1024  # at once from Arrow's reader
 READS_UNPLANNED = True  # `read` makes every check that `plan` makes
 ARROW_COPIES = 3  # of a page, in Arrow's reader
+TAIL_BYTES = 64 << 10  # read at once for the footer
 REMOTE_PAGES = 3  # how many page headers planning fetches from a store
 
 
@@ -34,6 +36,7 @@ class Footer(NamedTuple):
     rows: list[int]  # of each row group
     chunks: I64  # see chunk_table
     digest: str
+    whole: bytes | None  # a file so small that it came with its footer
 
 
 def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
@@ -79,6 +82,13 @@ def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
         yield from checked(batches, kind, guard, lambda: rows_before(part))
 
 
+def _open(shard: Shard) -> AbstractContextManager[Any]:
+    if whole := footer_of(shard).whole:
+        require_unchanged(shard.place)
+        return nullcontext(pa.BufferReader(whole))
+    return open_file(shard.place)
+
+
 def _base_memory(shard: Shard) -> int:
     return BASE_MEMORY + 2 * REQUEST_BYTES * bool(shard.place.store)
 
@@ -97,7 +107,7 @@ def rows_before(part: Part) -> int:
 
 def _page_batches(guard: Guard, chunks: list[Chunk], defined: int) -> Iterator[Batch]:
     shard, base = guard.shard, _base_memory(guard.shard)
-    with open_file(shard.place) as file:
+    with _open(shard) as file:
 
         def claim(memory: int) -> None:
             if base + memory > guard.memory:  # ask once for all that the part needs
@@ -167,9 +177,9 @@ def _chunks(shard: Shard, footer: Footer, leaf: int, groups: slice) -> list[Chun
 @functools.lru_cache(maxsize=1)
 def footer_of(shard: Shard) -> Footer:
     size = shard.place.size
-    tail = read_bytes(shard.place, size - 8, 8)
-    length = int.from_bytes(tail[:4], "little") + 8
-    if tail[4:] != b"PAR1" or length + 4 > size:
+    tail = read_bytes(shard.place, size - TAIL_BYTES, min(size + 1, TAIL_BYTES))
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if tail[-4:] != b"PAR1" or length + 4 > size:
         head = read_bytes(shard.place, 0, 64)
         refuse_pointer(shard, head)
         if head.startswith(b"PARE"):
@@ -179,13 +189,15 @@ def footer_of(shard: Shard) -> Footer:
         raise BpeError(
             f"{shard.name} is not a Parquet file. Give it the suffix of its format, or leave it out."
         )
-    content = read_bytes(shard.place, size - length, length)
+    content = tail[-length:] if length <= len(tail) else read_bytes(shard.place, size - length, length)
     with decoding(shard):
         file = pq.ParquetFile(pa.BufferReader(content))
         metadata = file.metadata
         rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         chunks = chunk_table(content, len(rows), metadata.num_columns)
-        return Footer(metadata, file.schema_arrow, rows, chunks, checksum(content))
+        return Footer(
+            metadata, file.schema_arrow, rows, chunks, checksum(content), tail if len(tail) == size else None
+        )
 
 
 def _leaf(footer: Footer, path: FieldPath) -> int:

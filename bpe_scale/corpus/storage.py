@@ -114,10 +114,10 @@ def list_folder(folder: Place) -> list[Place]:
 @contextmanager
 def open_file(place: Place) -> Iterator[Any]:
     """A seekable Arrow file, which is as it was listed both before and after it is read."""
-    _require_unchanged(place)
+    require_unchanged(place)
     with _open(place) as file:
         yield file
-    _require_unchanged(place)
+    require_unchanged(place)
 
 
 def read_bytes(place: Place, start: int, count: int) -> bytes:
@@ -131,7 +131,7 @@ def _open(place: Place) -> Any:
         return pa.PythonFile(_Remote(place), "r") if place.store else pa.OSFile(os.fsencode(place.path))
 
 
-def _require_unchanged(place: Place) -> None:
+def require_unchanged(place: Place) -> None:
     now = look_up(place)
     if not now or (now.size, now.times[:1]) != (place.size, place.times[:1]):
         raise BpeError(f"{place.name} changed while the job ran. Run it again once the file is complete.")
