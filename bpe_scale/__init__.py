@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork as _no_fork
 
 if TYPE_CHECKING:
     from bpe_scale.jobs.convert import convert_tokenizer
@@ -54,7 +55,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with _no_fork():
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -20,11 +20,22 @@ COMMANDS = {
 }
 
 
+class _Version(argparse.Action):
+    """argparse's own action wants the version in advance, and looking it up would slow every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(parser.prog, version("bpe_scale"))
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         "bpe-scale", description="Train byte-level BPE tokenizers and encode corpora."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         commands.add_parser(name, help=purpose)

@@ -13,8 +13,23 @@ from typing import Any
 
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.progress import clear_bars
 from bpe_scale.settings import Reading, Running, flag_name
+
+log = logging.getLogger(__name__)
+
+
+class _Store(argparse.Action):
+    """argparse's own action keeps only the last use of a flag. Here lists add up, and `run` sees each use."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        uses = vars(namespace).setdefault("_uses", {}).setdefault(self, [])
+        if uses and isinstance(values, list):
+            earlier = dict.fromkeys(getattr(namespace, self.dest))
+            values = getattr(namespace, self.dest) + [value for value in values if value not in earlier]
+        uses.append(values)
+        setattr(namespace, self.dest, values)
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -22,6 +37,7 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         f"bpe-scale {name}", description=description, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
+    parser.register("action", None, _Store)
     parser.add_argument("--verbose", action="store_true", help="log each step, the workers' too")
     return parser
 
@@ -53,6 +69,7 @@ def run(parser: argparse.ArgumentParser, action: Callable[..., None], argv: Sequ
     outer = signal.signal(signal.SIGTERM, _interrupt)
     try:
         with _logging(flags.pop("verbose", False), flags.get("quiet", False)):
+            _warn_of_repeats(flags.pop("_uses", {}))
             action(**flags)
         sys.stdout.flush()
     except BpeError as error:
@@ -83,6 +100,15 @@ def standard_input() -> bytes:
     return sys.stdin.buffer.read()
 
 
+def _warn_of_repeats(uses: dict[argparse.Action, list[Any]]) -> None:
+    for flag, (*earlier, last) in uses.items():
+        if not isinstance(last, list) and (dropped := [repr(value) for value in earlier if value != last]):
+            log.warning(
+                "%s takes one value. Using the last, %r, and not %s.",
+                *(flag.option_strings[0], last, " or ".join(dropped)),
+            )
+
+
 def _interrupt(number: int, _: object) -> None:
     raise KeyboardInterrupt(number)
 
@@ -100,7 +126,7 @@ def _drop_output() -> None:
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "warning: " if record.levelno >= logging.WARNING else ""
-        with suppress(OSError):  # a job does not fail because its log does
+        with suppress(OSError), no_fork():  # a job does not fail because its log does
             clear_bars()
             sys.stderr.write(f"{level}{printable(record.getMessage())}\n")
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained, fingerprint, local_path
+from bpe_scale.runtime.files import explained, file_checksum, fingerprint, local_path
 from bpe_scale.runtime.outputs import Format, Receipt, read_manifest
 from bpe_scale.settings import PathLike, Paths
 
 COUNTS = Format("counts", 1, stem="_manifest")  # Parquet readers pass over a name that starts with _
 MOST_WEIGHTED_BYTES = 1 << 62  # no pair's count can then overflow
+SHOWN_TOKENS = 8
 
 Weighted = Paths | Mapping[PathLike, float]
 
@@ -44,14 +45,18 @@ def open_mixture(counts: Weighted) -> Mixture:
     scale = math.lcm(*(weight.denominator for weight in weights))
     manifests = [_read(folder) for folder in folders]
     for folder, manifest in zip(folders, manifests, strict=True):
-        for name, what, form in (("patterns", "patterns", list), ("special", "special tokens", set)):
-            if form(manifest[name]) != form(manifests[0][name]):
-                raise BpeError(
-                    f"{folders[0]} and {folder} were counted with different {what}: "
-                    f"{manifests[0][name]} and {manifest[name]}. Count one of them again."
-                )
+        if manifest["patterns"] != manifests[0]["patterns"]:
+            raise BpeError(
+                f"{folders[0]} and {folder} were counted with different patterns: "
+                f"{manifests[0]['patterns']} and {manifest['patterns']}. Count one of them again."
+            )
+        if apart := difference(str(folders[0]), manifests[0]["special"], str(folder), manifest["special"]):
+            raise BpeError(
+                f"{folders[0]} and {folder} were counted with different special tokens: {apart}. "
+                "Count one of them again."
+            )
     tasks = [
-        (Source(folder.absolute() / f"{task['name']}.parquet", int(weight * scale)), task)
+        (_source(folder, task, int(weight * scale)), task)
         for folder, weight, manifest in zip(folders, weights, manifests, strict=True)
         for task in manifest["tasks"]
     ]
@@ -64,6 +69,27 @@ def open_mixture(counts: Weighted) -> Mixture:
     return Mixture(
         [source for source, _ in tasks], scale, patterns, special, [task for _, task in tasks], key
     )
+
+
+def difference(name: str, tokens: Sequence[str], other_name: str, others: Sequence[str]) -> str:
+    """In words, the tokens that only one of two lists has. Empty if there are none."""
+    clauses = []
+    for owner, own, other in (name, tokens, {*others}), (other_name, others, {*tokens}):
+        if alone := [repr(token) for token in own if token not in other]:
+            more = f" and {len(alone) - SHOWN_TOKENS:,} more" if len(alone) > SHOWN_TOKENS else ""
+            clauses.append(f"only {owner} has {', '.join(alone[:SHOWN_TOKENS])}{more}")
+    return "; ".join(clauses)
+
+
+def matches_manifest(source: Source) -> bool:
+    """Parquet's own checksums cover the pages, but not the footer that says which of them to read."""
+    with explained(source.path, "read"):
+        return file_checksum(source.path) == source.checksum
+
+
+def _source(folder: Path, task: Receipt, weight: int) -> Source:
+    path = folder.absolute() / f"{task['name']}.parquet"
+    return Source(path, weight, task["files"][".parquet"]["checksum"])
 
 
 def _split(given: PathLike) -> tuple[PathLike, str]:
@@ -89,6 +115,8 @@ def _read(folder: Path) -> dict[str, Any]:
             path = folder / f"{task['name']}.parquet"
             if any(type(task[name]) is not int for name in ("documents", "bytes", "empty", "skipped")):
                 raise TypeError("a total is not a number")
+            if not isinstance(task["files"][".parquet"]["checksum"], str):
+                raise TypeError("a checksum is not text")
             with explained(path, "read"):
                 if path.stat().st_size != task["files"][".parquet"]["bytes"]:
                     raise BpeError(

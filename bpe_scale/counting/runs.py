@@ -32,6 +32,7 @@ class Source(NamedTuple):
 
     path: Path
     weight: int = 1
+    checksum: str | None = None  # of the file, where a manifest states one
 
 
 @contextmanager
@@ -57,8 +58,8 @@ def read_run(path: Path, partitions: range | None = None) -> Iterator[Rows]:
     with explained(path, "read"), path.open("rb") as file:
         try:
             yield from layout(file, range(PARTITIONS) if partitions is None else partitions)
-        except (ValueError, KeyError, TypeError, OSError, pa.ArrowException) as error:
-            remedy = "Count again" if path.suffix == ".parquet" else "Delete the work folder and run again"
+        except (ValueError, KeyError, TypeError, OverflowError, OSError, pa.ArrowException) as error:
+            remedy = "Count again" if path.suffix == ".parquet" else "Run the command again to redo it"
             raise BpeError(f"{path} is damaged ({error}). {remedy}.") from None
 
 
@@ -80,8 +81,11 @@ def _write_scratch(file: BinaryIO) -> Iterator[Callable[[int, Rows], None]]:
 def _read_scratch(file: BinaryIO, partitions: range) -> Iterator[Rows]:
     end = file.seek(-8, os.SEEK_END)
     index_size = int.from_bytes(file.read(8), "little") * INDEX.itemsize
-    file.seek(end - index_size)
-    for partition, start, rows, size, checksum in np.frombuffer(file.read(index_size), INDEX).tolist():
+    blocks_end = file.seek(end - index_size)
+    index = np.frombuffer(file.read(index_size), INDEX)
+    if index["size"].sum() != blocks_end:
+        raise ValueError("its index does not cover its blocks")
+    for partition, start, rows, size, checksum in index.tolist():
         if partition in partitions:
             block = np.empty(size + 16, np.uint8)
             file.seek(start)

@@ -17,6 +17,8 @@ from bpe_scale.tokens.stacks import STACKS, Split, Writer, place_delimiter
 from bpe_scale.tokens.staging import Staging, staged_export
 from bpe_scale.tokens.stream import Block, read_blocks, read_lengths
 
+NANOGPT_IDS, LLMC_IDS = 50_304, 50_257  # the vocabularies that their models have unless told otherwise
+
 log = logging.getLogger(__name__)
 
 
@@ -34,8 +36,7 @@ def export_tokens(tokens: PathLike, to: str, out: PathLike, **options: Any) -> d
         raise BpeError(f"--out {out} is the token folder itself. Pick another folder.")
     dtype = _check_fit(layout, to)
     splits = _plan_splits(layout, settings, DTYPES["uint16" if dtype == "uint16" else "uint32"])
-    if STACKS[to].needs_val and len(splits) == 1:
-        log.warning("Training on a %s export needs a validation file too. --val-fraction makes one.", to)
+    _warn_of_pitfalls(layout, to, settings)
     documents = {split.name: split.documents for split in splits}
     counts = {split.name: split.tokens for split in splits}
     facts = {"to": to, "dtype": dtype, "shuffle": settings.shuffle, "documents": documents, "tokens": counts}
@@ -64,6 +65,37 @@ def _check_fit(layout: Layout, to: str) -> str:
             raise BpeError(f"{fault}, and {to} expects one. Encode again with --eos TOKEN.")
         log.warning("%s, so the export has none either.", fault)
     return dtype
+
+
+def _warn_of_pitfalls(layout: Layout, to: str, settings: Exporting) -> None:
+    """Where the files will be right, and the stack fails on them unless something more is set."""
+    ids = layout.vocab_size
+    if STACKS[to].needs_val and not settings.val_fraction:
+        log.warning("Training on a %s export needs a validation file too. --val-fraction makes one.", to)
+    if to == "nanogpt" and ids > NANOGPT_IDS:
+        log.warning(
+            "nanoGPT assumes %s ids, and this vocabulary has %s. Pickle {'vocab_size': %d} as meta.pkl "
+            "beside train.bin.",
+            *(f"{NANOGPT_IDS:,}", f"{ids:,}", ids),
+        )
+    if to == "llmc" and ids > 1 << 16:
+        log.warning(
+            "This vocabulary has %s ids, so they are stored as uint32, which llm.c's C loader cannot read. "
+            "Use its train_llama3.py with vocab_size %d, or encode with at most 65,536 ids.",
+            *(f"{ids:,}", ids),
+        )
+    elif to == "llmc" and ids > LLMC_IDS:
+        log.warning(
+            "llm.c's GPT-2 has %s ids, and this vocabulary has %s. Set the model's vocab_size to %d or more.",
+            *(f"{LLMC_IDS:,}", f"{ids:,}", ids),
+        )
+    if to == "datatrove" and not settings.tokenizer_name:
+        log.warning(
+            "nanotron loads the tokenizer that the metadata names, and this export has only a fingerprint "
+            "there. Give the tokenizer's path or hub name with --tokenizer-name."
+        )
+    if to != "datatrove" and settings.tokenizer_name is not None:
+        log.warning("--tokenizer-name has no effect with --to %s: only datatrove stores a name.", to)
 
 
 def _lengths(layout: Layout) -> Iterator[NDArray[np.int64]]:

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from bpe_scale.merging.learner import Capacity, Goal
 from bpe_scale.merging.rounds import Rounds, least_pass_memory
 from bpe_scale.runtime.budget import Budget
 from bpe_scale.runtime.engine import Engine
+from bpe_scale.runtime.files import explained
 from bpe_scale.runtime.outputs import Output, Receipt
 from bpe_scale.runtime.workspace import workspace
-from bpe_scale.settings import Ranking, Running
+from bpe_scale.settings import MAX_TOKEN_BYTES, Ranking, Running
 
 HELD_PER_TOKEN = 600  # bytes of Python objects that the coordinator comes to hold, the saved files included
 
@@ -30,6 +32,9 @@ def count_for_learning(
     job: CountJob, work: Path, engine: Engine, budget: Budget
 ) -> tuple[list[Source], list[Receipt]]:
     output = Output(work / "counts", COUNTS, job.keys, job.key, Ranking())
+    with explained(output.folder):
+        for manifest in COUNTS.manifests(output.folder):
+            manifest.unlink()  # the receipts say the same, and they have checksums
     with output.claim(overwrite=True):
         receipts = job.run(output, ".run", engine, budget)
     sources = [Source(output.stem(index).with_suffix(".run")) for index in sorted(receipts)]
@@ -55,11 +60,21 @@ def require_text(distinct: int) -> None:
         raise BpeError("The corpus holds no text to learn from. Check --shards and --column.")
 
 
-def warn_of_early_stop(reached: int, wanted: int, min_frequency: int) -> None:
-    log.warning(
-        "Learning stopped early at %d of %d tokens: no other pair occurs at least %d times.",
-        *(reached, wanted, min_frequency),
-    )
+def warn_of_early_stop(
+    reached: int,
+    wanted: int,
+    min_frequency: int,
+    tokens: Iterable[bytes | None] = (),
+    max_token_bytes: int = MAX_TOKEN_BYTES,
+) -> None:
+    """The limit on length is named wherever two of `tokens` can add up to more."""
+    cause = f"no other pair occurs at least {min_frequency} times"
+    if 2 * (longest := max(map(len, filter(None, tokens)), default=0)) > max_token_bytes:
+        cause = (
+            f"the longest has {longest:,} bytes, and no other pair that could be merged fits in "
+            f"--max-token-bytes {max_token_bytes}"
+        )
+    log.warning("Learning stopped early at %d of %d tokens: %s.", reached, wanted, cause)
 
 
 def learn_within(rounds: Rounds, goal: Goal, budget: Budget) -> None:

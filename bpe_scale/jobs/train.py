@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from bpe_scale.corpus.batch import Batch, batches_of
 from bpe_scale.corpus.flags import warn_of_no_shards
-from bpe_scale.counting.folder import Weighted, open_mixture
+from bpe_scale.corpus.iterables import documents_of
+from bpe_scale.counting.folder import Weighted, difference, matches_manifest, open_mixture
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs import learn
@@ -24,7 +25,7 @@ from bpe_scale.merging.learner import Goal
 from bpe_scale.merging.rounds import Rounds
 from bpe_scale.runtime.budget import Budget
 from bpe_scale.runtime.engine import Engine, open_engine
-from bpe_scale.runtime.files import fingerprint, local_path
+from bpe_scale.runtime.files import fingerprint, local_path, unexplained
 from bpe_scale.runtime.outputs import Receipt
 from bpe_scale.runtime.workspace import workspace
 from bpe_scale.settings import (
@@ -95,6 +96,8 @@ def train(
         raise BpeError("Give exactly one of --shards and --counts (or, in Python, texts).")
     if shards is None:
         warn_of_no_shards(reading)
+    if out is None and running.overwrite:
+        log.warning("overwrite has no effect without out, since nothing is saved.")
     folder = None if out is None else local_path(out)
     budget = Budget(running, held=learn.HELD_PER_TOKEN * training.vocab_size)
     least = learn.least_learning_memory(training.vocab_size)
@@ -112,7 +115,7 @@ def train(
         corpus = _in_memory(texts, training_rules(patterning, counting), budget)
     else:
         assert counts is not None
-        corpus = _stored(counts, patterning, counting)
+        corpus = _stored(counts, patterning, counting, budget)
     budget.require(least)
     _check_special([token.text for token in corpus.rules.added], training)
     for pattern in corpus.rules.patterns:
@@ -143,7 +146,9 @@ def train(
             if folder:
                 stored.save_folder(model, folder, running.overwrite, facts)
     if len(model.tokens) < training.vocab_size:
-        learn.warn_of_early_stop(len(model.tokens), training.vocab_size, max(1, learning.min_frequency))
+        ordinary = model.tokens[: len(model.tokens) - len(corpus.rules.added)]
+        limits = max(1, learning.min_frequency), ordinary, learning.max_token_bytes
+        learn.warn_of_early_stop(len(model.tokens), training.vocab_size, *limits)
     return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
 
 
@@ -182,29 +187,37 @@ def _check_special(special: list[str], training: Training) -> None:
         raise BpeError(f"--eos {training.eos} is not one of the special tokens. Add it to --special.")
 
 
-def _stored(counts: Weighted, patterning: Patterning, counting: Counting) -> _Corpus:
+def _stored(counts: Weighted, patterning: Patterning, counting: Counting, budget: Budget) -> _Corpus:
     mixture = open_mixture(counts)
     if resolve(patterning) not in (None, mixture.patterns):
         raise BpeError(
             "The counts were made with a different pattern. Leave the pattern out, or count again."
         )
     special = mixture.special if counting.special is None else counting.special
-    if {*special} != {*mixture.special}:
+    if apart := difference("--special", special, "the counts folder", mixture.special):
         raise BpeError(
-            f"The counts were made with different special tokens: {[*mixture.special]}. "
+            f"The counts were made with different special tokens: {apart}. "
             "Leave --special out, or count again."
         )
     rules = dataclasses.replace(training_rules(Patterning(), Counting(special)), patterns=mixture.patterns)
-    return _Corpus(rules, mixture.key, lambda *_: (mixture.sources, mixture.receipts), scale=mixture.scale)
+
+    def checked(_: Path, engine: Engine) -> tuple[list[Source], list[Receipt]]:
+        if damaged := Crew(engine, budget.share).damaged(matches_manifest, mixture.sources):
+            raise BpeError(
+                f"{damaged[0]} is damaged: its checksum is not the manifest's. Restore it, or run the same "
+                "count command again, which redoes only what is damaged."
+            )
+        return mixture.sources, mixture.receipts
+
+    return _Corpus(rules, mixture.key, checked, scale=mixture.scale)
 
 
 def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _Corpus:
-    if isinstance(texts, str | bytes):
-        raise BpeError("`texts` is one string. Give an iterable of documents, such as [text].")
+    documents = documents_of(texts)
     totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
 
     def batches() -> Iterator[Batch]:
-        for batch in batches_of(texts):
+        for batch in unexplained(batches_of(documents)):
             add_totals(totals, batch)
             yield batch
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from bpe_scale.counting import counter, runs
 from bpe_scale.counting.runs import Source
@@ -15,6 +15,8 @@ BLOCK_MEMORY = 24 * MIB  # for the blocks of rows on their way through a task
 LEAST_MEMORY = BLOCK_MEMORY + counter.LEAST_BYTES
 JOIN_BYTES = 4 * MIB  # of runs in one task, so that its table stays in the processor's cache
 
+Stored = TypeVar("Stored", Part, Source)
+
 
 class Crew(NamedTuple):
     engine: Engine
@@ -23,6 +25,12 @@ class Crew(NamedTuple):
     def _table_memory(self, other: int, tasks: int) -> Share:
         workers, memory = self.share(LEAST_MEMORY + other, tasks)
         return Share(workers, memory - BLOCK_MEMORY - other)
+
+    def damaged(self, is_intact: Callable[[Stored], bool], files: Sequence[Stored]) -> list[Path]:
+        """Those that fail the check. Reading them is a phase, since they can be terabytes."""
+        calls = [Call(is_intact, (file,), str(file.path), file.path.stat().st_size) for file in files]
+        verdicts = self.engine.run("checking", calls, self.share(LEAST_MEMORY, len(calls)).workers)
+        return [file.path for file, intact in zip(files, verdicts, strict=True) if not intact]
 
     def over_partitions(
         self,

@@ -10,6 +10,7 @@ from bpe_scale.counting import runs
 from bpe_scale.counting.counter import Counter, summed
 from bpe_scale.counting.runs import Source
 from bpe_scale.counting.table import Rows
+from bpe_scale.errors import BpeError
 from bpe_scale.merging.learner import cells_for
 from bpe_scale.merging.ranking import SYMBOL, SYMBOL_BITS, Ranked, best_of, fill_slots, pair_slots
 from bpe_scale.merging.symbols import Words, fragments, merged, pair_rows, pairs_of
@@ -55,6 +56,14 @@ def write_part(path: Path, width: int, blocks: Iterable[Rows]) -> Part:
             count, cells = count + len(rows.counts), cells + cells_for(rows.offsets, rows.counts, width)
             longest = max(longest, int(np.diff(rows.offsets).max()) // width)
     return Part(path, width, count, cells, longest)
+
+
+def is_intact(part: Part) -> bool:
+    """Whether all its rows are there. Reading them checks each block's checksum."""
+    try:
+        return sum(len(rows.counts) for rows in runs.read_run(part.path)) == part.rows
+    except BpeError:
+        return False
 
 
 def sum_sources(sources: Sequence[Source], partitions: range, memory: int, scratch: Path) -> Iterator[Rows]:

@@ -21,7 +21,7 @@ from bpe_scale.merging.learner import Capacity, Goal, Learner, Merge, spell
 from bpe_scale.merging.passes import Part
 from bpe_scale.merging.ranking import SYMBOL, SYMBOL_BITS, Floor, Ranked, best_of, fill_slots
 from bpe_scale.runtime.budget import MIB
-from bpe_scale.runtime.files import explained, read_json, write_json
+from bpe_scale.runtime.files import explained, read_sealed, write_sealed
 from bpe_scale.runtime.kernels import I32, I64
 from bpe_scale.runtime.progress import progress_bar
 from bpe_scale.settings import MAX_VOCAB_BYTES
@@ -204,22 +204,23 @@ class Rounds:
     def _save(self, also: Path | None = None) -> None:
         """Write the checkpoint, and delete every folder that it does not need."""
         table = [(str(part.path.relative_to(self._folder)), *part[1:]) for part in self.table]
-        sizes = [part.path.stat().st_size for part in self.table]
         progress = self.distinct, self.rounds, self._applied, self._depth, self.exhausted
         merges = " ".join(map(str, chain.from_iterable(self.merges)))
-        write_json(self._checkpoint, {"table": table, "sizes": sizes, "progress": progress, "merges": merges})
+        write_sealed(self._checkpoint, {"table": table, "progress": progress, "merges": merges})
         for folder in {*self._folder.glob("pass-*")} - {also, *(part.path.parent for part in self.table)}:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _resume(self) -> None:
-        saved = read_json(self._checkpoint)
-        table = [Part(self._folder / path, *rest) for path, *rest in saved["table"]]
-        if [part.path.exists() and part.path.stat().st_size for part in table] == saved["sizes"]:
-            self.table = table
-            self.distinct, self.rounds, self._applied, self._depth, self.exhausted = saved["progress"]
-            numbers = np.array(saved["merges"].split(), np.int64).reshape(-1, 3)
-            self._add([Merge(*merge) for merge in numbers.tolist()])
-            log.info("Resuming after round %d, with %d merges.", self.rounds, len(self.merges))
+        saved = read_sealed(self._checkpoint)
+        table = [Part(self._folder / path, *rest) for path, *rest in saved["table"]] if saved else []
+        if not (saved and all(p.path.exists() for p in table)) or self._crew.damaged(passes.is_intact, table):
+            log.warning("The checkpoint in %s fails its check, so merging starts again.", self._folder)
+            return
+        self.table = table
+        self.distinct, self.rounds, self._applied, self._depth, self.exhausted = saved["progress"]
+        numbers = np.array(saved["merges"].split(), np.int64).reshape(-1, 3)
+        self._add([Merge(*merge) for merge in numbers.tolist()])
+        log.info("Resuming after round %d, with %d merges.", self.rounds, len(self.merges))
 
 
 def _cells(table: Sequence[Part]) -> int:

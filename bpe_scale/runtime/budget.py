@@ -86,11 +86,19 @@ def allocate(count: int, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def usable_memory() -> int:
-    """The machine's memory, or its cgroup's limit if that is lower."""
-    limits = [
-        int(text) for text in _limits("memory", "memory.max", "memory.limit_in_bytes") if text.isdigit()
-    ]
+    """The machine's memory, or the limit of its cgroup or Slurm job if that is lower."""
+    stated = _limits("memory", "memory.max", "memory.high", "memory.limit_in_bytes")
+    limits = [int(text) for text in stated if text.isdigit()]
+    cores = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or 1
+    if granted := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * cores:  # --mem=0 grants the whole node
+        limits.append(granted * MIB)
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def _slurm(name: str) -> int:
+    """The number in that variable of Slurm's, or 0."""
+    text = os.environ.get(f"SLURM_{name}", "")
+    return int(text) if text.isdecimal() else 0
 
 
 def usable_cores() -> int:

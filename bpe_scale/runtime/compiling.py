@@ -54,7 +54,11 @@ def announce() -> None:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    paths = []
+    for path in sys.path:
+        with suppress(FileNotFoundError):  # a relative one, in a working folder that has been deleted
+            paths.append(os.path.abspath(path))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     environment["NUMBA_OPT"] = "0"  # `compiler` optimises each kernel once, when it is whole
     command = [sys.executable, "-P", "-m", __name__]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from bpe_scale.runtime.calls import Backend, Call
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.pool import run_in_pool
 from bpe_scale.runtime.progress import progress_bar
 from bpe_scale.settings import Running
@@ -27,7 +28,8 @@ def open_engine(running: Running) -> Iterator[Engine]:
     if running.cluster is None:
         yield Engine(run_in_pool, running.quiet, local=True)
         return
-    from bpe_scale.runtime.cluster import connect
+    with no_fork():
+        from bpe_scale.runtime.cluster import connect
 
     with connect(running.cluster) as backend:
         yield Engine(backend, running.quiet, local=False)

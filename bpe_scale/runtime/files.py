@@ -4,10 +4,10 @@ import errno
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import xxhash
 
@@ -15,6 +15,9 @@ from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike
 
 TEMPORARY = re.compile(r"\..+\.[0-9a-f]{12}\.partial")
+CALLERS_OWN = "It was raised by the iterable that was given to bpe_scale."
+
+Item = TypeVar("Item")
 
 
 def checksum(content: bytes) -> str:
@@ -44,7 +47,14 @@ def local_path(path: PathLike, flag: str = "--out") -> Path:
         raise BpeError(
             f"{flag} {path} is a URI. Give a local or mounted path, and copy the result from there."
         )
-    return Path(os.path.expanduser(path))  # Path.expanduser raises on a name such as ~$draft.txt
+    local = Path(os.path.expanduser(path))  # Path.expanduser raises on a name such as ~$draft.txt
+    try:
+        local.absolute()
+    except FileNotFoundError:
+        raise BpeError(
+            f"{flag} {path} is relative, and the working folder has been deleted. Give an absolute path."
+        ) from None
+    return local
 
 
 @contextmanager
@@ -53,11 +63,22 @@ def explained(path: PathLike, doing: str = "write") -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if CALLERS_OWN in getattr(error, "__notes__", ()):
+            raise
         cause = os.strerror(error.errno) if error.errno else str(error)
         remedy = "Check the path and its permissions."
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "The disk or a quota is full. Make room and run the same command again: it resumes."
         raise BpeError(f"Cannot {doing} {path}: {cause}. {remedy}") from error
+
+
+def unexplained(items: Iterable[Item]) -> Iterator[Item]:
+    """For items that the caller's code makes. Its errors concern no file of ours, and pass `explained`."""
+    try:
+        yield from items
+    except OSError as error:
+        error.add_note(CALLERS_OWN)
+        raise
 
 
 def temporary_beside(path: Path) -> Path:
@@ -97,3 +118,17 @@ def read_json(path: Path) -> Any:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
         raise BpeError(f"{path} is not valid JSON ({error}). Restore the file or make it again.") from None
+
+
+def write_sealed(path: Path, record: dict[str, Any]) -> None:
+    """A JSON object with a checksum of itself, for what a later run will trust."""
+    write_json(path, {**record, "seal": checksum(json.dumps(record).encode())})
+
+
+def read_sealed(path: Path) -> dict[str, Any] | None:
+    """What `write_sealed` wrote. None if the file is missing, damaged or has no seal."""
+    with suppress(BpeError):
+        record = read_json(path)
+        if isinstance(record, dict) and record.pop("seal", None) == checksum(json.dumps(record).encode()):
+            return record
+    return None

@@ -19,7 +19,6 @@ import functools
 import inspect
 import os
 import struct
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints
@@ -32,6 +31,7 @@ from numpy.typing import NDArray
 from bpe_scale.runtime.cache import cached
 from bpe_scale.runtime.compiling import announce, compile_kernel
 from bpe_scale.runtime.files import checksum
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.lazy import lazy
 
 U8 = NDArray[np.uint8]
@@ -49,7 +49,6 @@ CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") != "0"
 
 _DTYPES: dict[Any, str] = {U8: "u1", U16: "u2", U32: "u4", I32: "i4", I64: "i8"}
 _inlined: set[Callable[..., Any]] = set()
-_loading = threading.RLock()
 _engines: list[Any] = []  # machine code lives as long as its engine
 
 
@@ -125,7 +124,7 @@ class kernel(Generic[Arguments]):
 
     @lazy
     def _native(self) -> Native:
-        with _loading:
+        with no_fork():  # also one thread at a time, which the compiler needs
             if CHECKED:
                 from bpe_scale.runtime import compiler
 
@@ -135,7 +134,8 @@ class kernel(Generic[Arguments]):
             return _link(cached(f"{name}-{key}.o", lambda: compile_kernel(module, name, key)))
 
     def object_code(self) -> bytes:
-        from bpe_scale.runtime import compiler
+        with no_fork():
+            from bpe_scale.runtime import compiler
 
         return bytes(compiler.object_code(self.function, self._parameters, _inlined, _machine()))
 

@@ -18,17 +18,30 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
+from weakref import WeakSet
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import TEMPORARY, explained, file_checksum, fingerprint, read_json, write_json
+from bpe_scale.runtime.files import (
+    TEMPORARY,
+    explained,
+    file_checksum,
+    fingerprint,
+    read_json,
+    read_sealed,
+    write_json,
+    write_sealed,
+)
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.settings import Ranking
 
 STATE = ".bpe_scale"
 TASK_FILE = re.compile(r"\d{5,}-([0-9a-f]{16})(\.[a-z]+)")
-LOCK_PATIENCE = 3.0  # seconds; the workers of a killed job hold its lock for a moment
+LOCK_PATIENCE = 3.0  # seconds; a job that was just killed holds its lock for a moment
 
 Receipt = dict[str, Any]  # a task's result; its "files" is {suffix: {"bytes": size, "checksum": hex}}
+
+_lock_files: WeakSet[BinaryIO] = WeakSet()
 
 
 class Format(NamedTuple):
@@ -130,7 +143,9 @@ def locked(folder: Path, name: str = "lock", shared: bool = False, rival: str = 
 def _try_lock(path: Path, shared: bool, held: ExitStack) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        file = held.enter_context(path.open("a+b"))
+        with no_fork():
+            file = held.enter_context(path.open("a+b"))
+            _lock_files.add(file)
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except OSError as error:  # some cluster file systems have no locks; files still appear atomically
@@ -138,6 +153,15 @@ def _try_lock(path: Path, shared: bool, held: ExitStack) -> bool:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:  # its last holder has cleared it away
         return False
+
+
+def _close_lock_files() -> None:
+    """A child shares its parent's locks through these, and could keep a folder locked after the job."""
+    for file in [*_lock_files]:
+        file.close()
+
+
+os.register_at_fork(after_in_child=_close_lock_files)
 
 
 def describe_file(path: Path) -> dict[str, Any]:
@@ -154,7 +178,7 @@ def is_sound(stem: Path, receipt: Receipt) -> bool:
 
 def write_receipt(stem: Path, receipt: Receipt) -> Receipt:
     """A task's last step. `stem` is what `Output.stem` gave it."""
-    write_json(stem.parent / STATE / f"{stem.name.partition('-')[2]}.json", receipt)
+    write_sealed(stem.parent / STATE / f"{stem.name.partition('-')[2]}.json", receipt)
     return receipt
 
 
@@ -202,8 +226,7 @@ class Output:
         for index in indices:
             key = self.keys[index]
             with suppress(BpeError, OSError, KeyError, TypeError, ValueError):
-                own = self.folder / STATE / f"{key}.json"
-                receipt = read_json(own) if own.exists() else self._receipts[key]
+                receipt = read_sealed(self.folder / STATE / f"{key}.json") or self._receipts[key]
                 for suffix, entry in dict(receipt["files"]).items():
                     path = self.stem(index).with_suffix(suffix)
                     if not path.exists():

@@ -17,6 +17,7 @@ from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.calls import Call, Deaths, perform, portable
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.progress import Advance
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # forked workers share the loaded libraries
@@ -30,6 +31,7 @@ def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[A
     waiting, deaths = deque(range(len(calls))), Deaths(calls)
     processes: dict[Connection, Any] = {}
     busy: dict[Connection, int] = {}
+    started: set[Connection] = set()
     try:
         while waiting or busy:
             while waiting and len(busy) < workers:
@@ -39,14 +41,22 @@ def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[A
             ready: Any = wait(busy)
             for pipe in ready:
                 kind, value = _receive(pipe)
-                if kind == "progress":
+                if kind == "started":
+                    started.add(pipe)
+                elif kind == "progress":
                     advance(value)
                 elif kind == "result":
                     results[busy.pop(pipe)] = value
                 elif kind == "error":
                     raise value
                 else:
-                    deaths.record([busy[pipe]], _stop(pipe, processes.pop(pipe)))
+                    cause = _stop(pipe, process := processes.pop(pipe))
+                    if START_METHOD == "spawn" and pipe not in started and process.exitcode >= 0:
+                        raise BpeError(
+                            f"A worker ended as it started ({cause}). Each worker imports your script, so "
+                            'keep the script\'s calls under `if __name__ == "__main__":`, or pass workers=1.'
+                        )
+                    deaths.record([busy[pipe]], cause)
                     waiting.appendleft(busy.pop(pipe))
         for pipe in processes:
             _send(pipe, None)
@@ -65,11 +75,12 @@ def _start(processes: dict[Connection, Any]) -> Connection:
     # Until a worker has set its own handlers, a signal would raise the coordinator's exception in it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
-        ours, theirs = multiprocessing.Pipe()
-        with theirs:
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
-            process.start()
-            processes[ours] = process
+        with no_fork():  # another child that held the worker's end of the pipe would hide its death
+            ours, theirs = multiprocessing.Pipe()
+            with theirs:
+                process = context.Process(target=_serve, args=(theirs,), daemon=True)
+                process.start()
+                processes[ours] = process
     except OSError as error:
         raise BpeError(f"Cannot start worker {len(processes) + 1}: {error}. Give fewer --workers.") from None
     finally:
@@ -106,6 +117,7 @@ def _serve(pipe: Connection) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_follow_parent, daemon=True).start()
     try:
+        pipe.send(("started", None))
         while call := pipe.recv():
             try:
                 pipe.send(("result", perform(call, lambda amount: pipe.send(("progress", amount)))))
