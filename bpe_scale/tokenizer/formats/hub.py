@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, MODEL_CONFIG
 from bpe_scale.tokenizer.formats.hf import TOKENIZER
 
@@ -16,8 +17,9 @@ _COMPANIONS = (CONFIG, *LEGACY, MODEL_CONFIG)
 def download(repository: str, revision: str | None) -> Path:
     """The cached file that `load_model` reads; those that go with it are beside it."""
     try:
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
+        with no_fork():
+            from huggingface_hub import hf_hub_download
+            from huggingface_hub.errors import EntryNotFoundError
     except ImportError:
         raise BpeError("hf:// needs huggingface_hub. Install it: pip install huggingface_hub") from None
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import NAMED, name_of
@@ -76,7 +77,8 @@ def write(model: Model) -> bytes:
 def to_encoding(model: Model) -> "Encoding":
     """An encoder of tiktoken's that gives the model's ids."""
     try:
-        from tiktoken import Encoding
+        with no_fork():
+            from tiktoken import Encoding
     except ImportError:
         raise BpeError("This needs tiktoken. Install it: pip install tiktoken") from None
     ranks, special = _ranks(model), {token.text: token.id for token in model.rules.added}
