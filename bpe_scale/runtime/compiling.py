@@ -61,7 +61,10 @@ def _start() -> subprocess.Popen[bytes]:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     environment["NUMBA_OPT"] = "0"  # `compiler` optimises each kernel once, when it is whole
     command = [sys.executable, "-P", "-m", __name__]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    # Numba fails in a working folder that has been deleted.
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, cwd=os.sep
+    )
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -5,27 +5,21 @@ a module's import lock, LLVM's or a progress bar's. So we take those only inside
 the process, ours or the host program's, waits for that block to end.
 """
 
+# These two take locks of their own before a fork, and the last hook to be registered runs first. A fork must
+# not hold their locks while it waits for ours, since a block may need them to end.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @contextmanager
 def no_fork() -> Iterator[None]:
-    """No other thread forks, or enters such a block, until this one ends."""
+    """No other thread forks, or enters such a block, until this one ends. The block must not fork either."""
     with _lock:
         yield
-
-
-def _renew_lock() -> None:
-    """A worker that is forked inside a block never leaves it, and its threads must not wait for that."""
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(
-    before=lambda: _lock.acquire(), after_in_parent=lambda: _lock.release(), after_in_child=_renew_lock
-)

@@ -17,11 +17,11 @@ from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.calls import Call, Deaths, perform, portable
-from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.progress import Advance
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # forked workers share the loaded libraries
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+QUIET_SECONDS = 0.5  # without a message, before we look whether the workers are alive
 
 
 def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[Any]:
@@ -38,7 +38,8 @@ def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[A
                 pipe = next((pipe for pipe in processes if pipe not in busy), None) or _start(processes)
                 busy[pipe] = waiting.popleft()
                 _send(pipe, calls[busy[pipe]])
-            ready: Any = wait(busy)
+            # A dead worker's pipe stays open if another thread's child has inherited its end.
+            ready: Any = wait(busy, QUIET_SECONDS) or [p for p in busy if not processes[p].is_alive()]
             for pipe in ready:
                 kind, value = _receive(pipe)
                 if kind == "started":
@@ -75,12 +76,11 @@ def _start(processes: dict[Connection, Any]) -> Connection:
     # Until a worker has set its own handlers, a signal would raise the coordinator's exception in it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
-        with no_fork():  # another child that held the worker's end of the pipe would hide its death
-            ours, theirs = multiprocessing.Pipe()
-            with theirs:
-                process = context.Process(target=_serve, args=(theirs,), daemon=True)
-                process.start()
-                processes[ours] = process
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            process.start()
+            processes[ours] = process
     except OSError as error:
         raise BpeError(f"Cannot start worker {len(processes) + 1}: {error}. Give fewer --workers.") from None
     finally:
@@ -105,7 +105,7 @@ def _send(pipe: Connection, call: Call | None) -> None:
 
 def _receive(pipe: Connection) -> tuple[str, Any]:
     try:
-        kind, value = pipe.recv()
+        kind, value = pipe.recv() if pipe.poll() else ("death", None)
     except (EOFError, OSError):
         return "death", None
     return kind, value

@@ -254,3 +254,22 @@ def test_an_export_that_stops_between_renames_mixes_nothing_and_runs_again(
     assert contents(out).items() < contents(tmp_path / "expected").items()
     export_tokens(tokens, "megatron", out, shuffle=1)
     assert contents(out) == contents(tmp_path / "expected")
+
+
+@pytest.mark.parametrize(
+    ("to", "vocab_size", "name", "advice"),
+    [
+        ("nanogpt", 50_304, None, None),
+        ("nanogpt", 50_305, None, "{'vocab_size': 50305} as meta.pkl"),
+        ("llmc", 50_257, None, None),
+        ("llmc", 65_536, None, "vocab_size to 65536"),
+        ("llmc", 65_537, None, "train_llama3.py"),
+        ("datatrove", 1000, "a/b", None),
+        ("datatrove", 1000, None, "with --tokenizer-name"),
+        ("megatron", 1000, "a/b", "--tokenizer-name has no effect"),
+    ],
+)
+def test_a_warning_says_what_else_the_stack_needs(tmp_path, out, caplog, to, vocab_size, name, advice):
+    tokens = make_folder(tmp_path / "tokens", PARTS, eos=EOS, vocab_size=vocab_size)
+    export_tokens(tokens, to, out, val_fraction=0.1, tokenizer_name=name)
+    assert [advice in message for message in caplog.messages] == [True] if advice else not caplog.messages

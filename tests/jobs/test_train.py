@@ -3,13 +3,14 @@ import json
 import random
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 import rustbpe
 import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bpe_scale import BpeError, Tokenizer, train_tokenizer
+from bpe_scale import BpeError, Tokenizer, count_shards, train_tokenizer
 from bpe_scale.corpus import tasks
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.tokenizer.formats.spelling import spell
@@ -179,3 +180,46 @@ def test_the_command_prints_a_summary_and_keeps_a_finished_output(tmp_path, caps
     assert Tokenizer.load(tmp_path).special_tokens == {"<s>": 398, "</s>": 399}
     assert main([*flags, "--vocab-size", "300", "--overwrite"]) == 0
     assert Tokenizer.load(tmp_path).vocab_size == 300
+
+
+def test_a_stop_at_the_longest_token_names_that_limit(caplog):
+    train_tokenizer(texts=["a" * (4 << 20)], vocab_size=300)
+    assert "--max-token-bytes 1048576" in caplog.text and "at least 2 times" not in caplog.text
+
+
+@pytest.mark.parametrize("texts", ["one text", {"text": ["a b"]}, pa.table({"text": ["a b"]}), 7])
+def test_texts_that_are_no_iterable_of_documents_are_refused(texts):
+    with pytest.raises(BpeError, match="Give"):
+        train_tokenizer(texts=texts)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_an_error_of_the_callers_generator_stays_its_own(tmp_path, saved):
+    texts = ((tmp_path / name).read_text() for name in ["missing.txt"])
+    with pytest.raises(FileNotFoundError, match=r"missing\.txt"):
+        train_tokenizer(texts=texts, out=tmp_path / "out" if saved else None)
+
+
+def test_keywords_that_do_not_apply_to_texts_are_named(caplog):
+    train_tokenizer(texts=["a\nb"], lines=True, overwrite=True)
+    assert "--lines" in caplog.text and "overwrite has no effect" in caplog.text
+
+
+def test_only_the_special_tokens_that_differ_are_listed(tmp_path):
+    (shard := tmp_path / "a.txt").write_text("a b")
+    shared, x, y = [f"<shared {number}>" for number in range(204)], tmp_path / "x", tmp_path / "y"
+    for folder in x, y:
+        count_shards(shard, folder, special=[*shared, f"<{folder.name}>"])
+    for options in {"counts": [x, y]}, {"counts": y, "special": [*shared, "<x>"]}:
+        with pytest.raises(BpeError, match=r"only \S+ has '<x>'; only .* has '<y>'") as caught:
+            train_tokenizer(**options)
+        assert "<shared" not in str(caught.value)
+
+
+def test_in_a_deleted_working_folder_only_relative_paths_are_refused(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert train_tokenizer(DATA, out=tmp_path / "out", vocab_size=260, workers=2).vocab_size == 260
+    with pytest.raises(BpeError, match="working folder has been deleted"):
+        train_tokenizer(DATA, out="out")

@@ -34,6 +34,7 @@ def test_shares_add_up_to_no_more_than_the_budget(memory, tasks, workers):
             "0::/job/step",
             {"job/memory.max": "1073741824", "job/step/memory.max": "max", "cpu.max": "50000 100000"},
         ),
+        ("0::/job", {"job/memory.max": "max", "job/memory.high": "1073741824", "cpu.max": "50000 100000"}),
         (
             "4:memory:/job\n3:cpu,cpuacct:/job",
             {
@@ -52,3 +53,20 @@ def test_the_defaults_follow_the_cgroup(tmp_path, monkeypatch, groups, files):
     monkeypatch.setattr(budget, "OWN_CGROUPS", tmp_path / "own")
     found = Budget(Running())
     assert (found.total, found.workers) == (512 * MIB, 1)
+
+
+@pytest.mark.parametrize(
+    ("variables", "granted"),
+    [
+        ({"MEM_PER_NODE": "600", "CPUS_ON_NODE": "4"}, 600),
+        ({"MEM_PER_CPU": "100", "CPUS_ON_NODE": "8"}, 800),
+        ({"MEM_PER_CPU": "100", "CPUS_ON_NODE": "8", "CPUS_PER_TASK": "4"}, 400),
+        ({"MEM_PER_NODE": "0"}, None),
+        ({"MEM_PER_NODE": "9" * 12}, None),
+    ],
+)
+def test_the_default_memory_follows_the_slurm_job(monkeypatch, variables, granted):
+    monkeypatch.setattr(budget.os, "environ", {})
+    whole = budget.usable_memory()
+    budget.os.environ.update({f"SLURM_{name}": value for name, value in variables.items()})
+    assert Budget(Running()).total == (granted * MIB if granted else whole) // 2

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from bpe_scale import BpeError
+from bpe_scale.merging.ranking import fill_slots
 from bpe_scale.runtime import compiling
 from bpe_scale.runtime.intrinsics import bytes_at_least, copy, fold, load64, lowest_bit, prefetch, window
 from bpe_scale.runtime.kernels import CHECKED, I32, U8, inline, kernel
@@ -120,3 +121,11 @@ def test_code_is_never_stored_under_the_fingerprint_of_another_source(capfd):
     with pytest.raises(BpeError, match="could not be compiled"):
         compiling.compile_kernel(__name__, "total", "0" * 16)
     assert "has changed" in capfd.readouterr().err
+
+
+def test_a_kernel_compiles_in_a_deleted_working_folder(tmp_path, monkeypatch):
+    compiling.release_compiler()
+    monkeypatch.syspath_prepend("")  # as under `python -c`
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert compiling.compile_kernel(fill_slots.function.__module__, "fill_slots", fill_slots.fingerprint())

@@ -1,5 +1,7 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -8,6 +10,7 @@ from bpe_scale import BpeError
 from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.runtime import pool
 from bpe_scale.runtime.pool import run_in_pool
+from tests.conftest import ROOT
 from tests.runtime import chores
 from tests.runtime.chores import call, ignore
 
@@ -74,3 +77,14 @@ def test_a_system_that_refuses_more_processes_is_a_clear_error(monkeypatch):
     monkeypatch.setattr(os, "fork", fork)
     with pytest.raises(BpeError, match="fewer --workers"):
         run_in_pool([call(chores.square, 1)] * 2, 2, ignore)
+
+
+def test_a_script_that_spawns_workers_without_a_main_guard_is_told_so(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from bpe_scale.runtime import calls, pool\n"
+        "pool.START_METHOD = 'spawn'\n"
+        "pool.run_in_pool([calls.Call(abs, (1,), 'a.txt', 1)] * 2, 2, abs)\n"
+    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
+    assert 'if __name__ == "__main__":' in done.stderr.splitlines()[-1] and "--memory" not in done.stderr

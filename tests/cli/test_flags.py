@@ -1,0 +1,60 @@
+import re
+from importlib import import_module
+from importlib.metadata import version
+
+import pytest
+
+from bpe_scale import Tokenizer
+from bpe_scale.__main__ import COMMANDS, main
+
+
+@pytest.fixture(autouse=True)
+def two_shards(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.txt").write_text("ab")
+    (tmp_path / "b.txt").write_text("xy")
+
+
+def train(flags):
+    assert main(["train", "--min-frequency", "1", "--workers", "1", *flags.split()]) == 0
+    return Tokenizer.load("tokenizer")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_that_takes_a_list_adds_up(command, monkeypatch):
+    module = import_module(f"bpe_scale.{command}")
+    monkeypatch.setattr(module, "run", lambda parser, *_: parser)
+    parser = module.main([])
+    for action in parser._actions:
+        action.required = False
+    lists = [action for action in parser._actions if action.option_strings and action.nargs in ("+", "*")]
+    assert lists or "--shards" not in parser.format_help()
+    for action in lists:
+        flag = action.option_strings[0]
+        assert getattr(parser.parse_args([flag, "a", "b", flag, "c"]), action.dest) == ["a", "b", "c"]
+
+
+def test_repeated_shards_and_special_tokens_are_all_used_and_replace_the_default():
+    tokenizer = train("--shards a.txt --special <a> --shards b.txt --special <b> <a>")
+    assert tokenizer.merges == [(b"a", b"b"), (b"x", b"y")]
+    assert [*tokenizer.special_tokens] == ["<a>", "<b>"]
+
+
+def test_repeated_counts_are_all_used_and_reading_flags_beside_them_are_named(capsys):
+    for name in "ab":
+        assert main(["count", "--shards", f"{name}.txt", "--out", name]) == 0
+    assert train("--counts a --counts b:2 --column body").merges == [(b"x", b"y"), (b"a", b"b")]
+    assert re.search("warning: .*--column", capsys.readouterr().err)
+
+
+def test_a_flag_of_one_value_takes_the_last_and_names_the_others(capsys):
+    tokenizer = train("--shards a.txt b.txt --vocab-size 300 --vocab-size 258 --out tokenizer --workers 1")
+    assert tokenizer.vocab_size == 258
+    warnings = re.findall("warning: (.*)", capsys.readouterr().err)
+    assert warnings == ["--vocab-size takes one value. Using the last, 258, and not 300."]
+
+
+def test_the_version_is_printed(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"bpe-scale {version('bpe_scale')}\n"
