@@ -77,6 +77,17 @@ def test_a_file_of_no_known_suffix_is_text_only_when_asked_for(caplog):
     assert [shard.format for shard in find_shards(["data/*.md", "data/wiki_00"])] == ["text", "text"]
 
 
+def test_csv_and_xz_files_are_searched_for_only_where_there_is_no_other_shard(caplog):
+    make("data/a.parquet", "data/metadata.csv", "data/old/b.jsonl.xz", "tables/c.tsv", "tables/d.txt.xz")
+    assert names("data") == names("data/*") == ["data/a.parquet"]
+    assert "Not reading data/metadata.csv, data/old/b.jsonl.xz, beside" in caplog.text
+    assert names(["data", "tables"]) == ["data/a.parquet", "tables/c.tsv", "tables/d.txt.xz"]
+    assert names(["data/*.csv", "data/old"]) == ["data/metadata.csv", "data/old/b.jsonl.xz"]
+    assert [shard.name for shard in find_shards("data", reading=Reading(format="csv"))] == [
+        "data/metadata.csv"
+    ]
+
+
 def test_the_suffix_gives_format_and_codec_in_any_letter_case():
     make("a.PARQUET", "b.parquet.gzip", "c.v1.Json.GZ", "d.ndjson.zstd", "e.txt.bz2", "f.arrow")
     assert [(shard.format, shard.codec) for shard in find_shards(".")] == [
