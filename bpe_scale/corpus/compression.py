@@ -29,7 +29,7 @@ def _decompressor(codec: str, window_log: int = LARGEST_WINDOW_LOG) -> Any:
     if codec == "zstd":
         return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: window_log})
     if codec == "xz":
-        return lzma.LZMADecompressor(memlimit=(1 << window_log) + (1 << 20))
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=(1 << window_log) + (1 << 20))
     return bz2.BZ2Decompressor() if codec == "bz2" else zlib.decompressobj(zlib.MAX_WBITS | 32)
 
 

@@ -1,4 +1,4 @@
-"""What the readers of JSON and CSV owe to later stages: a place for each document, and none past the limit."""
+"""The readers of JSON and CSV give a place for each document, and no document past the limit."""
 
 import pyarrow.parquet as pq
 import pytest
