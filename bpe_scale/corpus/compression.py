@@ -7,10 +7,11 @@ The libraries' file objects will not do: Arrow's refuses padding and long window
 import bz2
 import lzma
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+
+from zlib_ng import zlib_ng as zlib  # the standard module is a third slower than Arrow's reader
 
 if sys.version_info >= (3, 14):
     from compression import zstd

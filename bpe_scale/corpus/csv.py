@@ -129,7 +129,7 @@ def _rows(guard: Guard) -> Iterator[tuple[Row, Where]]:
     delimiter, most = _delimiter(guard), guard.limit + batching.BATCH_BYTES
     file = io.TextIOWrapper(_Stream(text_blocks(guard)), "utf-8", "surrogateescape", newline="")  # type: ignore[type-var]
     held: list[str] = []  # the lines of the current row
-    number, line = 0, 1
+    number, line, width = 0, 1, 0  # `width` is the header's
 
     def lines(room: int) -> Iterator[str]:
         while text := file.readline(room + 1):
@@ -159,7 +159,9 @@ def _rows(guard: Guard) -> Iterator[tuple[Row, Where]]:
                 ) from None
         line += len(held)
         held.clear()
-        if row != []:
+        is_blank = row == [] or (width > 1 and isinstance(row, list) and len(row) == 1 and row[0].isspace())
+        if not is_blank:
+            width = width or (len(row) if isinstance(row, list) else 1)
             yield row, where
 
 

@@ -219,12 +219,21 @@ def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
         ):
             yield from batches(_line_records(run, part, guard), guard, group_by)
             continue
-        first = 0
+        first, span = 0, (run.position, run.position + len(run.text))
         for batch in cut(documents.data, documents.offsets):
-            yield batch._replace(locate=functools.partial(_locate, run, part, guard, first))
+            yield batch._replace(locate=functools.partial(_locate, part, guard, span, first))
             first += len(batch.offsets) - 1
 
 
-def _locate(run: Run, part: Part, guard: Guard, first: int, index: int) -> str:
+def _locate(part: Part, guard: Guard, span: tuple[int, int], first: int, index: int) -> str:
+    """The run in that span is read again, so that a batch does not keep all its lines in memory."""
+    start, stop = span
+    is_plain = not part.shard.codec and guard.reading.encoding in UTF8
+    position, text = start * is_plain, bytearray()
+    for block in blocks(part.shard, guard.reading, position):
+        text += block[max(start - position, 0) : stop - position]
+        if (position := position + len(block)) >= stop:
+            break
+    run = Run(bytes(text), start)
     _, where = next(islice(_lines(run, part, guard), first + index, None))
     return f"{part.shard.name}, {where()}"

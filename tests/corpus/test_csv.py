@@ -18,7 +18,7 @@ SAVED = {
     "lf": ("a.CSV", csv_rows(ROWS, lineterminator="\n", quoting=csv.QUOTE_ALL), {}),
     "cr": ("a.csv", csv_rows(ROWS, lineterminator="\r", quoting=csv.QUOTE_ALL), {}),
     "bom": ("a.csv", BOM_UTF8 + csv_rows(ROWS, quoting=csv.QUOTE_ALL), {}),
-    "blank lines": ("a.csv", b"\n" + csv_rows(ROWS, lineterminator="\r\n\r\n"), {}),
+    "blank lines": ("a.csv", b"\n" + csv_rows(ROWS, lineterminator="\r\n\r\n  \r\n"), {}),
     "no last line end": ("a.csv.gz", csv_rows(ROWS).rstrip(), {}),
     "tabs": ("a.tsv.zst", csv_rows(ROWS, delimiter="\t"), {}),
     "semicolons": ("a.csv", csv_rows(ROWS, delimiter=";"), {"delimiter": ";"}),

@@ -4,7 +4,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_scale import shard_corpus
-from bpe_scale.corpus.parts import Guard
 from bpe_scale.errors import DocumentTooLarge
 from tests.corpus.corpora import read, read_batches, save_documents, shrink, utf8
 
@@ -35,7 +34,6 @@ def test_a_document_past_the_limit_is_named_or_else_skipped(tmp_path, monkeypatc
     with pytest.raises(DocumentTooLarge) as refusal:
         read(path, limit=100)
     assert f"{name}, {PLACES[name](1)}:" in str(refusal.value)
-    monkeypatch.setattr(Guard, "oversized", lambda guard, place: None)
     assert read(path, limit=100, on_bad_record="skip") == utf8(["a", "", "b"])
     assert sum(batch.skipped for batch in read_batches(path, limit=100, on_bad_record="skip")) == 1
 
