@@ -23,7 +23,7 @@ LARGEST_WINDOW_LOG = 31
 HEADER_BYTES = 2048  # enough of a frame to tell its window
 INPUT_BYTES = 64 << 10
 PADDED = "gzip", "xz"  # zeros may follow their frames
-ERRORS = zlib.error, lzma.LZMAError, zstd.ZstdError, OSError
+ERRORS: tuple[Any, ...] = zlib.error, lzma.LZMAError, zstd.ZstdError, OSError
 
 
 def _decompressor(codec: str, window_log: int = LARGEST_WINDOW_LOG) -> Any:

@@ -13,6 +13,7 @@ from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import MIB, POINTER_SIZES, Guard, Part, decoding, refuse_pointer
 from bpe_scale.corpus.storage import REQUEST_BYTES, open_file, read_bytes
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.settings import Reading
 
 EXPANSION = 4  # of compressed text, as a guess for the progress bar
@@ -81,8 +82,8 @@ def _raw_blocks(shard: Shard, start: int, stop: int, request: int, guard: Guard 
         if shard.place.store:
             stream = pa.BufferedInputStream(stream, request)
         if shard.codec:
-            from bpe_scale.corpus.compression import decompressed
-
+            with no_fork():
+                from bpe_scale.corpus.compression import decompressed
             yield from decompressed(stream.read, shard.codec, size, require_window)
         else:
             while block := stream.read(min(size, stop - start)):

@@ -15,7 +15,7 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-BULK_BYTES = 20_000
+BULK_BYTES = 66_000
 
 
 def serve(folder):

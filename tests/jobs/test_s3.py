@@ -60,7 +60,7 @@ def server(tmp_path_factory):
             patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{store.port}")
             store.put("corpus/README.md", b"notes")
             for seed, name in enumerate(NAMES):
-                path = save_documents(store.disk / name, make_documents(400, seed))
+                path = save_documents(store.disk / name, make_documents(400, seed, lengths=(1, 3, 60, 200)))
                 if name == "a.parquet":  # one chunk, large enough for a bulk read
                     pq.write_table(pq.ParquetFile(path).read(), path, compression="none")
                 store.put(f"corpus/{name}", path.read_bytes())
@@ -84,7 +84,7 @@ def result(folder):
 
 
 def test_several_workers_give_what_the_disk_gives(store, tmp_path, monkeypatch):
-    shrink(monkeypatch, task_bytes=25_000, batch_bytes=8192)
+    shrink(monkeypatch, task_bytes=55_000, batch_bytes=16_384)
     uri = store.uri().replace("://", f"://test:{SECRET}@")
     assert len(plan_tasks(uri, Reading(document_separator=SEPARATOR)).tasks) > len(NAMES)
     train_tokenizer(uri, out=tmp_path / "tokenizer", vocab_size=400, **OPTIONS)
