@@ -23,7 +23,7 @@ COMMANDS = {
 class _Version(argparse.Action):
     """argparse's own action wants the version in advance, and looking it up would slow every command."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version
 
         print(parser.prog, version("bpe_scale"))
