@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.kernels import I64, U8
 
 BATCH_BYTES = 512 << 10
@@ -78,6 +79,7 @@ def batches_of(texts: Iterable[str | bytes | None]) -> Iterator[Batch]:
 
 def arrow_batches(column: Any) -> Iterator[Batch]:
     """An Array or ChunkedArray of any string or binary type. A null is an empty document."""
-    from bpe_scale.corpus.columns import column_batches
+    with no_fork():
+        from bpe_scale.corpus.columns import column_batches
 
     return column_batches(column)

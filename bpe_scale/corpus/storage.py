@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import explained
+from bpe_scale.runtime.forks import no_fork
 
 URI = re.compile(
     r"(?P<scheme>[\w+.-]{2,}://)(?P<user>[^/]*@)?(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?"
@@ -60,7 +61,8 @@ def place_of(text: str) -> Place:
     if not (uri := WEB_URI.fullmatch(text) or URI.fullmatch(text)):
         return _local(os.path.expanduser(text))
     if uri["scheme"] == "file://":
-        from urllib.parse import unquote
+        with no_fork():
+            from urllib.parse import unquote
 
         return _local(unquote(uri["path"]))
     store = "".join(uri[part] or "" for part in ("scheme", "user", "host", "query"))
@@ -99,7 +101,8 @@ def look_up(place: Place) -> Place | None:
 def list_folder(folder: Place) -> list[Place]:
     """What it holds. A link that leads nowhere, a pipe or a device has no times."""
     if folder.store:
-        from pyarrow.fs import FileSelector
+        with no_fork():
+            from pyarrow.fs import FileSelector
 
         system, path = _resolve(folder)
         infos = _retrying(folder, lambda: system.get_file_info(FileSelector(path)))
@@ -157,7 +160,8 @@ def _resolve(place: Place) -> tuple[Any, str]:
 @functools.cache
 def _connect(store: str, process: int) -> tuple[Any, str]:
     """One client for each process: a forked worker must neither use nor close its parent's connections."""
-    from pyarrow import fs
+    with no_fork():
+        from pyarrow import fs
 
     scheme = store.partition(":")[0]
     if scheme in ON_JAVA and _first_process.setdefault("java", process) != process:
@@ -169,7 +173,8 @@ def _connect(store: str, process: int) -> tuple[Any, str]:
         if scheme in ("s3", "gs", "gcs", "abfs", "abfss", *ON_JAVA):
             system, root = fs.FileSystem.from_uri(store)
         else:
-            import fsspec
+            with no_fork():
+                import fsspec
 
             other, root = fsspec.url_to_fs(store)
             system = fs.PyFileSystem(fs.FSSpecHandler(other))

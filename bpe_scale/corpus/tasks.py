@@ -14,6 +14,7 @@ from bpe_scale.corpus.streams import EXPANSION
 from bpe_scale.corpus.utf8 import all_valid
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import checksum, fingerprint
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.settings import Paths, Reading
 
 TASK_BYTES = 32 << 20
@@ -78,7 +79,8 @@ class _RetiredCuts:
 
 def format_module(shard: Shard) -> Any:
     """It has `plan(shard, reading, task_bytes)` and `read(part, guard, group_by)`, and loads on first use."""
-    return import_module(f"{__package__}.{shard.format}")
+    with no_fork():
+        return import_module(f"{__package__}.{shard.format}")
 
 
 def is_one_document(shard: Shard, reading: Reading) -> bool:
@@ -116,7 +118,8 @@ def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: 
         return list(format_module(shard).plan(shard, reading, 1 << 62 if whole else TASK_BYTES))
 
     if any(shard.place.store for shard in found):
-        from concurrent.futures import ThreadPoolExecutor
+        with no_fork():
+            from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(PLANNING_THREADS) as threads:
             planned = list(threads.map(parts_of, found))

@@ -6,6 +6,7 @@ import numpy as np
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.kernels import I32
 
 MOST_GROUPS = 4096
@@ -35,7 +36,8 @@ def groups_of(batch: Batch, by: str | None) -> tuple[list[Name], I32]:
     """The distinct names in a batch, and each document's index among them."""
     if by is None:
         return [None], np.zeros(len(batch.offsets) - 1, np.int32)
-    from bpe_scale.corpus.columns import lengths
+    with no_fork():
+        from bpe_scale.corpus.columns import lengths
 
     encoded = batch.groups.dictionary_encode(null_encoding="encode")
     require_few(len(encoded.dictionary), by)

@@ -167,7 +167,7 @@ class _Search:
             if (reached := known + len(growth.tokens)) > self._curve[-1].size:
                 self._add_point(corpus, growth, summary)
             if reached < size:
-                learn.warn_of_early_stop(reached, size, least_count)
+                learn.warn_of_early_stop(reached, size, least_count, rounds.tokens, goal.max_token_bytes)
             if reached < size or (self._curve[-1].gain or 0) <= threshold:
                 break
             self._budget.free -= HELD_PER_TOKEN * sizes.step

@@ -34,7 +34,15 @@ from bpe_scale.jobs.room import Room
 from bpe_scale.runtime.budget import MIB, Budget
 from bpe_scale.runtime.calls import Call
 from bpe_scale.runtime.engine import Engine, open_engine
-from bpe_scale.runtime.files import atomic_file, explained, fingerprint, local_path, read_json, write_json
+from bpe_scale.runtime.files import (
+    atomic_file,
+    explained,
+    fingerprint,
+    local_path,
+    read_sealed,
+    write_json,
+    write_sealed,
+)
 from bpe_scale.runtime.outputs import STATE, Receipt, describe_file, locked
 from bpe_scale.runtime.progress import advance
 from bpe_scale.settings import PathLike, Paths, Reading, Running, Sharding, parse_size, refuse_unknown, take
@@ -196,10 +204,9 @@ def _run_missing(engine: Engine, label: str, calls: Sequence[Call], workers: int
     """Each call's first argument is the file that it writes, with a receipt beside it."""
     receipts: dict[int, Receipt] = {}
     for index, call in enumerate(calls):
-        with suppress(BpeError):
-            receipt = read_json(Path(f"{call.arguments[0]}.json"))
-            if _is_sound(call.arguments[0], receipt["file"]):
-                receipts[index] = receipt
+        receipt = read_sealed(Path(f"{call.arguments[0]}.json"))
+        if receipt and _is_sound(call.arguments[0], receipt["file"]):
+            receipts[index] = receipt
     missing = [index for index in range(len(calls)) if index not in receipts]
     receipts.update(
         zip(missing, engine.run(label, [calls[index] for index in missing], workers), strict=True)
@@ -209,7 +216,7 @@ def _run_missing(engine: Engine, label: str, calls: Sequence[Call], workers: int
 
 def _finish(path: Path, receipt: Receipt) -> Receipt:
     receipt["file"] = describe_file(path)
-    write_json(Path(f"{path}.json"), receipt)
+    write_sealed(Path(f"{path}.json"), receipt)
     return receipt
 
 

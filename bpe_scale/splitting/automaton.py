@@ -8,6 +8,7 @@ import numpy as np
 
 from bpe_scale.runtime.cache import cached
 from bpe_scale.runtime.files import checksum
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.splitting.scan import Automaton
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ def _fingerprint() -> bytes:
 
 def _compile(pattern: str) -> bytes:
     """The tables, or else the warning."""
-    from bpe_scale.splitting import graph, syntax, tables
+    with no_fork():
+        from bpe_scale.splitting import graph, syntax, tables
 
     syntax.check(pattern)
     try:

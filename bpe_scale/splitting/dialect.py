@@ -5,13 +5,15 @@ another engine, reads differently from 0.23. Whatever is not known to keep its m
 """
 
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.splitting.patterns import name_of
 
 
 def to_oniguruma(pattern: str) -> str:
     if name_of((pattern,)):  # these read the same in both, so the common case imports no parser
         return pattern
-    from bpe_scale.splitting import syntax, translation
+    with no_fork():
+        from bpe_scale.splitting import syntax, translation
 
     try:
         return translation.write(pattern)
@@ -25,7 +27,8 @@ def to_oniguruma(pattern: str) -> str:
 def from_oniguruma(pattern: str) -> str:
     if name_of((pattern,)):
         return pattern
-    from bpe_scale.splitting import syntax, translation
+    with no_fork():
+        from bpe_scale.splitting import syntax, translation
 
     try:
         return translation.read(pattern)

@@ -10,6 +10,7 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.budget import allocate
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.kernels import I32, I64, U8
 from bpe_scale.runtime.lazy import lazy
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
@@ -170,7 +171,8 @@ def _scanning(automaton: Automaton, chunks: Chunks, scratch: Scratch) -> Step:
 
 def _match(pattern: str, chunks: Chunks) -> int:
     """The step that splits each chunk by a pattern that only `regex` can run."""
-    import regex
+    with no_fork():
+        import regex
 
     matches, text, starts = regex.compile(pattern).finditer, chunks.text.data, chunks.starts.data
     found = 0

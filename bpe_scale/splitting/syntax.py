@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bpe_scale.errors import BpeError
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.splitting import unicode
 from bpe_scale.splitting.unicode import ALL, Points
 
@@ -101,7 +102,8 @@ def check_length(pattern: str) -> None:
 
 def check(pattern: str) -> None:
     """Refuse a pattern that is not valid, or so large that even `regex` should not be given it."""
-    import regex
+    with no_fork():
+        import regex
 
     check_length(pattern)
     try:

@@ -4,6 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.splitting import syntax, unicode
 from bpe_scale.splitting.syntax import Unsupported
 from bpe_scale.splitting.unicode import ALL, SIZE, Points
@@ -89,7 +90,8 @@ def _shared_property(member: str) -> bool:
 @functools.lru_cache(maxsize=256)
 def _ask_regex(item: str, flags: frozenset[str]) -> Points:
     """A pattern with such an item runs on `regex`, so that is where its meaning comes from."""
-    import regex
+    with no_fork():
+        import regex
 
     runs = regex.finditer(f"(?{''.join(flags)}:{item})+", "".join(map(chr, range(SIZE))))
     return sum(unicode.span(run.start(), run.end() - 1) for run in runs)

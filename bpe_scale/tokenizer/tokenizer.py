@@ -15,6 +15,7 @@ from bpe_scale.corpus.batch import Batch, arrow_batches, batches_of, to_utf8
 from bpe_scale.corpus.iterables import documents_of
 from bpe_scale.errors import BpeError
 from bpe_scale.runtime.files import local_path
+from bpe_scale.runtime.forks import no_fork
 from bpe_scale.runtime.kernels import I64, U32
 from bpe_scale.runtime.lazy import lazy
 from bpe_scale.settings import PathLike, Patterning, parse_size
@@ -108,7 +109,8 @@ class Tokenizer:
 
     def encode_arrow(self, column: Any, parse_special: bool = False) -> Any:
         """A list<uint32> array from an Arrow array or chunked array of text. A null has no tokens."""
-        import pyarrow as pa
+        with no_fork():
+            import pyarrow as pa
 
         if not isinstance(column, pa.Array | pa.ChunkedArray):
             raise BpeError(

@@ -1,5 +1,6 @@
 """These tests stop one thread inside a lock, and fork from another at just that moment."""
 
+import ast
 import io
 import multiprocessing
 import subprocess
@@ -14,6 +15,7 @@ from bpe_scale import BpeError
 from bpe_scale.merging import ranking
 from bpe_scale.runtime import kernels, outputs, pool, progress
 from bpe_scale.runtime.outputs import locked
+from tests.conftest import ROOT
 from tests.runtime import chores
 
 FORK = multiprocessing.get_context("fork")
@@ -126,3 +128,16 @@ def test_a_fork_while_a_worker_starts_does_not_hide_that_workers_death(tmp_path,
     finally:
         child.kill()
         child.join()
+
+
+def test_every_import_inside_a_function_of_the_library_keeps_forks_away():
+    def unguarded(node, in_function=False):
+        if in_function and isinstance(node, ast.Import | ast.ImportFrom):
+            yield node.lineno
+        elif not (isinstance(node, ast.With) and "no_fork()" in map(ast.unparse, node.items)):
+            for child in ast.iter_child_nodes(node):
+                yield from unguarded(child, in_function or isinstance(node, ast.FunctionDef))
+
+    paths = [path for path in (ROOT / "bpe_scale").glob("*/**/*.py") if path.parent.name != "cli"]
+    assert paths
+    assert [f"{path}:{line}" for path in paths for line in unguarded(ast.parse(path.read_text()))] == []
