@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,8 @@ from bpe_scale.splitting import splitter
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer import encoder, snapshot
+from bpe_scale.tokenizer.formats import load_model
+from bpe_scale.tokenizer.formats.config import warn_of_unread_config
 from bpe_scale.tokenizer.missing import MissingByte
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
@@ -52,6 +55,29 @@ class _Layout(NamedTuple):
     parse_special: bool
 
 
+class _Job(NamedTuple):
+    model: Model
+    layout: _Layout
+    plan: Plan
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        facts = self.layout._asdict() | {
+            "vocab_size": len(self.model.tokens),
+            "tokenizer": self.model.fingerprint,
+        }
+        return facts | ({"drop_missing_bytes": True} if self.model.drops_missing else {})
+
+    @property
+    def keys(self) -> list[str]:
+        facts = self.facts
+        return [fingerprint(task.key, TOKENS.identity(), facts) for task in self.plan.tasks]
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.keys)
+
+
 def encode_shards(
     shards: Paths, tokenizer: Tokenizer | PathLike = "tokenizer", out: PathLike = "tokens", **options: Any
 ) -> dict[str, Any]:
@@ -62,24 +88,21 @@ def encode_shards(
     dropping = take(Dropping, options)
     refuse_unknown(options)
     folder, model = local_path(out), model_of(tokenizer, patterns, dropping.drop_missing_bytes)
-    layout = _layout(model, encoding)
-    plan = plan_tasks(shards, reading, [folder])
+    job = _Job(model, _layout(model, encoding), plan_tasks(shards, reading, [folder]))
+    if (stored := TOKENS.stored_job(folder)) not in (None, job.key) and not running.overwrite:
+        job = _released_job(job, stored, tokenizer, reading, encoding) or job
+    model, layout, plan = job
+    if model.adds_bos and encoding.bos is None:
+        log.warning(
+            "This model is meant to see %s before each text, and the files will not have it. "
+            "Pass --bos '%s' to add it, or --bos none.",
+            model.adds_bos,
+            model.adds_bos,
+        )
     budget = Budget(running, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
-    facts = layout._asdict() | {"vocab_size": len(model.tokens), "tokenizer": model.fingerprint}
-    if model.drops_missing:
-        facts["drop_missing_bytes"] = True
-
-    def keys_of(plan: Plan) -> list[str]:
-        return [fingerprint(task.key, TOKENS.identity(), facts) for task in plan.tasks]
-
-    if (stored := TOKENS.stored_job(folder)) not in (
-        None,
-        fingerprint(keys_of(plan)),
-    ) and not running.overwrite:
-        plan = released if fingerprint(keys_of(released := plan.as_released(reading))) == stored else plan
     require_memory(budget, plan.tasks, per_byte)
-    output = Output(folder, TOKENS, keys := keys_of(plan), fingerprint(keys), ranking)
+    output = Output(folder, TOKENS, job.keys, job.key, ranking)
     splitter.Splitter(model.rules, layout.parse_special).load()
     with (
         output.claim(running.overwrite),
@@ -90,12 +113,28 @@ def encode_shards(
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
         work = Work("encoding", _encode_task, (shared, model.rules, layout, cache), per_byte)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
-        output.commit(facts, receipts)
+        output.commit(job.facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])
     tokens = sum(receipt["tokens"] for receipt in receipts.values())
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}
     summary |= {name: _named(model, id) for name, id in (("bos", layout.bos), ("eos", layout.eos))}
     return summary | {"seconds": time.perf_counter() - began, "output": str(out)}
+
+
+def _released_job(
+    job: _Job, stored: object, tokenizer: Tokenizer | PathLike, reading: Reading, encoding: Encoding
+) -> _Job | None:
+    """The job as version 0.1 ran it, if that has the `stored` key."""
+    job = job._replace(plan=job.plan.as_released(reading))
+    if job.key == stored:
+        return job
+    if not isinstance(tokenizer, Tokenizer):
+        with suppress(BpeError):
+            bare = load_model(tokenizer, job.model.rules.patterns, bare=True)
+            if (job := _Job(bare, _layout(bare, encoding), job.plan)).key == stored:
+                warn_of_unread_config(tokenizer)
+                return job
+    return None
 
 
 def scratch_per_byte(rules: Rules) -> int:
@@ -119,13 +158,6 @@ def _layout(model: Model, encoding: Encoding) -> _Layout:
             "The tokenizer declares no token that ends a document. Name one with --eos, or pass --eos none."
         )
     bos_id, eos_id = _id_of(model, encoding.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
-    if model.adds_bos and encoding.bos is None:
-        log.warning(
-            "This model is meant to see %s before each text, and the files will not have it. "
-            "Pass --bos '%s' to add it, or --bos none.",
-            model.adds_bos,
-            model.adds_bos,
-        )
     return _Layout(encoding.dtype, bos_id, eos_id, bool(encoding.parse_special))
 
 

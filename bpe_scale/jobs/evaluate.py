@@ -91,6 +91,8 @@ def evaluate_tokenizers(
     require_memory(
         budget, plan.tasks, scratch_per_byte(hungriest.rules), tally.COUNT_BYTES * len(hungriest.tokens)
     )
+    if running.overwrite and not page:
+        log.warning("--overwrite is for the page of --html, so it changes nothing here.")
     if page:
         prepare_page(page, len(models), running.overwrite)
     key = fingerprint([task.key for task in plan.tasks], by, [model.fingerprint for model in models])

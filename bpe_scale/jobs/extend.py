@@ -40,6 +40,7 @@ from bpe_scale.settings import (
     take,
 )
 from bpe_scale.splitting.patterns import resolve
+from bpe_scale.tokenizer.formats.config import warn_of_unread_config
 from bpe_scale.tokenizer.tokenizer import Tokenizer
 
 CURVE, PIECES = Format("curve", 1), Format("pieces", 1)
@@ -99,10 +100,21 @@ def extend_tokenizer(
     settings = extending.identity() | learning.identity()
     key = fingerprint([job.key for job in jobs], base.key, settings)
     facts = base.stored_facts(folder)
-    if facts and (
-        facts.get("job") == key
-        or facts.get("job") == fingerprint([job.as_released().key for job in jobs], base.key, settings)
-    ):
+
+    def is_released(stored: object) -> bool:
+        """Whether version 0.1 gave this job that key."""
+        if stored == fingerprint([job.as_released().key for job in jobs], base.key, settings):
+            return True
+        bare = open_base(tokenizer, patterns, extending.cased, bare=True)
+        counts = (
+            CountJob(shards, reading, each, folder) for each in dict.fromkeys((bare.own_rules, bare.rules))
+        )
+        if stored != fingerprint([job.as_released().key for job in counts], bare.key, settings):
+            return False
+        warn_of_unread_config(tokenizer)
+        return True
+
+    if facts and (facts.get("job") == key or (not running.overwrite and is_released(facts.get("job")))):
         log.info("%s already holds this vocabulary.", out)
         learn.clear_work(folder, running)
     else:

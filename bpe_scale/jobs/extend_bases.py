@@ -20,7 +20,7 @@ from bpe_scale.runtime.kernels import I64
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.formats import folder as model_folder
-from bpe_scale.tokenizer.formats import hf, hub
+from bpe_scale.tokenizer.formats import hf, hub, load_model
 from bpe_scale.tokenizer.formats.checks import about
 from bpe_scale.tokenizer.formats.spelling import spell, unspell
 from bpe_scale.tokenizer.formats.steps import same_patterns
@@ -172,7 +172,9 @@ def open_base(
     patterns: tuple[str, ...] | None,
     cased: bool,
     drop_missing_bytes: bool = False,
+    bare: bool = False,
 ) -> Base:
+    """`bare` reads the base as version 0.1 did, without what its tokenizer_config.json adds."""
     source = given
     if isinstance(given, str | os.PathLike):
         address = hub.ADDRESS.fullmatch(os.fspath(given))
@@ -182,13 +184,15 @@ def open_base(
                 raise BpeError(f"{given} has BERT's own rule for words. Leave out --pattern and --regex.")
             if drop_missing_bytes:
                 raise BpeError(f"{given} has [UNK] for what it cannot spell. Leave out --drop-missing-bytes.")
-            return WordPieceBase(vocabulary, cased)
+            return WordPieceBase(vocabulary._replace(normalizing={}) if bare else vocabulary, cased)
     try:
         model = model_of(source, None, drop_missing_bytes)
     except BpeError:
         if patterns is None:
             raise
         model = model_of(source, patterns, drop_missing_bytes)  # a format that stores no pattern
+    if bare and not isinstance(source, Tokenizer):
+        model = load_model(source, model.rules.patterns, bare=True)
     if cased:
         raise BpeError(f"--cased is for a vocab.txt, and {given} is a byte-level model. Leave it out.")
     with about(f"Cannot write {given} as a tokenizer.json"):

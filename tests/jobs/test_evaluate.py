@@ -129,7 +129,7 @@ def test_a_cluster_gives_the_same_report(trained, tmp_path):
 
 def test_a_byte_that_a_model_lacks_names_the_model_and_the_shard(tmp_path, hub_file):
     pq.write_table(pa.table({"text": [b"\xff"]}), tmp_path / "a.parquet")
-    with pytest.raises(BpeError, match=r"pythia.* cannot encode .*a\.parquet: .* 0xFF"):
+    with pytest.raises(BpeError, match=r"a\.parquet, row 0 .*pythia.*: .* 0xFF"):
         evaluate_tokenizers(tmp_path, [BYTES, hub_file("EleutherAI/pythia-70m", "tokenizer.json")])
 
 

@@ -5,6 +5,7 @@ those of `AutoTokenizer` in transformers 5.
 """
 
 import dataclasses
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,15 @@ class Config:
         if rules.prefix_space is not None:
             return rules.prefix_space
         return len(rules.patterns) - (rules.patterns[-1:] == NAMED["gpt2"])  # where ByteLevel stands
+
+
+def warn_of_unread_config(source: object) -> None:
+    logging.getLogger(__name__).warning(
+        "The output is from an earlier release, which did not read all of the %s of %s. It stays as it is. "
+        "Pass --overwrite to make it as that file says.",
+        CONFIG,
+        source,
+    )
 
 
 def read_config(folder: Path) -> Config:
