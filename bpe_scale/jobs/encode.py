@@ -88,10 +88,6 @@ def encode_shards(
     dropping = take(Dropping, options)
     refuse_unknown(options)
     folder, model = local_path(out), model_of(tokenizer, patterns, dropping.drop_missing_bytes)
-    job = _Job(model, _layout(model, encoding), plan_tasks(shards, reading, [folder]))
-    if (stored := TOKENS.stored_job(folder)) not in (None, job.key) and not running.overwrite:
-        job = _released_job(job, stored, tokenizer, reading, encoding) or job
-    model, layout, plan = job
     if model.adds_bos and encoding.bos is None:
         log.warning(
             "This model is meant to see %s before each text, and the files will not have it. "
@@ -99,6 +95,10 @@ def encode_shards(
             model.adds_bos,
             model.adds_bos,
         )
+    job = _Job(model, _layout(model, encoding), plan_tasks(shards, reading, [folder]))
+    if (stored := TOKENS.stored_job(folder)) not in (None, job.key) and not running.overwrite:
+        job = _released_job(job, stored, tokenizer, reading, encoding) or job
+    model, layout, plan = job
     budget = Budget(running, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
     require_memory(budget, plan.tasks, per_byte)
