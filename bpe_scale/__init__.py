@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork as _no_fork
+from bpe_scale.forks import no_fork as _no_fork
 
 if TYPE_CHECKING:
     from bpe_scale.jobs.convert import convert_tokenizer

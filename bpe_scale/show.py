@@ -60,7 +60,7 @@ def _show(
 
 
 def _read(file: str | None, encoding: str) -> str:
-    from bpe_scale.runtime.files import explained, local_path
+    from bpe_scale.store.files import explained, local_path
 
     encoding, name = Reading(encoding=encoding).encoding, "standard input" if file is None else file
     with explained(name, "read"):

@@ -13,7 +13,7 @@ import tiktoken
 import unicodedata2
 from regex import IGNORECASE, UNICODE, _regex
 
-TARGET = Path(__file__).parent.parent / "bpe_scale" / "splitting" / "unicode-16.0.txt"
+TARGET = Path(__file__).parent.parent / "bpe_scale" / "splitting" / "pattern" / "unicode-16.0.txt"
 HEADER = """\
 # Unicode 16.0, written by scripts/freeze_unicode.py. The data is Unicode, Inc.'s: unicode.org/license.txt
 # Columns, between tabs: a kind, a property's names, its code points. A `case` row has a code point in place

@@ -1,4 +1,4 @@
-"""Write bpe_scale/wordpiece/characters.json: how the `tokenizers` library treats each character for BERT.
+"""Write WordPiece's characters.json: how the `tokenizers` library treats each character for BERT.
 
 It takes categories, decompositions and letter case from three different versions of Unicode, so no one
 version's tables would do. This asks the library about every code point.
@@ -12,7 +12,7 @@ from pathlib import Path
 from tokenizers.normalizers import NFD, BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
-TARGET = Path(__file__).parent.parent / "bpe_scale" / "wordpiece" / "characters.json"
+TARGET = Path(__file__).parent.parent / "bpe_scale/tokenizer/families/wordpiece/characters.json"
 CHARACTERS = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
 
 

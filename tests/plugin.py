@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import bpe_scale
-from bpe_scale.runtime.kernels import CHECKED, kernel
+from bpe_scale.native.kernels import CHECKED, kernel
 
 REFUSED = "the hub refuses"  # how the reason starts for the one skip that CI allows
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork
-from bpe_scale.runtime.progress import clear_bars
+from bpe_scale.execution.progress import clear_bars
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import Reading, Running, flag_name
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork
-from bpe_scale.runtime.kernels import I64, U8
+from bpe_scale.forks import no_fork
+from bpe_scale.native.kernels import I64, U8
 
 BATCH_BYTES = 512 << 10
 BATCH_DOCUMENTS = 1 << 14

@@ -22,8 +22,8 @@ from bpe_scale.corpus.names import (
 )
 from bpe_scale.corpus.storage import Place, list_folder, look_up, place_of, read_bytes
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.outputs import STATE, TASK_FILE
 from bpe_scale.settings import Paths, Reading
+from bpe_scale.store.outputs import STATE, TASK_FILE
 
 WILDCARD = re.compile(r"[*?[]")
 Glob = tuple[str, ...]  # what the rest of a path must match, name by name; () takes every shard below

@@ -9,7 +9,7 @@ import xxhash
 from bpe_scale.corpus.names import SHARDS
 from bpe_scale.corpus.storage import REQUEST_BYTES, Place, open_file, read_bytes
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained
+from bpe_scale.store.files import explained
 
 # In a copy of the folder every shard may be newer than the manifest, and reading all twice is too slow.
 MOST_CHECKSUM_BYTES = 256 << 20

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bpe_scale.corpus.storage import Place
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.outputs import Format
+from bpe_scale.store.outputs import Format
 
 FORMATS = {  # each is also the name of the module that reads it
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),

@@ -11,7 +11,7 @@ from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.parts import Allowance, Guard, Part
 from bpe_scale.corpus.tasks import Task, format_module, is_one_document
-from bpe_scale.runtime.progress import advance
+from bpe_scale.execution.progress import advance
 from bpe_scale.settings import Reading
 
 PROGRESS_BYTES = 4 << 20  # each report wakes the coordinator

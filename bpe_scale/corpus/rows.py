@@ -16,7 +16,7 @@ from bpe_scale.corpus.schemas import array_of, require_few
 from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column
 from bpe_scale.corpus.tasks import Task, format_module
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.progress import advance
+from bpe_scale.execution.progress import advance
 from bpe_scale.settings import Reading
 
 RECORD_ROWS = 1024

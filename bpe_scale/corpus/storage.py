@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained
-from bpe_scale.runtime.forks import no_fork
+from bpe_scale.forks import no_fork
+from bpe_scale.store.files import explained
 
 URI = re.compile(
     r"(?P<scheme>[\w+.-]{2,}://)(?P<user>[^/]*@)?(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?"

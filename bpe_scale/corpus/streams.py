@@ -13,7 +13,7 @@ from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import MIB, POINTER_SIZES, Guard, Part, decoding, refuse_pointer
 from bpe_scale.corpus.storage import REQUEST_BYTES, open_file, read_bytes
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import Reading
 
 EXPANSION = 4  # of compressed text, as a guess for the progress bar

@@ -11,11 +11,10 @@ from bpe_scale.corpus.edges import Edges
 from bpe_scale.corpus.names import Shard
 from bpe_scale.corpus.parts import Part
 from bpe_scale.corpus.streams import EXPANSION
-from bpe_scale.corpus.utf8 import all_valid
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import checksum, fingerprint
-from bpe_scale.runtime.forks import no_fork
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import Paths, Reading
+from bpe_scale.store.files import checksum, fingerprint
 
 TASK_BYTES = 32 << 20
 FILES_PER_TASK = 1024  # on average, when they are tiny
@@ -125,7 +124,6 @@ def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: 
             planned = list(threads.map(parts_of, found))
     else:
         planned = [parts_of(shard) for shard in found]
-    all_valid.load()  # before any fork
 
     bundles: list[list[Part]] = []
     is_open = False

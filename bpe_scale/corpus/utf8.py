@@ -3,8 +3,8 @@
 import numpy as np
 
 from bpe_scale.corpus.batch import Batch, offsets_of
-from bpe_scale.runtime.intrinsics import bytes_at_least, bytes_equal, copy, window
-from bpe_scale.runtime.kernels import I64, U8, inline, kernel
+from bpe_scale.native.intrinsics import bytes_at_least, bytes_equal, copy, window
+from bpe_scale.native.kernels import I64, U8, inline, kernel
 
 
 @inline

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from bpe_scale.counting import runs
-from bpe_scale.counting.keys import SLOT, new_keys, rehash
-from bpe_scale.counting.table import (
+from bpe_scale.execution.budget import MIB
+from bpe_scale.native.kernels import kernel
+from bpe_scale.native.memory import allocate
+from bpe_scale.splitting.splitter import Chunks
+from bpe_scale.tables.counts import (
     ARENA_BYTES,
     ENTRIES,
     Rows,
     Table,
-    add_chunks,
+    add_one,
     add_rows,
     gather,
     order_by_partition,
 )
-from bpe_scale.runtime.budget import MIB, allocate
-from bpe_scale.splitting.splitter import Chunks
+from bpe_scale.tables.keys import BLOCK, SLOT, Keys, fill_block, new_keys, rehash
 
 SLOT_BYTES = 8 * SLOT + 4  # with its part of the order in which the table is drained
 MOST_BYTES = 1024 * MIB  # a larger table is no faster than spilling
@@ -28,7 +30,6 @@ LEAST_BYTES = 16 * MIB
 BLOCK_BYTES = MIB
 BLOCK_ROWS = 1 << 16
 DEEPEST_LEVEL = 12
-KERNELS = add_chunks, add_rows, gather, order_by_partition, rehash
 
 Sink = Callable[[int, Rows], None]  # takes a partition's number and some of its rows
 
@@ -44,7 +45,7 @@ class Counter:
         self._start(max(2 * expected, 1024))
 
     def add_chunks(self, chunks: Chunks) -> None:
-        self._add(add_chunks, chunks, chunks.starts, int(chunks.sizes[1]))
+        self._add(add_chunks, chunks, chunks.starts, int(chunks.sizes.chunks))
 
     def add_rows(self, rows: Rows) -> None:
         self._add(add_rows, rows, rows.offsets, len(rows.counts))
@@ -126,3 +127,24 @@ def summed(
         blocks = runs.read_run(overflow, range(partition, partition + 1))
         yield from summed(blocks, memory, scratch, expected // runs.PARTITIONS, level + 1)
     overflow.unlink()
+
+
+@kernel
+def add_chunks(table: Table, keys: Keys, chunks: Chunks, chunk: int) -> int:
+    """Count the chunks of ordinary text from `chunk` on. Return the first that found no room, or the end."""
+    text, starts = chunks.text, chunks.starts
+    first = last = chunk
+    for piece in range(chunks.sizes.pieces):
+        end = chunks.piece_ends[piece]
+        while starts[chunk] < end and chunks.piece_tokens[piece] >= 0:
+            chunk += 1
+        while starts[chunk] < end:
+            if chunk >= last:
+                first, last = chunk, min(chunk + BLOCK, chunks.sizes.chunks)
+                fill_block(keys, table.slots, text, starts, first, last)
+            stop = min(end, starts[last])
+            while starts[chunk] < stop:
+                if not add_one(table, keys, chunk - first, text, starts[chunk], 1):
+                    return chunk
+                chunk += 1
+    return chunk

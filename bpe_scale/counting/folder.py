@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained, file_checksum, fingerprint, local_path
-from bpe_scale.runtime.outputs import Format, Receipt, read_manifest
 from bpe_scale.settings import PathLike, Paths
+from bpe_scale.store.files import explained, file_checksum, fingerprint, local_path
+from bpe_scale.store.outputs import Format, Receipt, read_manifest
 
 COUNTS = Format("counts", 1, stem="_manifest")  # Parquet readers pass over a name that starts with _
 MOST_WEIGHTED_BYTES = 1 << 62  # no pair's count can then overflow

@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from bpe_scale.counting.table import Rows
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import atomic_file, explained
+from bpe_scale.store.files import atomic_file, explained
+from bpe_scale.tables.counts import Rows
 
 PARTITIONS = 64
 SCHEMA = pa.schema([pa.field("chunk", pa.binary(), False), pa.field("count", pa.int64(), False)])

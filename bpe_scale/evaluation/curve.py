@@ -7,7 +7,7 @@ each occurrence of its token back into its two parts.
 
 import numpy as np
 
-from bpe_scale.runtime.kernels import I64
+from bpe_scale.native.kernels import I64
 from bpe_scale.tokenizer.model import Model
 
 STEPS_PER_DOUBLING = 4

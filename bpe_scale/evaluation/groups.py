@@ -6,8 +6,8 @@ import numpy as np
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork
-from bpe_scale.runtime.kernels import I32
+from bpe_scale.forks import no_fork
+from bpe_scale.native.kernels import I32
 
 MOST_GROUPS = 4096
 MOST_NAME_BYTES = 256

@@ -16,7 +16,7 @@ from bpe_scale.evaluation.markup import Markup, tag
 from bpe_scale.evaluation.report import COLUMNS, RARE_BELOW, Figures, group_label
 from bpe_scale.evaluation.samples import Sample, runs_of
 from bpe_scale.evaluation.text import spelled_out, token_text
-from bpe_scale.runtime.files import explained
+from bpe_scale.store.files import explained
 
 MOST_TOKENIZERS = 10  # page.css has a colour for each
 TOKEN_COLOURS = 5  # more than the four tokens that can share a character

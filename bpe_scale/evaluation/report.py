@@ -10,8 +10,8 @@ from bpe_scale.evaluation.curve import size_curve
 from bpe_scale.evaluation.groups import Name, Size
 from bpe_scale.evaluation.score import unigram_score
 from bpe_scale.evaluation.text import token_text
-from bpe_scale.runtime.kernels import I64
-from bpe_scale.runtime.outputs import Format
+from bpe_scale.native.kernels import I64
+from bpe_scale.store.outputs import Format
 from bpe_scale.tokenizer.model import Model
 
 REPORT = Format("evaluation", 1)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bpe_scale.runtime.kernels import I64
+from bpe_scale.native.kernels import I64
 
 
 def unigram_score(counts: I64, documents: int) -> float:

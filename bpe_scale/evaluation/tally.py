@@ -15,11 +15,11 @@ import numpy as np
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.evaluation.groups import MOST_GROUPS, Name, Size, groups_of, require_few
-from bpe_scale.evaluation.words import count_words, words_in
-from bpe_scale.runtime.budget import allocate
-from bpe_scale.runtime.files import atomic_file, explained, read_json, write_atomically
-from bpe_scale.runtime.kernels import I32, I64, U32, kernel
-from bpe_scale.runtime.outputs import Format
+from bpe_scale.evaluation.words import words_in
+from bpe_scale.native.kernels import I32, I64, U32, kernel
+from bpe_scale.native.memory import allocate
+from bpe_scale.store.files import atomic_file, explained, read_json, write_atomically
+from bpe_scale.store.outputs import Format
 
 TALLIES = Format("tallies", 1)
 SUFFIXES = GROUPS, CELLS = ".json", ".cells"
@@ -47,9 +47,6 @@ def _count_ids(ids: U32, ends: I64, places: I64, counts: U32, touched: U32, used
                 counts[cell] = count + 1
         start = end
     return used
-
-
-KERNELS = _count_ids, count_words
 
 
 class _Rows:

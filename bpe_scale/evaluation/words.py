@@ -3,8 +3,8 @@ r"""Count words. A word is a match of `\S+`: a run of anything but Unicode's 25 
 import numpy as np
 
 from bpe_scale.corpus.batch import Batch
-from bpe_scale.runtime.intrinsics import bit_count, bytes_at_least, bytes_equal, copy, window
-from bpe_scale.runtime.kernels import I64, U8, inline, kernel
+from bpe_scale.native.intrinsics import bit_count, bytes_at_least, bytes_equal, copy, window
+from bpe_scale.native.kernels import I64, U8, inline, kernel
 
 BLOCK = 64 + 2  # a character that starts in a block's last byte can take two more
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import checksum, explained, file_checksum, local_path, write_atomically
 from bpe_scale.settings import END_OF_TEXT, Converting, PathLike, Patterning, refuse_unknown, take
 from bpe_scale.splitting.patterns import name_of, resolve
+from bpe_scale.store.files import checksum, explained, file_checksum, local_path, write_atomically
 from bpe_scale.tokenizer.formats import folder, gpt2, hf, sidecar, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, shown
 from bpe_scale.tokenizer.formats.cut import cut_model

@@ -10,20 +10,16 @@ import numpy as np
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.tasks import Plan, plan_tasks
-from bpe_scale.counting import counter
 from bpe_scale.counting.counter import Counter
 from bpe_scale.counting.folder import COUNTS
 from bpe_scale.counting.runs import Source, write_run
+from bpe_scale.execution.budget import Budget
+from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
-from bpe_scale.merging import passes
-from bpe_scale.merging.crew import LEAST_MEMORY, Crew
-from bpe_scale.runtime.budget import Budget
-from bpe_scale.runtime.engine import Engine, open_engine
-from bpe_scale.runtime.files import fingerprint, local_path
-from bpe_scale.runtime.kernels import I32
-from bpe_scale.runtime.outputs import Output, Receipt, describe_file, write_receipt
-from bpe_scale.runtime.workspace import workspace
+from bpe_scale.learning import passes
+from bpe_scale.learning.crew import LEAST_MEMORY, Crew
+from bpe_scale.native.kernels import I32
 from bpe_scale.settings import (
     END_OF_TEXT,
     Counting,
@@ -41,6 +37,9 @@ from bpe_scale.splitting.chunks import Chunks
 from bpe_scale.splitting.cuts import cuts_for
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter, growth
+from bpe_scale.store.files import fingerprint, local_path
+from bpe_scale.store.outputs import Output, Receipt, describe_file, write_receipt
+from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import missing
 
 BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
@@ -120,8 +119,6 @@ class CountJob:
 
     def run(self, output: Output, suffix: str, engine: Engine, budget: Budget) -> dict[int, Receipt]:
         Splitter(self._rules, parse_special=True).load()
-        for kernel in counter.KERNELS:
-            kernel.load()
         work = Work("counting", _count_task, (self._rules, self._alphabet, suffix), self._per_byte)
         receipts = run_tasks(work, self.plan.tasks, self._reading, output, engine, budget)
         special = [token.text for token in self._rules.added]
@@ -159,7 +156,7 @@ def count_batches(
             table.shrink(allowance.table_bytes)
             chunks = split(batch)
             table.add_chunks(chunks)
-            tokens = chunks.piece_tokens[: chunks.sizes[0]]
+            tokens = chunks.piece_tokens[: chunks.sizes.pieces]
             if tokens.max(initial=-1) >= 0:
                 for id, count in zip(*np.unique(tokens[tokens >= 0], return_counts=True), strict=True):
                     added[str(id)] = added.get(str(id), 0) + int(count)

@@ -10,14 +10,11 @@ from typing import Any, NamedTuple
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
 from bpe_scale.errors import BpeError
+from bpe_scale.execution.budget import MIB, Budget
+from bpe_scale.execution.engine import open_engine
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
-from bpe_scale.runtime.budget import MIB, Budget
-from bpe_scale.runtime.engine import open_engine
-from bpe_scale.runtime.files import fingerprint, local_path
-from bpe_scale.runtime.kernels import I64, U32
-from bpe_scale.runtime.outputs import Output, Receipt, write_receipt
-from bpe_scale.runtime.workspace import workspace
+from bpe_scale.native.kernels import I64, U32
 from bpe_scale.settings import (
     END_OF_TEXT,
     Dropping,
@@ -34,6 +31,9 @@ from bpe_scale.settings import (
 from bpe_scale.splitting import splitter
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
+from bpe_scale.store.files import fingerprint, local_path
+from bpe_scale.store.outputs import Output, Receipt, write_receipt
+from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import encoder, snapshot
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.formats.config import warn_of_unread_config

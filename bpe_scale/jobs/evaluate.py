@@ -16,14 +16,11 @@ from bpe_scale.evaluation.groups import Name, Size
 from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
 from bpe_scale.evaluation.report import REPORT, describe, total_size
 from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
+from bpe_scale.execution.budget import MIB, Budget
+from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs.encode import FeedEncoder, cache_for, scratch_per_byte
 from bpe_scale.jobs.feed import Feed, least_memory, require_memory
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
-from bpe_scale.runtime.budget import MIB, Budget
-from bpe_scale.runtime.engine import Engine, open_engine
-from bpe_scale.runtime.files import fingerprint, local_path, write_atomically
-from bpe_scale.runtime.outputs import Output, Receipt, describe_file, write_receipt
-from bpe_scale.runtime.workspace import workspace
 from bpe_scale.settings import (
     Dropping,
     PathLike,
@@ -38,6 +35,9 @@ from bpe_scale.settings import (
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.store.files import fingerprint, local_path, write_atomically
+from bpe_scale.store.outputs import Output, Receipt, describe_file, write_receipt
+from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import snapshot
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
@@ -180,8 +180,6 @@ def _count(
     keys = [fingerprint(task.key, *identity) for task in tasks]
     output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranking())
     Splitter(model.rules, False).load()
-    for kernel in tally.KERNELS:
-        kernel.load()
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
         told = _Pass(
             name, shared, model.rules, len(model.tokens), corpus.by, rows, cache_for(tasks, budget.workers)

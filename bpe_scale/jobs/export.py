@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import fingerprint, local_path
-from bpe_scale.runtime.progress import progress_bar
+from bpe_scale.execution.progress import progress_bar
 from bpe_scale.settings import Exporting, PathLike, refuse_unknown, take
+from bpe_scale.store.files import fingerprint, local_path
 from bpe_scale.tokens.layout import DTYPES, Layout, read_layout
 from bpe_scale.tokens.order import Shuffle, held_out
 from bpe_scale.tokens.stacks import STACKS, Split, Writer, place_delimiter

@@ -10,22 +10,19 @@ from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation.score import unigram_score
+from bpe_scale.execution.budget import Budget
+from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import Alphabet, CountJob
 from bpe_scale.jobs.extend_bases import Base, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
 from bpe_scale.jobs.tasks import corpus_summary
-from bpe_scale.merging import passes
-from bpe_scale.merging.crew import LEAST_MEMORY, Crew
-from bpe_scale.merging.learner import Goal
-from bpe_scale.merging.passes import Part
-from bpe_scale.merging.rounds import Rounds
-from bpe_scale.runtime.budget import Budget
-from bpe_scale.runtime.engine import Engine, open_engine
-from bpe_scale.runtime.files import explained, fingerprint, local_path
-from bpe_scale.runtime.kernels import I64
-from bpe_scale.runtime.outputs import Format, Receipt
-from bpe_scale.runtime.workspace import workspace
+from bpe_scale.learning import passes
+from bpe_scale.learning.crew import LEAST_MEMORY, Crew
+from bpe_scale.learning.learner import Goal
+from bpe_scale.learning.passes import Part
+from bpe_scale.learning.rounds import Rounds
+from bpe_scale.native.kernels import I64
 from bpe_scale.settings import (
     MAX_VOCAB_SIZE,
     Dropping,
@@ -40,6 +37,9 @@ from bpe_scale.settings import (
     take,
 )
 from bpe_scale.splitting.patterns import resolve
+from bpe_scale.store.files import explained, fingerprint, local_path
+from bpe_scale.store.outputs import Format, Receipt
+from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer.formats.config import warn_of_unread_config
 from bpe_scale.tokenizer.tokenizer import Tokenizer
 

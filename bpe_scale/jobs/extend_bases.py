@@ -12,26 +12,25 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.extend_passes import Shared, normalize_table, open_model, open_pieces
-from bpe_scale.merging.crew import Crew
-from bpe_scale.merging.learner import Merge
-from bpe_scale.merging.passes import Part, save_arrays
-from bpe_scale.runtime.files import checksum, fingerprint, local_path
-from bpe_scale.runtime.kernels import I64
+from bpe_scale.learning.crew import Crew
+from bpe_scale.learning.learner import Merge
+from bpe_scale.learning.passes import Part, save_arrays
+from bpe_scale.native.kernels import I64
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.store.files import checksum, fingerprint, local_path
+from bpe_scale.tokenizer.families.wordpiece.words import Normalizing
 from bpe_scale.tokenizer.formats import folder as model_folder
 from bpe_scale.tokenizer.formats import hf, hub, load_model
+from bpe_scale.tokenizer.formats import wordpiece_folder as piece_folder
 from bpe_scale.tokenizer.formats.checks import about
 from bpe_scale.tokenizer.formats.spelling import spell, unspell
 from bpe_scale.tokenizer.formats.steps import same_patterns
+from bpe_scale.tokenizer.formats.vocab_txt import UNKNOWN, Vocabulary, find_vocabulary, spell_piece
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.ranks import token_rows, unreachable_tokens
 from bpe_scale.tokenizer.snapshot import shared_with_workers
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
-from bpe_scale.wordpiece import folder as piece_folder
-from bpe_scale.wordpiece import matching
-from bpe_scale.wordpiece.vocabulary import UNKNOWN, Vocabulary, find_vocabulary, spell_piece
-from bpe_scale.wordpiece.words import Normalizing
 
 log = logging.getLogger(__name__)
 
@@ -133,8 +132,6 @@ class WordPieceBase:
 
     @contextmanager
     def share(self, growth: Growth, folder: Path) -> Iterator[Shared]:
-        for kernel in matching.KERNELS:
-            kernel.load()
         pieces, unknown = [*self.tokens, *growth.tokens], np.array(self._vocabulary.special[UNKNOWN])
         path = save_arrays(folder / f"pieces-{len(pieces)}", unknown=unknown, **token_rows(pieces)._asdict())
         yield Shared(open_pieces, path, len(pieces))

@@ -11,16 +11,16 @@ import numpy as np
 from bpe_scale.corpus.batch import BATCH_BYTES, spans
 from bpe_scale.counting import runs
 from bpe_scale.counting.counter import Counter
-from bpe_scale.counting.table import Rows
-from bpe_scale.merging import passes
-from bpe_scale.merging.crew import Crew
-from bpe_scale.merging.passes import Part
-from bpe_scale.runtime.kernels import I32, I64, U32
-from bpe_scale.runtime.progress import advance
+from bpe_scale.execution.progress import advance
+from bpe_scale.learning import passes
+from bpe_scale.learning.crew import Crew
+from bpe_scale.learning.passes import Part
+from bpe_scale.native.kernels import I32, I64, U32
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.tables.counts import Rows
+from bpe_scale.tokenizer.families.wordpiece import matching, words
 from bpe_scale.tokenizer.snapshot import worker_encoder
-from bpe_scale.wordpiece import matching, words
 
 ROW_BYTES = words.SCRATCH_PER_BYTE  # for each byte of a block; encoding one needs less than normalizing it
 TOKEN_BYTES = 300  # for a worker's copy of the vocabulary, and its counts

@@ -9,9 +9,9 @@ from bpe_scale.corpus.reader import read_task
 from bpe_scale.corpus.tasks import Task
 from bpe_scale.corpus.utf8 import emptied
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.budget import MIB, Budget, Share
-from bpe_scale.runtime.outputs import Receipt
+from bpe_scale.execution.budget import MIB, Budget, Share
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
+from bpe_scale.store.outputs import Receipt
 from bpe_scale.tokenizer.missing import MissingByte
 
 LEAST_TABLE_BYTES = 16 * MIB

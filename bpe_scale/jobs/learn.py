@@ -9,15 +9,15 @@ from pathlib import Path
 from bpe_scale.counting.folder import COUNTS
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
+from bpe_scale.execution.budget import Budget
+from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.count import CountJob
-from bpe_scale.merging.learner import Capacity, Goal
-from bpe_scale.merging.rounds import Rounds, least_pass_memory
-from bpe_scale.runtime.budget import Budget
-from bpe_scale.runtime.engine import Engine
-from bpe_scale.runtime.files import explained
-from bpe_scale.runtime.outputs import Output, Receipt
-from bpe_scale.runtime.workspace import workspace
+from bpe_scale.learning.learner import Capacity, Goal
+from bpe_scale.learning.rounds import Rounds, least_pass_memory
 from bpe_scale.settings import MAX_TOKEN_BYTES, Ranking, Running
+from bpe_scale.store.files import explained
+from bpe_scale.store.outputs import Output, Receipt
+from bpe_scale.store.workspace import workspace
 
 HELD_PER_TOKEN = 600  # bytes of Python objects that the coordinator comes to hold, the saved files included
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from bpe_scale.corpus.parts import ReaderNeedsMemory
 from bpe_scale.errors import BpeError, DocumentTooLarge
-from bpe_scale.runtime.budget import Budget, Share
+from bpe_scale.execution.budget import Budget, Share
 
 log = logging.getLogger(__name__)
 

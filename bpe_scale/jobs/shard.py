@@ -30,11 +30,13 @@ from bpe_scale.corpus.schemas import conformed, merged, storable
 from bpe_scale.corpus.storage import place_of
 from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
 from bpe_scale.errors import BpeError
+from bpe_scale.execution.budget import MIB, Budget
+from bpe_scale.execution.calls import Call
+from bpe_scale.execution.engine import Engine, open_engine
+from bpe_scale.execution.progress import advance
 from bpe_scale.jobs.room import Room
-from bpe_scale.runtime.budget import MIB, Budget
-from bpe_scale.runtime.calls import Call
-from bpe_scale.runtime.engine import Engine, open_engine
-from bpe_scale.runtime.files import (
+from bpe_scale.settings import PathLike, Paths, Reading, Running, Sharding, parse_size, refuse_unknown, take
+from bpe_scale.store.files import (
     atomic_file,
     explained,
     fingerprint,
@@ -43,9 +45,7 @@ from bpe_scale.runtime.files import (
     write_json,
     write_sealed,
 )
-from bpe_scale.runtime.outputs import STATE, Receipt, describe_file, locked
-from bpe_scale.runtime.progress import advance
-from bpe_scale.settings import PathLike, Paths, Reading, Running, Sharding, parse_size, refuse_unknown, take
+from bpe_scale.store.outputs import STATE, Receipt, describe_file, locked
 
 ROW_GROUP_BYTES = 8 * MIB
 MAX_SHARDS = 1_000_000

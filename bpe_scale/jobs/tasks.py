@@ -7,13 +7,13 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from bpe_scale.corpus.tasks import Task
+from bpe_scale.execution.budget import Budget, Share
+from bpe_scale.execution.calls import Call
+from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.feed import Feed, least_memory, new_feed
 from bpe_scale.jobs.room import Room
-from bpe_scale.runtime.budget import Budget, Share
-from bpe_scale.runtime.calls import Call
-from bpe_scale.runtime.engine import Engine
-from bpe_scale.runtime.outputs import Output, Receipt, is_sound
 from bpe_scale.settings import Reading
+from bpe_scale.store.outputs import Output, Receipt, is_sound
 
 log = logging.getLogger(__name__)
 

@@ -15,19 +15,16 @@ from bpe_scale.corpus.iterables import documents_of
 from bpe_scale.counting.folder import Weighted, difference, matches_manifest, open_mixture
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
+from bpe_scale.execution.budget import Budget
+from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import CountJob, count_batches, training_rules
 from bpe_scale.jobs.feed import add_totals
 from bpe_scale.jobs.tasks import corpus_summary
-from bpe_scale.merging import passes
-from bpe_scale.merging.crew import Crew
-from bpe_scale.merging.learner import Goal
-from bpe_scale.merging.rounds import Rounds
-from bpe_scale.runtime.budget import Budget
-from bpe_scale.runtime.engine import Engine, open_engine
-from bpe_scale.runtime.files import fingerprint, local_path, unexplained
-from bpe_scale.runtime.outputs import Receipt
-from bpe_scale.runtime.workspace import workspace
+from bpe_scale.learning import passes
+from bpe_scale.learning.crew import Crew
+from bpe_scale.learning.learner import Goal
+from bpe_scale.learning.rounds import Rounds
 from bpe_scale.settings import (
     END_OF_TEXT,
     Counting,
@@ -41,10 +38,13 @@ from bpe_scale.settings import (
     refuse_unknown,
     take,
 )
-from bpe_scale.splitting.dialect import to_oniguruma
+from bpe_scale.splitting.pattern.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.store.files import fingerprint, local_path, unexplained
+from bpe_scale.store.outputs import Receipt
+from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer.formats import folder as stored
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.model import Model, model_from_pairs

@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.runtime.intrinsics import bytes_equal, copy, lowest_bit, without_lowest_bit
-from bpe_scale.runtime.kernels import I32, U8, inline, kernel
-from bpe_scale.splitting import unicode
+from bpe_scale.native.intrinsics import bytes_equal, copy, lowest_bit, without_lowest_bit
+from bpe_scale.native.kernels import I32, U8, inline, kernel
 from bpe_scale.splitting.chunks import (
-    DOCUMENTS,
     ORDINARY,
-    PIECES,
     Chunks,
     character_at,
     character_before,
     pieces_as_chunks,
 )
+from bpe_scale.splitting.pattern import unicode
 from bpe_scale.splitting.rules import AddedToken
 
 LSTRIP, RSTRIP, SINGLE_WORD, FOUND = 1, 2, 4, 8  # a node's flags; FOUND: a token ends here
@@ -176,11 +174,11 @@ def cut_at_added(trie: Trie, chunks: Chunks) -> int:
     """Cut each ordinary piece at the trie's tokens."""
     _, _, piece_ends, piece_tokens, document_ends, sizes = chunks
     # The old pieces wait at the arrays' far end. There are fewer pieces than bytes, so none is overwritten.
-    waiting = len(piece_ends) - sizes[PIECES]
-    copy(piece_ends, waiting, piece_ends, 0, sizes[PIECES])
-    copy(piece_tokens, waiting, piece_tokens, 0, sizes[PIECES])
+    waiting = len(piece_ends) - sizes.pieces
+    copy(piece_ends, waiting, piece_ends, 0, sizes.pieces)
+    copy(piece_tokens, waiting, piece_tokens, 0, sizes.pieces)
     old = pieces = start = 0
-    for document in range(sizes[DOCUMENTS]):
+    for document in range(sizes.documents):
         while old < document_ends[document]:
             end, token = piece_ends[waiting + old], piece_tokens[waiting + old]
             if token == ORDINARY:

@@ -6,13 +6,22 @@ or, where it runs out of room, a capacity to try instead.
 
 from typing import NamedTuple
 
-from bpe_scale.runtime.intrinsics import copy
-from bpe_scale.runtime.kernels import I32, U8, inline, kernel
-from bpe_scale.splitting.scan import PADDING, REPLACEMENT, decode
+from bpe_scale.native.intrinsics import copy
+from bpe_scale.native.kernels import I32, U8, inline, kernel
+from bpe_scale.native.records import record
+from bpe_scale.splitting.pattern.scan import PADDING, REPLACEMENT, decode
 
 ORDINARY = -1
 SPACE = 0x20
-PIECES, CHUNKS, DOCUMENTS = range(3)  # places in Chunks.sizes
+
+
+@record
+class Sizes:
+    """How much of the arrays of `Chunks` is in use."""
+
+    pieces: int = 0
+    chunks: int = 0
+    documents: int = 0
 
 
 class Chunks(NamedTuple):
@@ -23,7 +32,7 @@ class Chunks(NamedTuple):
     piece_ends: I32  # where each piece ends; pieces tile the text and are never empty
     piece_tokens: I32  # the id that stands for the whole piece (an added token), or ORDINARY
     document_ends: I32  # how many pieces there are up to each document's end
-    sizes: I32  # [pieces, chunks, documents]: how much of those arrays is in use
+    sizes: Sizes
 
 
 class Rewriting(NamedTuple):
@@ -59,7 +68,7 @@ def note_edit(edits: I32, old_start: int, old_end: int, new_start: int, new_end:
 @inline
 def pieces_as_chunks(chunks: Chunks, pieces: int) -> None:
     """Until the first pattern runs, each piece is one chunk."""
-    chunks.sizes[PIECES] = chunks.sizes[CHUNKS] = pieces
+    chunks.sizes.pieces = chunks.sizes.chunks = pieces
     chunks.starts[0] = 0
     copy(chunks.starts, 1, chunks.piece_ends, 0, pieces)
 
@@ -68,7 +77,7 @@ def pieces_as_chunks(chunks: Chunks, pieces: int) -> None:
 def open_documents(chunks: Chunks) -> int:
     """Make a piece of each document that has text. Before this, `document_ends` holds places in the text."""
     pieces = start = 0
-    for document in range(chunks.sizes[DOCUMENTS]):
+    for document in range(chunks.sizes.documents):
         end = chunks.document_ends[document]
         if end > start:
             chunks.piece_ends[pieces], chunks.piece_tokens[pieces] = end, ORDINARY
@@ -82,11 +91,11 @@ def open_documents(chunks: Chunks) -> int:
 def prefix_spaces(chunks: Chunks, rewriting: Rewriting) -> int:
     """Put a space before each chunk of ordinary text that does not start with one."""
     text, starts, piece_ends, piece_tokens, _, sizes = chunks
-    size = starts[sizes[CHUNKS]]
-    if size + sizes[CHUNKS] + PADDING > len(text):
-        return int(size + sizes[CHUNKS])
+    size = starts[sizes.chunks]
+    if size + sizes.chunks + PADDING > len(text):
+        return int(size + sizes.chunks)
     piece = written = 0
-    for chunk in range(sizes[CHUNKS]):
+    for chunk in range(sizes.chunks):
         start, end = starts[chunk], starts[chunk + 1]
         starts[chunk] = written
         if piece_tokens[piece] == ORDINARY and text[start] != SPACE:
@@ -98,6 +107,6 @@ def prefix_spaces(chunks: Chunks, rewriting: Rewriting) -> int:
         if end == piece_ends[piece]:
             piece_ends[piece] = written
             piece += 1
-    starts[sizes[CHUNKS]] = written
+    starts[sizes.chunks] = written
     copy(text, 0, rewriting.text, 0, written)
     return 0

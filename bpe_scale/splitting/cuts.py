@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from bpe_scale.runtime.kernels import I64
-from bpe_scale.runtime.lazy import lazy
-from bpe_scale.splitting import unicode
-from bpe_scale.splitting.automaton import compile_pattern
+from bpe_scale.lazy import lazy
+from bpe_scale.native.kernels import I64
 from bpe_scale.splitting.chunks import SPACE
 from bpe_scale.splitting.normalize import CHANGES, JOINS, load_forms
 from bpe_scale.splitting.pairs import Mask, Pairs, judge_pairs
+from bpe_scale.splitting.pattern import unicode
+from bpe_scale.splitting.pattern.automaton import compile_pattern
+from bpe_scale.splitting.pattern.scan import CONTINUATION
 from bpe_scale.splitting.rules import Rules
-from bpe_scale.splitting.scan import CONTINUATION
 from bpe_scale.splitting.splitter import in_nfc
 
 WINDOW_BYTES = 32 << 10  # the most that is judged at once

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.runtime.intrinsics import bytes_at_least, bytes_equal, copy, lowest_bit
-from bpe_scale.runtime.kernels import I32, I64, U8, inline, kernel
+from bpe_scale.native.intrinsics import bytes_at_least, bytes_equal, copy, lowest_bit
+from bpe_scale.native.kernels import I32, I64, U8, inline, kernel
 from bpe_scale.splitting.chunks import (
     ORDINARY,
-    PIECES,
     Chunks,
     Rewriting,
     character_at,
@@ -23,7 +22,7 @@ from bpe_scale.splitting.chunks import (
     note_edit,
     pieces_as_chunks,
 )
-from bpe_scale.splitting.scan import PADDING, decode
+from bpe_scale.splitting.pattern.scan import PADDING, decode
 
 MOST_GROWTH = 3  # of a text's bytes under NFC
 
@@ -186,7 +185,7 @@ def _rewrite(forms: Forms, chunks: Chunks, start: int, end: int, target: U8, at:
 @kernel
 def normalize(forms: Forms, chunks: Chunks, rewriting: Rewriting) -> int:
     """Put each ordinary piece in NFC."""
-    text, pieces = chunks.text, chunks.sizes[PIECES]
+    text, pieces = chunks.text, chunks.sizes.pieces
     size = chunks.starts[pieces]
     start = copied = shift = 0  # text[:copied] is rewritten, and has become `shift` bytes longer
     for piece in range(pieces):

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpe_scale.runtime.kernels import U8
-from bpe_scale.splitting.scan import CHUNK_START, CONTINUATION, Automaton
+from bpe_scale.native.kernels import U8
+from bpe_scale.splitting.pattern.scan import CHUNK_START, CONTINUATION, Automaton
 
 Mask = NDArray[np.bool_]
 

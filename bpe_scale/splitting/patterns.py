@@ -1,7 +1,7 @@
 """The split patterns that have names."""
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import Patterning
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -48,7 +48,7 @@ def name_of(patterns: tuple[str, ...]) -> str | None:
 
 def _checked(pattern: object) -> str:
     with no_fork():
-        from bpe_scale.splitting import syntax
+        from bpe_scale.splitting.pattern import syntax
 
     if not isinstance(pattern, str) or not pattern:
         raise BpeError(f"--regex is {pattern!r}. Give a pattern as text, or --pattern none for no splitting.")

@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.budget import allocate
-from bpe_scale.runtime.forks import no_fork
-from bpe_scale.runtime.kernels import I32, I64, U8
-from bpe_scale.runtime.lazy import lazy
+from bpe_scale.forks import no_fork
+from bpe_scale.lazy import lazy
+from bpe_scale.native.kernels import I32, I64, U8
+from bpe_scale.native.memory import allocate
+from bpe_scale.native.records import field_of
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
-from bpe_scale.splitting.automaton import compile_pattern
-from bpe_scale.splitting.chunks import CHUNKS, DOCUMENTS, Chunks, Rewriting, open_documents, prefix_spaces
+from bpe_scale.splitting.chunks import Chunks, Rewriting, Sizes, open_documents, prefix_spaces
 from bpe_scale.splitting.normalize import MOST_GROWTH, load_forms, normalize
+from bpe_scale.splitting.pattern.automaton import compile_pattern
+from bpe_scale.splitting.pattern.scan import PADDING, Automaton, Scratch, scan
 from bpe_scale.splitting.rules import Rules
-from bpe_scale.splitting.scan import PADDING, Automaton, Scratch, scan
 
 __all__ = ["SCRATCH_PER_BYTE", "Chunks", "Splitter", "growth"]
 
@@ -74,7 +75,7 @@ class Splitter:
         return _build_tables(self._rules, self._parse_special)
 
     def load(self) -> None:
-        """Get the tables and kernels ready. Call this before forking workers, so that they share them."""
+        """Get the patterns' tables ready. Call this before forking workers, so that they share them."""
         self._resize(0, 1)
 
     def split(self, data: U8, offsets: I64) -> Chunks:
@@ -115,7 +116,7 @@ class Splitter:
 
     def _run(self, documents: int) -> bool:
         """False if the text outgrew the arrays, which are then larger and empty."""
-        self._counts[DOCUMENTS] = documents
+        self._chunks.sizes.documents = documents
         for step in self._steps:
             if needed := step():
                 self._resize(needed, documents)
@@ -131,11 +132,11 @@ class Splitter:
         text, columns, states = (allocate(length, np.uint8) for _ in range(3))
         starts, piece_ends, piece_tokens = (allocate(length, np.int32) for _ in range(3))
         document_ends = allocate(max(2 * documents, LEAST_CAPACITY), np.int32)
-        chunks = Chunks(text, starts, piece_ends, piece_tokens, document_ends, np.zeros(3, np.int32))
+        chunks = Chunks(text, starts, piece_ends, piece_tokens, document_ends, Sizes())
         self._chunks, self._scratch = chunks, Scratch(columns, states)
         self._steps = self._bind(chunks, lambda: np.zeros(0, np.int32))
         # A memoryview is several times quicker than an array to store one item in.
-        self._text, self._document_ends, self._counts = text.data, document_ends.data, chunks.sizes.data
+        self._text, self._document_ends = text.data, document_ends.data
         self._sizes = range(capacity // 16 if capacity > KEPT_CAPACITY else 0, capacity + 1)
 
     def _bind(self, chunks: Chunks, new_log: Callable[[], I32]) -> list[Step]:
@@ -159,11 +160,12 @@ class Splitter:
 
 def _scanning(automaton: Automaton, chunks: Chunks, scratch: Scratch) -> Step:
     """The step that splits each chunk by a compiled pattern."""
-    call = scan.bind(automaton, chunks.text, chunks.starts[1:], chunks.sizes[CHUNKS:], scratch, chunks.starts)
-    sizes = chunks.sizes.data
+    count = field_of(chunks.sizes, "chunks")
+    call = scan.bind(automaton, chunks.text, chunks.starts[1:], count, scratch, chunks.starts)
+    sizes = chunks.sizes
 
     def step() -> int:
-        sizes[CHUNKS] = call()
+        sizes.chunks = call()
         return 0
 
     return step
@@ -176,7 +178,7 @@ def _match(pattern: str, chunks: Chunks) -> int:
 
     matches, text, starts = regex.compile(pattern).finditer, chunks.text.data, chunks.starts.data
     found = 0
-    for start, end in pairwise(chunks.starts[: chunks.sizes[CHUNKS] + 1].copy().data):
+    for start, end in pairwise(chunks.starts[: chunks.sizes.chunks + 1].copy().data):
         exact = str(text[start:end], "utf-8", "surrogateescape")  # one character for each invalid byte
         done = 0
         edges = (edge for match in matches(_INVALID.sub("\ufffd", exact)) for edge in match.span())
@@ -186,5 +188,5 @@ def _match(pattern: str, chunks: Chunks) -> int:
                 start += len(exact[done:edge].encode("utf-8", "surrogateescape"))
                 found, done = found + 1, edge
         starts[found] = end
-    chunks.sizes[CHUNKS] = found
+    chunks.sizes.chunks = found
     return 0

@@ -13,9 +13,9 @@ import numpy as np
 from bpe_scale.corpus.batch import offsets_of
 from bpe_scale.corpus.iterables import is_table
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.intrinsics import copy
-from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
-from bpe_scale.runtime.lazy import lazy
+from bpe_scale.lazy import lazy
+from bpe_scale.native.intrinsics import copy
+from bpe_scale.native.kernels import I32, I64, U8, U32, kernel
 from bpe_scale.tokenizer.model import Model
 
 Ids = Iterable[SupportsIndex]

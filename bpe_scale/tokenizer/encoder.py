@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bpe_scale.counting.keys import BLOCK, SLOT, new_keys, rehash
-from bpe_scale.counting.table import ARENA_BYTES, ENTRIES, Table, add_rows
-from bpe_scale.runtime.budget import MIB, allocate
-from bpe_scale.runtime.kernels import I32, I64, U32
+from bpe_scale.execution.budget import MIB
+from bpe_scale.native.kernels import I32, I64, U32
+from bpe_scale.native.memory import allocate
 from bpe_scale.splitting.splitter import Chunks
+from bpe_scale.tables.counts import ARENA_BYTES, ENTRIES, Table, add_rows
+from bpe_scale.tables.keys import BLOCK, SLOT, new_keys, rehash
 from bpe_scale.tokenizer.lookup import (
     INLINE_IDS,
     IS_FULL,
@@ -29,7 +30,6 @@ SCRATCH_PER_BYTE = 17  # at worst: an id for each byte, and the merger's work on
 SLOT_BYTES = 8 * SLOT
 ARENA_PER_SLOT = 16  # bytes
 MOST_CACHE = 1024 * MIB
-KERNELS = look_up, merge_rows, fill_gaps, rehash
 
 
 class Encoder:
@@ -54,14 +54,14 @@ class Encoder:
 
     def encode(self, chunks: Chunks, bos: int = -1, eos: int = -1) -> tuple[U32, I64]:
         """All ids, and how many there are up to each document's end. The next call overwrites both."""
-        while self._slots < min(chunks.sizes[1], self._most_slots):
+        while self._slots < min(chunks.sizes.chunks, self._most_slots):
             self._make_room()
         self._delimiters[:] = bos, eos
         try:
             count = self._run(chunks)
         finally:
             self._delimiters[:] = -1
-        return self._output.ids[:count], self._output.ends[: chunks.sizes[2]]
+        return self._output.ids[:count], self._output.ends[: chunks.sizes.documents]
 
     def encode_one(self, chunks: Chunks) -> list[int]:
         count = self._run(chunks)

@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
-from bpe_scale.counting.keys import (
+from bpe_scale.native.intrinsics import copy, likely, prefetch, unpack_ids
+from bpe_scale.native.kernels import I32, I64, U8, U32, inline, kernel
+from bpe_scale.splitting.splitter import Chunks
+from bpe_scale.tables.counts import ARENA_BYTES, COUNT, ENTRIES, Table, find
+from bpe_scale.tables.keys import (
     BLOCK,
     HIGH,
     SHORT,
@@ -15,10 +19,6 @@ from bpe_scale.counting.keys import (
     next_slot,
     same_bytes,
 )
-from bpe_scale.counting.table import ARENA_BYTES, COUNT, ENTRIES, Table, find
-from bpe_scale.runtime.intrinsics import copy, likely, prefetch, unpack_ids
-from bpe_scale.runtime.kernels import I32, I64, U8, U32, inline, kernel
-from bpe_scale.splitting.splitter import Chunks
 from bpe_scale.tokenizer.merger import GONE, Merges, Merging
 
 # A cache slot holds up to 6 ids in its own two words, and their number in bits 60 to 62 of `high`.
@@ -64,7 +64,7 @@ def look_up(vocabulary: Vocabulary, cache: Table, keys: Keys, chunks: Chunks, ou
     document, piece, chunk, at = place[DOCUMENT], place[PIECE], place[CHUNK], place[WRITTEN]
     first = last = place[GAPS] = output.missed.rows[0] = 0
     place[UNSETTLED], begun = document, chunk > 0
-    while document < chunks.sizes[2]:
+    while document < chunks.sizes.documents:
         has_text = piece < chunks.document_ends[document]
         ids[at] = output.delimiters[0]
         at, begun = at + (has_text & (output.delimiters[0] >= 0) & (not begun)), False
@@ -79,7 +79,7 @@ def look_up(vocabulary: Vocabulary, cache: Table, keys: Keys, chunks: Chunks, ou
                 if chunk >= last:
                     if place[GAPS] > MOST_GAPS or output.missed.offsets[output.missed.rows[0]] > MOST_SYMBOLS:
                         return _pause(place, document, piece, chunk, at)
-                    first, last = chunk, min(chunk + BLOCK, chunks.sizes[1])
+                    first, last = chunk, min(chunk + BLOCK, chunks.sizes.chunks)
                     fill_block(keys, slots, chunks.text, starts, first, last)
                 stop = min(end, starts[last])
                 while starts[chunk] < stop:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.budget import allocate
-from bpe_scale.runtime.intrinsics import fold, least_of, likely, lowest_bit, prefetch, window, words_near
-from bpe_scale.runtime.kernels import I32, I64, U8, U32, inline, kernel
+from bpe_scale.native.intrinsics import fold, least_of, likely, lowest_bit, prefetch, window, words_near
+from bpe_scale.native.kernels import I32, I64, U8, U32, inline, kernel
+from bpe_scale.native.memory import allocate
 
 NO_RANK = (1 << 21) - 1
 APART = 1 << 21  # a bit in a place's rank: its token ends a stretch
@@ -263,6 +263,3 @@ def _merge_long(merges: Merges, merging: Merging, start: int, pairs: int) -> Non
 def _least_in(ranks: I32, levels: I32, level: int, block: int) -> int:
     at = levels[2 * level] + block * FAN
     return least_of(ranks, at, levels[2 * level + 1] - at)
-
-
-KERNELS = _insert_all, _rank_places, merge_rows

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.kernels import I32, I64
-from bpe_scale.splitting.chunks import DOCUMENTS, ORDINARY, PIECES, Chunks
+from bpe_scale.native.kernels import I32, I64
+from bpe_scale.splitting.chunks import ORDINARY, Chunks
 
 QUOTED = 30  # bytes on each side
 
@@ -21,7 +21,7 @@ class MissingByte(BpeError):
 
 def missing_places(byte_ids: I32, chunks: Chunks) -> I64:
     """Where they are in the split text. Inside an added token a byte needs no id of its own."""
-    ends = chunks.piece_ends[: chunks.sizes[PIECES]]
+    ends = chunks.piece_ends[: chunks.sizes.pieces]
     if not len(ends) or byte_ids.min() >= 0:
         return np.zeros(0, np.int64)
     marks = chunks.text[: ends[-1]].tobytes().translate((byte_ids < 0).tobytes())
@@ -31,8 +31,8 @@ def missing_places(byte_ids: I32, chunks: Chunks) -> I64:
 
 def refusal(byte_ids: I32, chunks: Chunks) -> MissingByte:
     places = missing_places(byte_ids, chunks)
-    piece_edges = np.r_[0, chunks.piece_ends[: chunks.sizes[PIECES]]]
-    edges = np.r_[0, piece_edges[chunks.document_ends[: chunks.sizes[DOCUMENTS]]]]
+    piece_edges = np.r_[0, chunks.piece_ends[: chunks.sizes.pieces]]
+    edges = np.r_[0, piece_edges[chunks.document_ends[: chunks.sizes.documents]]]
     documents = np.flatnonzero(np.diff(places.searchsorted(edges))).tolist()
     at, first = places[0], documents[0]
     near = chunks.text[max(at - QUOTED, edges[first]) : min(at + QUOTED, edges[first + 1])]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bpe_scale.runtime.files import checksum, fingerprint
-from bpe_scale.runtime.kernels import I32
-from bpe_scale.runtime.lazy import lazy
+from bpe_scale.lazy import lazy
+from bpe_scale.native.kernels import I32
 from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.store.files import checksum, fingerprint
 
 _PRINTABLE = (*range(33, 127), *range(161, 173), *range(174, 256))
 BYTE_ORDERS = {"value": tuple(range(256)), "gpt2": (*_PRINTABLE, *sorted({*range(256)} - {*_PRINTABLE}))}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bpe_scale.runtime.kernels import I32, I64
-from bpe_scale.splitting.chunks import ORDINARY, PIECES, Chunks
+from bpe_scale.native.kernels import I32, I64
+from bpe_scale.splitting.chunks import ORDINARY, Chunks
 from bpe_scale.tokenizer.missing import missing_places
 from bpe_scale.tokenizer.model import Model
 
@@ -34,7 +34,7 @@ def in_characters(text: str, utf8: bytes, starts: I64, ends: I64) -> tuple[I64, 
 
 def _spans(model: Model, ids: list[int], chunks: Chunks) -> tuple[I64, I64]:
     """Tokens tile the split text, dropped bytes aside: an added one is its piece, any other its bytes."""
-    pieces, remaining = chunks.sizes[PIECES], iter(ids)
+    pieces, remaining = chunks.sizes.pieces, iter(ids)
     piece_ends, dropped = chunks.piece_ends[:pieces], missing_places(model.byte_ids, chunks)
     kept_ends = piece_ends - dropped.searchsorted(piece_ends)
     edges = [0]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bpe_scale.counting.table import Rows
-from bpe_scale.runtime.kernels import I32, I64, U8, U32, kernel
+from bpe_scale.native.kernels import I32, I64, U8, U32, kernel
+from bpe_scale.tables.counts import Rows
 from bpe_scale.tokenizer.merger import GONE, Merges, empty_merges, index_merges, insert, merge_all
 from bpe_scale.tokenizer.model import Model
 

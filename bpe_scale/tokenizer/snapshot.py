@@ -12,10 +12,10 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.budget import MIB
-from bpe_scale.runtime.files import atomic_file, explained
+from bpe_scale.execution.budget import MIB
 from bpe_scale.splitting.rules import AddedToken, Rules
-from bpe_scale.tokenizer.encoder import KERNELS, Encoder
+from bpe_scale.store.files import atomic_file, explained
+from bpe_scale.tokenizer.encoder import Encoder
 from bpe_scale.tokenizer.model import Model
 
 HELD_PER_TOKEN = 300  # bytes, for a model and the encoder's tables
@@ -51,8 +51,6 @@ def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
     data = np.frombuffer(b"".join(filter(None, model.tokens)), np.uint8)
     with atomic_file(path) as file:
         np.savez(file, data=data, ends=ends, byte_ids=model.byte_ids, merges=model.merges, settings=settings)
-    for kernel in KERNELS:
-        kernel.load()
     _held.key, _held.encoder = path, Encoder(model, 0)
     try:
         yield path

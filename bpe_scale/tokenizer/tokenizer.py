@@ -14,13 +14,13 @@ import numpy as np
 from bpe_scale.corpus.batch import Batch, arrow_batches, batches_of, to_utf8
 from bpe_scale.corpus.iterables import documents_of
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import local_path
-from bpe_scale.runtime.forks import no_fork
-from bpe_scale.runtime.kernels import I64, U32
-from bpe_scale.runtime.lazy import lazy
+from bpe_scale.forks import no_fork
+from bpe_scale.lazy import lazy
+from bpe_scale.native.kernels import I64, U32
 from bpe_scale.settings import PathLike, Patterning, parse_size
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.store.files import local_path
 from bpe_scale.tokenizer.decoder import Decoder, Ids, listed
 from bpe_scale.tokenizer.encoder import Encoder
 from bpe_scale.tokenizer.formats import load_model

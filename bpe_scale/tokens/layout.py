@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import fingerprint, local_path
-from bpe_scale.runtime.outputs import Format, read_manifest
 from bpe_scale.settings import PathLike
+from bpe_scale.store.files import fingerprint, local_path
+from bpe_scale.store.outputs import Format, read_manifest
 
 TOKENS = Format("tokens", 1)
 IDS, OFFSETS = ".bin", ".offsets"

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained, write_json
-from bpe_scale.runtime.outputs import STATE, Format, locked
+from bpe_scale.store.files import explained, write_json
+from bpe_scale.store.outputs import STATE, Format, locked
 
 EXPORT = Format("export", 1, "export")
 

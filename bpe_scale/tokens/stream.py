@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained
+from bpe_scale.store.files import explained
 from bpe_scale.tokens.layout import OFFSET_DTYPE, REMEDY, Layout, Part, StoredFile
 
 BLOCK_TOKENS = 1 << 20

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.progress import progress_bar
+from bpe_scale.execution.progress import progress_bar
 from bpe_scale.settings import PathLike, refuse_unknown
 from bpe_scale.tokens.layout import REMEDY, read_layout
 from bpe_scale.tokens.stream import check_ids, read_lengths

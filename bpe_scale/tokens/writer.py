@@ -10,8 +10,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import atomic_file
-from bpe_scale.runtime.outputs import Receipt
+from bpe_scale.store.files import atomic_file
+from bpe_scale.store.outputs import Receipt
 from bpe_scale.tokens.layout import DTYPES, IDS, OFFSET_DTYPE, OFFSETS
 
 RELEASE_BYTES = 4 << 20

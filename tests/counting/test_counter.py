@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from bpe_scale import BpeError
 from bpe_scale.counting import runs
 from bpe_scale.counting.counter import Counter, summed
-from bpe_scale.counting.table import Rows
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.tables.counts import Rows
 from tests import reference
 
 pytestmark = pytest.mark.kernels

@@ -5,11 +5,11 @@ import pytest
 
 from bpe_scale import BpeError, count_shards, encode_shards, train_tokenizer
 from bpe_scale.__main__ import main
+from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.train import train
-from bpe_scale.runtime.engine import Engine
+from tests.execution import chores
+from tests.execution.clusters import local_cluster
 from tests.jobs.results import DATA, counts_in, documents_in, force_rounds, tokenizer_in
-from tests.runtime import chores
-from tests.runtime.clusters import local_cluster
 
 
 @pytest.fixture(scope="module")

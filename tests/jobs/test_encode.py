@@ -5,7 +5,7 @@ import tokenizers
 from bpe_scale import BpeError, TokenDataset, Tokenizer, encode_shards, train_tokenizer, verify_tokens
 from bpe_scale.corpus import tasks
 from bpe_scale.encode import main
-from bpe_scale.runtime import pool
+from bpe_scale.execution import pool
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.tokenizer.model import model_from_pairs
 from tests.jobs.documents import DATA, sample, write_shards

@@ -17,7 +17,7 @@ from bpe_scale.corpus import batch, tasks
 from bpe_scale.evaluate import main
 from bpe_scale.jobs import evaluate
 from bpe_scale.tokenizer.model import model_from_pairs
-from tests.runtime.clusters import local_cluster
+from tests.execution.clusters import local_cluster
 
 DATA = Path(__file__).parents[2] / "data"
 BYTES = Tokenizer(model_from_pairs([], ()))

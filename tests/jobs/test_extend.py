@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, train_tokenizer
 from bpe_scale.extend import main
 from bpe_scale.jobs import learn
-from bpe_scale.merging.learner import Capacity
-from bpe_scale.merging.rounds import Rounds
+from bpe_scale.learning.learner import Capacity
+from bpe_scale.learning.rounds import Rounds
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.tokenizer.formats.spelling import spell
 from tests import reference

@@ -80,7 +80,7 @@ def test_a_bad_file_among_them_is_named_even_when_records_are_skipped(tmp_path, 
 
 
 def test_planning_opens_one_of_each_kind(tmp_path, monkeypatch):
-    from bpe_scale.corpus import parquet
+    from bpe_scale.corpus.formats.parquet import reader as parquet
 
     opened, plan = [], parquet.plan
     monkeypatch.setattr(parquet, "plan", lambda shard, *rest: opened.append(shard) or plan(shard, *rest))

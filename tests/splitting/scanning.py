@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from bpe_scale.splitting import syntax
-from bpe_scale.splitting.graph import Graph
-from bpe_scale.splitting.scan import PADDING, Scratch, scan
-from bpe_scale.splitting.tables import build_tables
+from bpe_scale.splitting.pattern import syntax
+from bpe_scale.splitting.pattern.graph import Graph
+from bpe_scale.splitting.pattern.scan import PADDING, Scratch, scan
+from bpe_scale.splitting.pattern.tables import build_tables
 from tests import reference
 
 
@@ -18,7 +18,7 @@ def scan_pieces(automaton, pieces):
     ends = np.cumsum([len(piece) for piece in pieces], dtype=np.int32)
     scratch = Scratch(np.full(len(data), 128, np.uint8), np.full(len(data), 255, np.uint8))
     starts = np.zeros(len(data), np.int32)
-    found = scan(automaton, data, ends, np.array([len(pieces)], np.int32), scratch, starts)
+    found = scan(automaton, data, ends, np.array([len(pieces)]), scratch, starts)
     return [text[start:end] for start, end in pairwise(starts[: found + 1].tolist())]
 
 

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bpe_scale.splitting import cuts, syntax
+from bpe_scale.splitting import cuts
 from bpe_scale.splitting.cuts import cuts_for
+from bpe_scale.splitting.pattern import syntax
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import Splitter
@@ -71,7 +72,7 @@ def chunks_and_tokens(splitter, texts):
     found = []
     for text in texts:
         chunks = splitter.split_one(text.encode())
-        pieces, count, _ = chunks.sizes
+        pieces, count = chunks.sizes.pieces, chunks.sizes.chunks
         tokens = dict(zip(chunks.piece_ends[:pieces], chunks.piece_tokens[:pieces], strict=True))
         for start, end in pairwise(chunks.starts[: count + 1]):
             found.append((chunks.text[start:end].tobytes(), tokens.get(end, -1)))

@@ -35,7 +35,7 @@ def active(characters):
 
 def ours(data):
     chunks = SPLITTER.split_one(data.encode() if isinstance(data, str) else data)
-    return chunks.text[: chunks.starts[chunks.sizes[1]]].tobytes()
+    return chunks.text[: chunks.starts[chunks.sizes.chunks]].tobytes()
 
 
 def test_every_code_point_equals_tokenizers(characters):

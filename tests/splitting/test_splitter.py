@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from bpe_scale.corpus.batch import joined
 from bpe_scale.splitting import splitter as splitter_module
+from bpe_scale.splitting.pattern.scan import PADDING
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
-from bpe_scale.splitting.scan import PADDING
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter
 from tests import reference
 from tests.splitting.work import work_per_byte
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.kernels
 
 def documents_of(chunks):
     """For each document its chunks, with the id in place of an added token. Checks that everything tiles."""
-    pieces, count, documents = chunks.sizes
+    pieces, count, documents = chunks.sizes.pieces, chunks.sizes.chunks, chunks.sizes.documents
     starts, edges = chunks.starts[: count + 1].tolist(), [0, *chunks.piece_ends[:pieces].tolist()]
     assert starts == sorted(set(starts)) and edges == sorted(set(edges)) and set(edges) <= set(starts)
     assert starts[-1] == edges[-1] <= len(chunks.text) - PADDING

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from bpe_scale.runtime.kernels import kernel
+from bpe_scale.native.kernels import kernel
 from bpe_scale.splitting.splitter import Splitter
 
 
@@ -62,7 +62,7 @@ def work_per_byte(rules, text):
 
     def result(splitter):
         chunks = splitter.split_one(text.encode())
-        starts = chunks.starts[: chunks.sizes[1] + 1].tolist()
+        starts = chunks.starts[: chunks.sizes.chunks + 1].tolist()
         return starts, chunks.text[: starts[-1]].tobytes()
 
     expected = result(Splitter(rules, True))

@@ -230,7 +230,7 @@ def test_a_saved_tokenizer_loads_and_is_not_replaced_unasked(tmp_path):
 def test_loading_links_no_kernel(tmp_path):
     TOKENIZER.save(tmp_path / "saved")
     script = (
-        "import sys; from bpe_scale import Tokenizer; from bpe_scale.runtime import kernels;"
+        "import sys; from bpe_scale import Tokenizer; from bpe_scale.native import kernels;"
         "print([Tokenizer.load(sys.argv[1]).vocab_size, len(kernels._engines), int('numba' in sys.modules)])"
     )
     assert json.loads(subprocess.check_output([sys.executable, "-c", script, tmp_path / "saved"])) == [

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from bpe_scale.runtime.files import fingerprint
-from bpe_scale.runtime.outputs import Output
 from bpe_scale.settings import Ranking
+from bpe_scale.store.files import fingerprint
+from bpe_scale.store.outputs import Output
 from bpe_scale.tokens.layout import TOKENS
 from bpe_scale.tokens.writer import write_tokens
 

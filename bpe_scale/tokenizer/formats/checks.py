@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import explained
-from bpe_scale.runtime.kernels import I32, I64
+from bpe_scale.native.kernels import I32, I64
 from bpe_scale.settings import MAX_TOKEN_BYTES, MAX_VOCAB_SIZE
+from bpe_scale.store.files import explained
 
 MAX_FILE_BYTES = 1 << 29
 MAX_EXPANDED_BYTES = 1 << 28  # all tokens together, in a format that stores only pairs of ids

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import read_json
 from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.store.files import read_json
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, shown
 from bpe_scale.tokenizer.model import Model
 

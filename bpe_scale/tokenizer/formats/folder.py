@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime import outputs
-from bpe_scale.runtime.files import (
+from bpe_scale.store import outputs
+from bpe_scale.store.files import (
     TEMPORARY,
     checksum,
     explained,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork
+from bpe_scale.forks import no_fork
 from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, MODEL_CONFIG
 from bpe_scale.tokenizer.formats.hf import TOKENIZER
 

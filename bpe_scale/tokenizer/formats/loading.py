@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import checksum, explained, local_path
-from bpe_scale.runtime.outputs import STATE
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import name_of
+from bpe_scale.store.files import checksum, explained, local_path
+from bpe_scale.store.outputs import STATE
 from bpe_scale.tokenizer.formats import folder, gpt2, hf, hub, pickled, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, read_content, shown
 from bpe_scale.tokenizer.formats.config import Config

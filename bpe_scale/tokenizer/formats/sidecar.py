@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.files import checksum
-from bpe_scale.runtime.outputs import Format
 from bpe_scale.settings import Patterning
 from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.store.files import checksum
+from bpe_scale.store.outputs import Format
 from bpe_scale.tokenizer.formats import hf
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, shown, utf8
 from bpe_scale.tokenizer.model import Model

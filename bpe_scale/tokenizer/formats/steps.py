@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.splitting.dialect import from_oniguruma, to_oniguruma
+from bpe_scale.splitting.pattern.dialect import from_oniguruma, to_oniguruma
 from bpe_scale.splitting.patterns import NAMED, name_of
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer.formats.checks import field, shown, utf8

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.forks import no_fork
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import END_OF_TEXT
-from bpe_scale.splitting.dialect import to_oniguruma
+from bpe_scale.splitting.pattern.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import NAMED, name_of
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.formats import sidecar

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.runtime.kernels import I32
+from bpe_scale.native.kernels import I32
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer.formats.checks import (
     RESTORE,

@@ -7,8 +7,8 @@ import pytest
 import tokenizers
 
 from bpe_scale import BpeError
-from bpe_scale.runtime import files, outputs
 from bpe_scale.splitting.patterns import NAMED
+from bpe_scale.store import files, outputs
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.formats.folder import check_replaceable, check_special, save_folder, stored_facts
 from bpe_scale.tokenizer.model import model_from_pairs

@@ -1,0 +1,174 @@
+"""Arrow IPC shards, in the file layout or the stream layout that `datasets` saves.
+
+A part of a file is a run of record batches, and a part of a stream is a range of bytes that holds whole ones.
+Local shards are mapped and their pages handed back as we go, so even one huge record batch streams.
+"""
+
+import mmap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_scale.corpus import batch as batching
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.columns import array_batches, without_utf8
+from bpe_scale.corpus.names import Shard
+from bpe_scale.corpus.parts import MIB, Guard, Part, decoding, even_runs, refuse_pointer
+from bpe_scale.corpus.storage import open_file, read_bytes
+from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column, grouped
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Reading
+from bpe_scale.store.files import checksum
+
+FILE_MAGIC = b"ARROW1"
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+EARLY_END = "more bytes follow the end of its stream"
+BASE_MEMORY = 8 * MIB
+COPIES = 3  # the record batch in use and the next are held together, the next both compressed and not
+FRAME_MAGICS = 0x184D2204, 0xFD2FB528  # of LZ4 and zstd
+OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+@contextmanager
+def _opened(shard: Shard) -> Iterator[tuple[Any, Any, Callable[[], None]]]:
+    """The source, a reader of it, and a function that hands back the pages that were read."""
+    with open_file(shard.place) as source, decoding(shard):
+        pages = None if shard.place.store else mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
+        source = pa.BufferReader(pages) if pages else source
+        open_layout = pa.ipc.open_file if source.read_at(6, 0) == FILE_MAGIC else pa.ipc.open_stream
+        source.seek(0)
+        yield (
+            source,
+            open_layout(source, options=OPTIONS),
+            lambda: pages.madvise(mmap.MADV_DONTNEED) if pages else None,
+        )
+
+
+def _is_file(reader: Any) -> bool:
+    return isinstance(reader, pa.ipc.RecordBatchFileReader)
+
+
+def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
+    size = shard.place.size
+    tail = read_bytes(shard.place, size - 4096, 4096)
+    refuse_pointer(shard, tail)
+    if not tail.endswith((FILE_MAGIC, END_OF_STREAM)):
+        raise BpeError(f"{shard.name} is truncated or is not an Arrow file. Fetch or write it again.")
+    with _opened(shard) as (source, reader, release):
+        find_column(shard, reader.schema, reading.column)
+        start, allocated = source.tell(), pa.total_allocated_bytes()
+        count = reader.num_record_batches if _is_file(reader) else 1
+        first = (reader.get_batch(0) if count else None) if _is_file(reader) else next(iter(reader), None)
+        unfolded = first.get_total_buffer_size() if first else 0
+        is_copied = bool(shard.place.store) or pa.total_allocated_bytes() > allocated  # as when compressed
+        if _is_file(reader):
+            edges, sizes = list(range(count + 1)), [max(size // max(count, 1), unfolded * is_copied)] * count
+            largest = max(sizes, default=0)
+        elif shard.place.store or reader.stats.num_dictionary_batches:  # cannot be entered midway
+            edges, sizes, largest = [0, size], [size], unfolded
+        else:
+            edges, expansion = [start], max(unfolded / (source.tell() - start), 1)
+            source.seek(start)
+            for _ in pa.ipc.MessageReader.open_stream(source):
+                edges.append(source.tell())
+                release()
+            if source.tell() < size:
+                raise OSError(EARLY_END)
+            sizes = [int((edges[i + 1] - edges[i]) * expansion) for i in range(len(edges) - 1)]
+            largest = max(sizes, default=0)
+    memory = BASE_MEMORY + COPIES * largest * is_copied
+    return [
+        Part(shard, edges[start], edges[stop], sum(sizes[start:stop]), memory, checksum(tail))
+        for start, stop in even_runs(sizes, task_bytes)
+    ]
+
+
+def _stored_batches(source: Any, reader: Any, start: int, stop: int) -> Iterator[Any]:
+    if _is_file(reader):
+        yield from map(reader.get_batch, range(start, stop))
+        return
+    if start:
+        source.seek(start)
+    while source.tell() < stop and (rows := next(iter(reader), None)) is not None:
+        yield rows
+    if source.tell() < stop:
+        raise OSError(EARLY_END)
+
+
+def _decompressed_bytes(body: Any) -> int:
+    """Of a message's compressed buffers, which Arrow tells only after it has allocated them.
+
+    Each is aligned to 8 bytes, and is its length followed by a frame.
+    """
+    words = np.frombuffer(body, "<u4", len(body) // 8 * 2)
+    total = 0
+    for at in range(0, len(words), MIB):
+        block = words[at : at + MIB + 4]
+        lengths = block.view("<u8")[:-1][: MIB // 2][np.isin(block[2::2][: MIB // 2], FRAME_MAGICS)]
+        total += int(lengths[lengths < 1 << 40].sum())
+    return total
+
+
+def _largest_decompressed(part: Part, source: Any, is_file: bool, release: Callable[[], None]) -> int:
+    """Of the record batches in a part of a local shard."""
+    position, largest, index = source.tell(), 0, 0
+    source.seek(len(FILE_MAGIC) + 2 if is_file else part.start)
+    messages = pa.ipc.MessageReader.open_stream(source)
+    while (index if is_file else source.tell()) < part.stop and (message := next(messages, None)):
+        if message.body and (not is_file or index >= part.start):
+            largest = max(largest, _decompressed_bytes(message.body))
+        index += message.type == "record batch"
+        release()
+    source.seek(position)
+    return largest
+
+
+def record_batches(part: Part, guard: Guard) -> Iterator[Any]:
+    """Slices of about a batch's size. Their buffers are as the file has them, and not yet validated."""
+    is_copied = part.memory > BASE_MEMORY
+    with _opened(part.shard) as (source, reader, release):
+        if is_copied and not part.shard.place.store:  # planning saw only the first record batch
+            largest = _largest_decompressed(part, source, _is_file(reader), release)
+            guard.require_memory(BASE_MEMORY + COPIES * largest, "its record batches")
+        for rows in _stored_batches(source, reader, part.start, part.stop):
+            if part.shard.place.store:
+                guard.require_memory(
+                    BASE_MEMORY + COPIES * rows.get_total_buffer_size(), "its record batches"
+                )
+            rows.validate()
+            fitting = 4 * batching.BATCH_BYTES * len(rows) // (rows.get_total_buffer_size() + 1)
+            step = max(1, min(fitting, batching.BATCH_DOCUMENTS))
+            for first in range(0, len(rows), step):
+                yield rows.slice(first, step)
+                release()
+
+
+def schema_of(shard: Shard) -> Any:
+    with _opened(shard) as (_, reader, _):
+        return reader.schema
+
+
+def rows_before(part: Part) -> int:
+    with _opened(part.shard) as (source, reader, _):
+        return sum(map(len, _stored_batches(source, reader, 0, part.start)))
+
+
+def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
+    schema = schema_of(part.shard)
+    text, kind = find_column(part.shard, schema, guard.reading.column)
+
+    def column(path: FieldPath) -> Iterator[Any]:
+        for rows in record_batches(part, guard):
+            array = column_at(rows, path)
+            without_utf8(array).validate(full=True)
+            yield array
+
+    batches: Iterator[Batch] = chain.from_iterable(map(array_batches, column(text)))
+    if group_by is not None:
+        batches = grouped(batches, column(find_column(part.shard, schema, group_by, "--by")[0]))
+    with decoding(part.shard):
+        yield from checked(batches, kind, guard, lambda: rows_before(part))

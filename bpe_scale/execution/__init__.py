@@ -1,0 +1,1 @@
+"""Running tasks: the worker pool, Dask, the memory budget and progress."""

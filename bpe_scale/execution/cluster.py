@@ -1,0 +1,229 @@
+"""The Dask backend. Only calls and receipts pass through the scheduler; `remote` is the workers' side.
+
+Dask would fill every thread of a machine whatever the memory budget, and retries a task that kills its
+worker until none may be left. So each call is sent to a worker that we pick, once that has room for it.
+"""
+
+import logging
+import os
+import pickle
+import queue
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bpe_scale.errors import BpeError
+from bpe_scale.execution import remote
+from bpe_scale.execution.calls import Backend, Call, Deaths
+from bpe_scale.execution.progress import Advance
+from bpe_scale.store.files import explained, temporary_beside
+
+try:
+    import distributed
+    from distributed.comm.addressing import get_address_host
+except ImportError:
+    raise BpeError("--cluster needs Dask. Install it with: pip install 'bpe_scale[dask]'") from None
+
+CONNECT_PATIENCE = 10.0  # seconds
+WORKER_PATIENCE = 30.0  # seconds without any worker; a nanny restarts one in a few
+ROLL_CALL = 0.25  # seconds between looks at which workers there are
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def connect(cluster: Any) -> Iterator[Backend]:
+    """`cluster` is a scheduler's address or a `distributed.Client`, which is left open."""
+    if isinstance(cluster, distributed.Client):
+        if cluster.asynchronous or cluster.status != "running":
+            raise BpeError("The Dask client is closed or asynchronous. Give an open, ordinary one.")
+        yield _Dask(cluster)
+        return
+    if not isinstance(cluster, str) or not cluster.strip():  # given nothing, Client starts a cluster
+        raise BpeError(f"--cluster is {cluster!r}. Give a scheduler's address or a distributed.Client.")
+    try:
+        client = distributed.Client(cluster, timeout=CONNECT_PATIENCE, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise BpeError(
+            f"Cannot reach a Dask scheduler at {cluster}: {str(error).rstrip('.')}. "
+            "Check that it runs, and give its address as tcp://HOST:PORT."
+        ) from None
+    try:
+        yield _Dask(client)
+    finally:
+        _close(client)
+
+
+def _close(client: Any) -> None:
+    """A client that has lost its scheduler would log a traceback, beside our error that says the same."""
+    dask_log, silence = logging.getLogger("distributed.client"), logging.Filter("nothing")
+    dask_log.addFilter(silence)
+    try:
+        with suppress(OSError):
+            client.close()
+    finally:
+        dask_log.removeFilter(silence)
+
+
+class _Dask:
+    def __init__(self, client: Any) -> None:
+        self._client, self._warned = client, False
+
+    def __call__(self, calls: Sequence[Call], workers: int, advance: Advance) -> list[Any]:
+        with _markers(calls) as markers:
+            phase = _Phase(self._client, calls, workers, markers)
+            try:
+                phase.call_the_roll()
+                if phase.most_threads > workers and len(calls) > workers and not self._warned:
+                    self._warned = True
+                    log.warning(
+                        "A machine of the cluster has %d threads; --workers and --memory let it use %d.",
+                        *(phase.most_threads, workers),
+                    )
+                return phase.run(advance)
+            finally:
+                phase.release()
+
+
+@contextmanager
+def _markers(calls: Sequence[Call]) -> Iterator[list[str]]:
+    folders = {value.parent for call in calls for value in call.arguments if isinstance(value, Path)}
+    markers = [temporary_beside(folder / "cluster") for folder in sorted(folders)]
+    with ExitStack() as stack:
+        for marker in markers:
+            with explained(marker.parent):
+                marker.touch()
+            stack.callback(marker.unlink, missing_ok=True)
+        yield [*map(str, markers)]
+
+
+class _Placed(NamedTuple):
+    call: int
+    worker: str  # its address
+
+
+class _Phase:
+    def __init__(self, client: Any, calls: Sequence[Call], workers: int, markers: list[str]) -> None:
+        self._client, self._calls, self._workers, self._markers = client, calls, workers, markers
+        self._waiting, self._deaths = deque(range(len(calls))), Deaths(calls)
+        self._running: dict[Any, _Placed] = {}  # by future
+        self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._threads: dict[str, int] = {}  # of each worker
+        self._free: deque[str] = deque()  # a worker's address for each further call that it may take
+        self._called = self._staffed = time.monotonic()
+        self.most_threads = 0  # on one machine
+
+    def run(self, advance: Advance) -> list[Any]:
+        results: list[Any] = [None] * len(self._calls)
+        while self._waiting or self._running:
+            while self._waiting and self._free:
+                self._submit(_Placed(self._waiting.popleft(), self._free.popleft()))
+            with suppress(queue.Empty):
+                future = self._ended.get(timeout=ROLL_CALL)
+                if future in self._running and (fetched := self._fetch(future)):
+                    index, worker = self._running.pop(future)
+                    future.release()
+                    self._free.append(worker)
+                    results[index] = fetched[0]
+                    advance(self._calls[index].size)
+            if time.monotonic() - self._called >= ROLL_CALL:
+                self.call_the_roll()
+        return results
+
+    def release(self) -> None:
+        """Dask forgets what has not started. What has, ends when it misses the markers."""
+        for future in self._running:
+            future.release()
+
+    def call_the_roll(self) -> None:
+        """Take back the calls of workers that have gone, and put new ones to work."""
+        with self._reaching():
+            threads = self._client.nthreads()
+        self._called = time.monotonic()
+        if threads:
+            self._staffed = self._called
+        elif self._called - self._staffed > WORKER_PATIENCE:
+            raise BpeError(
+                f"The Dask cluster has had no workers for {WORKER_PATIENCE:.0f} seconds. "
+                "Start some, and run the same command again."
+            )
+        if threads != self._threads:
+            self._threads = threads
+            for worker in {placed.worker for placed in self._running.values()} - threads.keys():
+                self._bury(worker)
+            self._find_room()
+
+    def _find_room(self) -> None:
+        """A machine's places go to its workers in turn, since threads of one process share the GIL."""
+        busy = Counter(placed.worker for placed in self._running.values())
+        load, threads = Counter(map(get_address_host, busy.elements())), Counter[str]()
+        self._free.clear()
+        for thread, worker in sorted((n, w) for w, count in self._threads.items() for n in range(count)):
+            machine = get_address_host(worker)
+            threads[machine] += 1
+            if thread >= busy[worker] and load[machine] < self._workers:
+                load[machine] += 1
+                self._free.append(worker)
+        self.most_threads = max(threads.values(), default=0)
+
+    def _bury(self, worker: str) -> None:
+        lost = {future: placed.call for future, placed in self._running.items() if placed.worker == worker}
+        self._deaths.record([*lost.values()], f"Dask lost {worker}")
+        for future, index in lost.items():
+            del self._running[future]
+            future.release()
+            self._waiting.appendleft(index)
+
+    def _submit(self, placed: _Placed) -> None:
+        call = self._calls[placed.call]
+        arguments = remote.RELEASE, self._markers, call.name, pickle.dumps(call)
+        key = f"bpe_scale-{os.urandom(16).hex()}"
+        with self._reaching():
+            future = self._client.submit(remote.attempt, *arguments, key=key, workers=[placed.worker])
+        self._running[future] = placed
+        future.add_done_callback(self._ended.put)
+
+    def _fetch(self, future: Any) -> tuple[Any] | None:
+        """The call's result, unless that has yet to arrive or went with its worker."""
+        worker = self._running[future].worker
+        try:
+            result, error = future.result(timeout=8 * ROLL_CALL)
+        except TimeoutError:  # the worker is slow, or the next roll call finds it gone
+            self._ended.put(future)
+            return None
+        except distributed.KilledWorker:
+            self._bury(worker)
+            self._threads.pop(worker, None)
+            self._find_room()
+            return None
+        except CancelledError:
+            raise _lost("it cancelled a task") from None
+        except Exception as failure:
+            cause = str(failure).strip().partition("\n")[0]
+            raise BpeError(
+                f"Dask cannot start a task on {worker}: {cause}\n{remote.SAME_RELEASE}"
+            ) from failure
+        if isinstance(error, BpeError):
+            raise type(error)(f"{error}\nThat was on the Dask worker at {worker}.")
+        if error:
+            raise error
+        return (result,)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        if self._client.status != "running":
+            raise _lost(f"the client is {self._client.status}")
+        try:
+            yield
+        except (OSError, RuntimeError, CancelledError, distributed.client.ClosedClientError) as error:
+            raise _lost(error) from None
+
+
+def _lost(cause: object) -> BpeError:
+    return BpeError(
+        f"Lost the Dask scheduler ({cause}). Once it is back, run the same command again to resume."
+    )

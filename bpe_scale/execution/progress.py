@@ -1,0 +1,72 @@
+"""Progress bars, and the way a running task moves one."""
+
+import functools
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from bpe_scale.forks import no_fork
+
+log = logging.getLogger(__name__)
+
+Advance = Callable[[int], object]
+listener: ContextVar[Advance | None] = ContextVar("listener", default=None)
+_shown: list[Any] = []
+os.register_at_fork(after_in_child=_shown.clear)  # a worker killed while drawing would keep tqdm's lock
+
+
+def advance(amount: int) -> None:
+    """Called by a task: this much more of its size is done. Whatever it leaves out is added at its end."""
+    if report := listener.get():
+        report(amount)
+
+
+@contextmanager
+def progress_bar(label: str, total: int, quiet: bool = False, unit: str = "B") -> Iterator[Advance]:
+    """A long step: it shows a bar if standard error is a terminal, and logs its time."""
+    began = time.perf_counter()
+    log.debug("Phase %s begins.", label)
+    if quiet or not (sys.stderr and sys.stderr.isatty()):
+        yield lambda _: None
+    else:
+        columns = 0
+        with suppress(OSError):
+            columns = os.get_terminal_size(sys.stderr.fileno()).columns
+        size = {"ncols": (columns or 80) - 1, "nrows": 24}  # tqdm draws nothing where no size is set
+        with _bar(desc=label, total=total, unit=unit, unit_scale=True, leave=False, **size) as update:
+            yield update
+    log.debug("Phase %s took %.3f s.", label, time.perf_counter() - began)
+
+
+def clear_bars() -> None:
+    """Free the terminal's last line for a message. A bar comes back when it next moves."""
+    with no_fork():
+        for bar in _shown:
+            bar.clear()
+
+
+@contextmanager
+def _bar(**options: Any) -> Iterator[Advance]:
+    """tqdm takes a lock whenever it draws."""
+    with no_fork():
+        bar = _bar_class()(**options)
+        _shown.append(bar)
+    try:
+        yield no_fork()(bar.update)
+    finally:
+        with no_fork():
+            _shown[:] = [other for other in _shown if other is not bar]
+            bar.close()
+
+
+@functools.cache
+def _bar_class() -> Any:
+    with no_fork():
+        from tqdm import tqdm
+
+    return type("Bar", (tqdm,), {"monitor_interval": 0})  # the monitor's thread would not survive a fork

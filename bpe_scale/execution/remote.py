@@ -1,0 +1,64 @@
+"""What runs inside a cluster's worker: a process that outlives the job and cannot be killed to end a task.
+
+For as long as a phase runs, its coordinator keeps a marker file in each folder that the tasks use. A task
+that cannot see the markers at its start is on the wrong disk. One that sees them go has been given up.
+"""
+
+import pickle
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from bpe_scale.errors import BpeError
+from bpe_scale.execution.calls import perform, portable
+from bpe_scale.store.files import checksum
+
+# The sources themselves, since two checkouts can differ under one version number.
+RELEASE = checksum(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
+SAME_RELEASE = "Install the same release of bpe_scale for the scheduler and all workers, and restart them."
+REST = 5.0  # seconds
+
+_resting: dict[ThreadPoolExecutor, threading.Timer] = {}
+
+
+def attempt(release: str, markers: Sequence[str], name: str, pickled: bytes) -> tuple[Any, Exception | None]:
+    """Run a pickled call. Return its result or its error, so that whatever is raised is the cluster's own.
+
+    The call runs on a thread of ours, which takes the next one too and ends after REST without any.
+    So what a task keeps for its thread, such as the encoder's cache, stays warm during a job and then goes.
+    """
+    if release != RELEASE:
+        return None, BpeError(f"A worker has another version of bpe_scale than this process. {SAME_RELEASE}")
+    try:
+        thread, timer = _resting.popitem()
+        timer.cancel()
+    except KeyError:
+        thread = ThreadPoolExecutor(1, "bpe_scale")
+    try:
+        return thread.submit(_perform, markers, pickled).result(), None
+    except Exception as error:
+        return None, portable(error, name)
+    finally:
+        timer = _resting[thread] = threading.Timer(REST, _retire, [thread])
+        timer.daemon = True
+        timer.start()
+
+
+def _retire(thread: ThreadPoolExecutor) -> None:
+    if _resting.pop(thread, None):
+        thread.shutdown()
+
+
+def _perform(markers: Sequence[str], pickled: bytes) -> Any:
+    def require_markers(_: int = 0) -> None:
+        for marker in map(Path, markers):
+            if not marker.exists():
+                raise BpeError(
+                    f"A worker cannot see the files in {marker.parent}. Put --out and --work-dir on a file "
+                    "system that every machine mounts at the same path."
+                )
+
+    require_markers()
+    return perform(pickle.loads(pickled), require_markers)

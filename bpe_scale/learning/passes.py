@@ -1,0 +1,145 @@
+"""The tasks that workers run over a table of chunks. Each reads files and writes files."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_scale.counting import runs
+from bpe_scale.counting.counter import Counter, summed
+from bpe_scale.counting.runs import Source
+from bpe_scale.errors import BpeError
+from bpe_scale.execution.progress import advance
+from bpe_scale.learning.learner import cells_for
+from bpe_scale.learning.pairs import SYMBOL, SYMBOL_BITS, Ranked, best_of, fill_slots, pair_slots
+from bpe_scale.learning.symbols import Words, fragments, merged, pair_rows, pairs_of
+from bpe_scale.native.kernels import I32
+from bpe_scale.native.memory import allocate
+from bpe_scale.store.files import atomic_file
+from bpe_scale.tables.counts import Rows
+from bpe_scale.tokenizer.merger import index_merges
+
+
+class Part(NamedTuple):
+    """One file of a table."""
+
+    path: Path
+    width: int  # bytes a symbol: 1 for chunks as they were counted, 4 for ids
+    rows: int
+    cells: int  # that the learner would need
+    longest: int  # symbols in its longest row
+
+
+def save_arrays(path: Path, **arrays: np.ndarray) -> Path:
+    with atomic_file(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+    return path
+
+
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+def read_words(part: Part, byte_ids: I32) -> Iterator[Words]:
+    for rows in runs.read_run(part.path):
+        yield Words.of(rows, byte_ids if part.width == 1 else None)
+        advance(int(rows.offsets[-1]) // part.width)
+
+
+def write_part(path: Path, width: int, blocks: Iterable[Rows]) -> Part:
+    count = cells = longest = 0
+    with runs.write_run(path) as write:
+        for rows in (rows for rows in blocks if len(rows.counts)):
+            write(0, rows)
+            count, cells = count + len(rows.counts), cells + cells_for(rows.offsets, rows.counts, width)
+            longest = max(longest, int(np.diff(rows.offsets).max()) // width)
+    return Part(path, width, count, cells, longest)
+
+
+def is_intact(part: Part) -> bool:
+    """Whether all its rows are there. Reading them checks each block's checksum."""
+    try:
+        return sum(len(rows.counts) for rows in runs.read_run(part.path)) == part.rows
+    except BpeError:
+        return False
+
+
+def sum_sources(sources: Sequence[Source], partitions: range, memory: int, scratch: Path) -> Iterator[Rows]:
+    """The distinct rows of those partitions."""
+    blocks = (
+        rows if source.weight == 1 else rows._replace(counts=rows.counts * source.weight)
+        for source in sources
+        for rows in runs.read_run(source.path, partitions)
+    )
+    return summed(blocks, memory, scratch)
+
+
+def join(sources: Sequence[Source], partitions: range, memory: int, out: Path, width: int) -> Part:
+    return write_part(out, width, sum_sources(sources, partitions, memory, out.parent))
+
+
+def count_rows(sources: Sequence[Source], partitions: range, memory: int, out: Path) -> int:
+    return sum(len(rows.counts) for rows in sum_sources(sources, partitions, memory, out.parent))
+
+
+def count_pairs(parts: Sequence[Part], symbols: Path, memory: int, out: Path) -> list[Part]:
+    """Apply the merges that the parts have not seen, and count their pairs into the run `out`."""
+    known = load_arrays(symbols)
+    merges = index_merges(known["merges"], len(known["lengths"]))
+    result = []
+    with runs.write_run(out) as sink:
+        counter = Counter(memory, sink)
+
+        def advanced(part: Part) -> Iterator[Rows]:
+            for words in read_words(part, known["byte_ids"]):
+                words = merged(words, merges)
+                for rows in pair_rows(words):
+                    counter.add_rows(rows)
+                yield words.rows()
+
+        for number, part in enumerate(parts):
+            if len(known["merges"]):
+                part = write_part(out.with_suffix(f".{number}.table"), 4, advanced(part))
+            else:
+                for _ in advanced(part):
+                    pass
+            result.append(part)
+        counter.spill()
+    return result
+
+
+def rank_pairs(
+    sources: Sequence[Source],
+    partitions: range,
+    memory: int,
+    out: Path,
+    symbols: Path,
+    limits: tuple[int, int, int],
+) -> Path:
+    """Save the best pairs of those partitions that are frequent and short enough."""
+    keep, min_frequency, max_token_bytes = limits
+    lengths = load_arrays(symbols)["lengths"]
+    found: list[Ranked] = []
+    for rows in sum_sources(sources, partitions, memory, out.parent):
+        pairs = pairs_of(rows)
+        short = lengths[pairs >> SYMBOL_BITS] + lengths[pairs & SYMBOL] <= max_token_bytes
+        usable = short & (rows.counts >= min_frequency)
+        found.append(Ranked(pairs[usable], rows.counts[usable]))
+        if sum(len(ranked.pairs) for ranked in found) > 2 * keep:
+            found = [best_of(found, keep)]
+    return save_arrays(out, **best_of(found, keep)._asdict())
+
+
+def cut(parts: Sequence[Part], kept: Path, memory: int, out: Path) -> None:
+    """Count the fragments that are left after cutting at all but the kept pairs, into the run `out`."""
+    known = load_arrays(kept)
+    slots = allocate(pair_slots(4 * len(known["pairs"])), np.int64)  # sparse, since most look-ups miss
+    fill_slots(slots, known["pairs"], known["pairs"])
+    with runs.write_run(out) as sink:
+        counter = Counter(memory, sink)
+        for part in parts:
+            for words in read_words(part, known["byte_ids"]):
+                counter.add_rows(fragments(words, slots).rows())
+        counter.spill()

@@ -1,0 +1,224 @@
+"""Learn merges from a table of any size, exactly, in rounds. docs/algorithm.md has the argument.
+
+A round ranks the pairs, cuts the chunks at every pair below a floor until the fragments fit in memory,
+and lets the learner merge down to that floor. A table that fits is not cut.
+"""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from bpe_scale.errors import BpeError
+from bpe_scale.execution.budget import MIB
+from bpe_scale.execution.progress import progress_bar
+from bpe_scale.learning import passes
+from bpe_scale.learning.crew import LEAST_MEMORY, Crew
+from bpe_scale.learning.learner import Capacity, Goal, Learner, Merge, spell
+from bpe_scale.learning.pairs import SYMBOL, SYMBOL_BITS, Floor, Ranked, best_of
+from bpe_scale.learning.passes import Part
+from bpe_scale.native.kernels import I32, I64
+from bpe_scale.settings import MAX_VOCAB_BYTES
+from bpe_scale.store.files import explained, read_sealed, write_sealed
+
+ROW_BYTES = 28  # that a pass needs for each symbol of the longest row
+RANKED_BYTES = 160  # and for each ranked pair
+
+log = logging.getLogger(__name__)
+
+
+def least_pass_memory(symbols: int) -> int:
+    """What a worker needs under the smallest budget, for chunks of ordinary length."""
+    return LEAST_MEMORY + 128 * symbols + 8 * MIB
+
+
+class Rounds:
+    """The merges so far and the table that they are learned from, kept in `folder` after every round.
+
+    Symbols are numbered on from `tokens`, which has the bytes of each that there is at the start.
+    """
+
+    def __init__(self, folder: Path, crew: Crew, byte_ids: I32, tokens: Sequence[bytes]) -> None:
+        self._folder, self._crew, self._byte_ids = folder, crew, byte_ids
+        self.tokens = [*tokens]
+        self._checkpoint = folder / "checkpoint.json"
+        self.table: list[Part] = []
+        self.merges: list[Merge] = []
+        self.distinct = self.rounds = 0
+        self._applied = 0  # how many of the merges the table has seen
+        self._depth = 0.0  # the best count over the floor, as last seen to fit
+        self.exhausted = False
+        if self._checkpoint.exists():
+            self._resume()
+
+    def start(self, make_table: Callable[[Path], list[Part]]) -> None:
+        """Have the table made in the folder given, unless an earlier run left one."""
+        if not self.table:
+            self.table = make_table(self._new_folder())
+            self.distinct = sum(part.rows for part in self.table)
+            self._save()
+
+    def learn(self, goal: Goal, capacity: Capacity, threads: int = 1) -> None:
+        """Add merges until the goal is reached or no pair is frequent enough."""
+        while not self.exhausted and len(self.tokens) < goal.symbols:
+            self._add(self._round(goal, capacity, threads))
+            self.rounds += 1
+            log.debug("Round %d ends at %d merges.", self.rounds, len(self.merges))
+            self._save()
+
+    def _round(self, goal: Goal, capacity: Capacity, threads: int) -> list[Merge]:
+        def learn(table: list[Part], pairs: I64, floor: Floor) -> list[Merge]:
+            with progress_bar("merging", goal.symbols, self._crew.engine.quiet, " tokens") as advance:
+                advance(len(self.tokens))
+                learner = Learner(_cells(table), self.tokens, goal, capacity)
+                blocks = chain.from_iterable(passes.read_words(part, self._byte_ids) for part in table)
+                learner.load(blocks, pairs, floor, threads)
+                merges, self.exhausted = learner.run(advance)
+            return merges
+
+        merges = []
+        if self._needs_no_ranking(goal, capacity):
+            pairs = self._byte_ids[:, None].astype(np.int64) << SYMBOL_BITS | self._byte_ids
+            merges = learn(self.table, pairs.ravel(), Floor(goal.min_frequency))
+        if merges or self.exhausted:
+            return merges
+        ranked, complete = self._rank(goal, capacity.ranked(goal.symbols))
+        table, kept = self._fit(ranked, capacity.cells)
+        if kept:
+            floor = Floor(int(ranked.counts[kept - 1]), int(ranked.pairs[kept - 1]))
+            merges = learn(
+                table,
+                ranked.pairs[:kept],
+                Floor(goal.min_frequency) if complete and kept == len(ranked.pairs) else floor,
+            )
+        return merges or self._merge_directly(ranked, complete, goal)
+
+    def _needs_no_ranking(self, goal: Goal, capacity: Capacity) -> bool:
+        """A table of bytes that fits can go to the learner with all the pairs that bytes can make."""
+        fresh = not self.merges and self.table[0].width == 1 and goal.max_token_bytes > 1
+        return fresh and _cells(self.table) <= capacity.cells and 2**16 + 2 * goal.symbols <= capacity.pairs
+
+    def _merge_directly(self, ranked: Ranked, complete: bool, goal: Goal) -> list[Merge]:
+        """The best pair needs no learner, so a round advances even where its fragments do not fit."""
+        for pair, count in zip(map(int, ranked.pairs), map(int, ranked.counts), strict=True):
+            if spell(self.tokens, pair) not in goal.taken:
+                return [Merge(pair >> SYMBOL_BITS, pair & SYMBOL, count)]
+        if not complete:
+            raise BpeError("All the pairs that fit in memory spell existing tokens. Give a larger --memory.")
+        self.exhausted = True
+        return []
+
+    def _rank(self, goal: Goal, keep: int) -> tuple[Ranked, bool]:
+        """Bring the table up to date. Return its best pairs in order, and whether no others count."""
+        folder, first = self._new_folder(), len(self.tokens) - len(self.merges) + self._applied
+        lengths = np.array([*map(len, self.tokens)], np.int32)
+        unseen = [
+            (left, right, new) for new, (left, right, _) in enumerate(self.merges[self._applied :], first)
+        ]
+        merges = np.array(unseen, np.int32).reshape(-1, 3)
+        known = passes.save_arrays(
+            folder / "symbols", merges=merges, lengths=lengths, byte_ids=self._byte_ids
+        )
+        other = self._row_memory() + 64 * len(merges) + 40 * len(lengths)
+        sources, parts = self._crew.over_parts("pairs", passes.count_pairs, self.table, known, folder, other)
+        self.table, self._applied = [*chain.from_iterable(parts)], len(self.merges)
+        self._save(also=folder)
+        limits = keep + 1, goal.min_frequency, goal.max_token_bytes
+        ranked = best_of([], keep)
+        other = RANKED_BYTES * keep
+        for path in self._crew.over_partitions(
+            "ranking", passes.rank_pairs, sources, folder, known, limits, other=other
+        ):
+            ranked = best_of([ranked, Ranked(**passes.load_arrays(path))], keep + 1)
+            path.unlink()
+        for source in sources:
+            source.path.unlink()
+        order = np.lexsort((ranked.pairs, -ranked.counts))[:keep]
+        return Ranked(ranked.pairs[order], ranked.counts[order]), len(ranked.pairs) <= keep
+
+    def _fit(self, ranked: Ranked, room: int) -> tuple[list[Part], int]:
+        """Fragments that fit, and how many of the ranked pairs they keep: 0 if not even the best."""
+        table, kept = self.table, len(ranked.pairs) + 1
+        if _cells(table) <= room or kept == 1:
+            return table, kept - 1
+        # The fragments grow about as the square of the depth, and a depth of 16 keeps a fifth of a table.
+        depth = self._depth or 16 * (5 * room / _cells(table)) ** 0.5
+        while _cells(table) > room:
+            kept = min(
+                max(1, int(np.count_nonzero(ranked.counts * depth >= ranked.counts[0]))),
+                kept * 7 // 8 or kept - 1,
+            )
+            if not kept:
+                return [], 0
+            table = self._cut(table, ranked.pairs[:kept])
+            depth *= min(4.0, (0.75 * room / max(1, _cells(table))) ** 0.5)
+            log.debug(
+                "%d pairs leave %d cells of %d, with room for %d.",
+                kept,
+                _cells(table),
+                _cells(self.table),
+                room,
+            )
+        self._depth = min(max(depth, 1.0), 1e9)
+        return table, kept
+
+    def _cut(self, table: Sequence[Part], pairs: I64) -> list[Part]:
+        folder, crew = self._new_folder(), self._crew
+        kept = passes.save_arrays(folder / "kept", pairs=pairs, byte_ids=self._byte_ids)
+        other = self._row_memory() + 2 * RANKED_BYTES * len(pairs)
+        sources, _ = crew.over_parts("cutting", passes.cut, table, kept, folder, other)
+        parts = crew.over_partitions("joining", passes.join, sources, folder, 4, other=self._row_memory())
+        for source in sources:
+            source.path.unlink()
+        return parts
+
+    def _row_memory(self) -> int:
+        return ROW_BYTES * max(part.longest for part in self.table)
+
+    def _add(self, merges: list[Merge]) -> None:
+        room = MAX_VOCAB_BYTES - sum(map(len, self.tokens))
+        for left, right, _ in merges:
+            self.tokens.append(self.tokens[left] + self.tokens[right])
+            if (room := room - len(self.tokens[-1])) < 0:
+                raise BpeError(
+                    f"The tokens come to over {MAX_VOCAB_BYTES:,} bytes, as they do when long chunks repeat. "
+                    "Limit their length with --max-token-bytes."
+                )
+        self.merges += merges
+
+    def _new_folder(self) -> Path:
+        """Never one that was used before, where a killed job's tasks might still be writing."""
+        with explained(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            folder = Path(tempfile.mkdtemp(prefix="pass-", dir=self._folder))
+            shutil.copymode(self._folder, folder)
+        return folder
+
+    def _save(self, also: Path | None = None) -> None:
+        """Write the checkpoint, and delete every folder that it does not need."""
+        table = [(str(part.path.relative_to(self._folder)), *part[1:]) for part in self.table]
+        progress = self.distinct, self.rounds, self._applied, self._depth, self.exhausted
+        merges = " ".join(map(str, chain.from_iterable(self.merges)))
+        write_sealed(self._checkpoint, {"table": table, "progress": progress, "merges": merges})
+        for folder in {*self._folder.glob("pass-*")} - {also, *(part.path.parent for part in self.table)}:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _resume(self) -> None:
+        saved = read_sealed(self._checkpoint)
+        table = [Part(self._folder / path, *rest) for path, *rest in saved["table"]] if saved else []
+        if not (saved and all(p.path.exists() for p in table)) or self._crew.damaged(passes.is_intact, table):
+            log.warning("The checkpoint in %s fails its check, so merging starts again.", self._folder)
+            return
+        self.table = table
+        self.distinct, self.rounds, self._applied, self._depth, self.exhausted = saved["progress"]
+        numbers = np.array(saved["merges"].split(), np.int64).reshape(-1, 3)
+        self._add([Merge(*merge) for merge in numbers.tolist()])
+        log.info("Resuming after round %d, with %d merges.", self.rounds, len(self.merges))
+
+
+def _cells(table: Sequence[Part]) -> int:
+    return sum(part.cells for part in table)

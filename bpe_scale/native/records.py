@@ -1,0 +1,57 @@
+"""Records: rows of integers with named fields, which Python and kernels both read as `row.field`.
+
+    @record
+    class Run:
+        start: Int32
+        count: int              # 64 bits
+
+    cursor = Run()              # one record, all zeros: how a kernel keeps its place between calls
+    runs = Records(Run, 1000)   # a table of them: runs[i].count += 1
+
+In a kernel, `runs[i]` is the row itself and not a copy, and `runs[i] = runs[j]` copies a row.
+"""
+
+import ctypes
+from typing import Annotated, Any, Generic, TypeVar, dataclass_transform, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpe_scale.native.memory import allocate
+
+Int32 = Annotated[int, ctypes.c_int32]
+Row = TypeVar("Row")
+
+
+@dataclass_transform()
+def record(declared: type[Row]) -> type[Row]:
+    """Lay a class's fields out as a C struct. Those that are not given start at 0."""
+    hints = get_type_hints(declared, include_extras=True)
+    fields = [(name, ctypes.c_int32 if hint == Int32 else ctypes.c_int64) for name, hint in hints.items()]
+    body = {"_fields_": fields, "__doc__": declared.__doc__, "__module__": declared.__module__}
+    return type(declared.__name__, (ctypes.Structure,), body)
+
+
+def field_of(row: Any, name: str) -> NDArray[Any]:
+    """One field of a record as an array of one item, for a kernel that should not know the rest."""
+    column: NDArray[Any] = np.frombuffer(row, type(row))[name]
+    return column
+
+
+class Records(Generic[Row]):
+    """A flat table of records. NumPy sees a column as `table.array["field"]`."""
+
+    def __init__(self, row: type[Row], rows: int | NDArray[Any]) -> None:
+        """That many rows of zeros, or a view of an array's bytes."""
+        self._row: Any = row
+        self.array = rows.view(np.dtype(row)) if isinstance(rows, np.ndarray) else allocate(rows, row)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, index: int) -> Row:
+        row: Row = self._row.from_buffer(self.array, range(len(self))[index] * self.array.itemsize)
+        return row
+
+    def __setitem__(self, index: int, row: Any) -> None:
+        self.array[index] = np.frombuffer(row, self.array.dtype)[0]

@@ -1,1 +1,0 @@
-"""What every layer runs on: kernels, workers, the memory budget and safe files."""

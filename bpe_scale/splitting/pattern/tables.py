@@ -1,0 +1,177 @@
+"""Turn a pattern's graph into the tables that `scan` runs.
+
+Which nodes are viable at a character follows from that character and from which are viable at the next.
+Those sets are the states of the backward table. The forward table holds the walk through the graph.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpe_scale.splitting.pattern.graph import ACCEPT, FAIL, Graph
+from bpe_scale.splitting.pattern.scan import CHUNK_START, CONTINUATION, Automaton
+from bpe_scale.splitting.pattern.syntax import Unsupported
+from bpe_scale.splitting.pattern.unicode import ALL, SIZE, Points
+
+Table = NDArray[Any]
+
+MAX_CLASSES = 255
+MAX_VIABLE_SETS = 2048  # before equal ones are merged
+GAP = FAIL  # where the walk stands in text that the pattern does not match
+
+
+class Machine(NamedTuple):
+    """A finite automaton that starts in state 0."""
+
+    moves: Table  # [state, input] -> state
+    outputs: Table  # [state] -> a row of values
+
+
+def build_tables(graph: Graph) -> Automaton:
+    classes = _classes(read.points for read in graph.reads().values())
+    viability = _viability(graph, classes)
+    steps = _walk(graph, viability.outputs)
+    backward, forward = _for_bytes(_minimal(Machine(viability.moves, steps.T)))
+    return _pack(classes, backward, forward)
+
+
+def _require(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise Unsupported(f"over {most:,} {what}")
+
+
+def _classes(sets: Iterable[Points]) -> list[Points]:
+    """The largest groups of code points that none of the sets tells apart."""
+    classes = [ALL]
+    for points in dict.fromkeys(sets):
+        for number, whole in enumerate(classes[:]):
+            if (inside := whole & points) and inside != whole:
+                classes[number] = whole ^ inside
+                classes.append(inside)
+        _require(len(classes), MAX_CLASSES, "classes of characters")
+    return classes
+
+
+def _bits(numbers: list[int], width: int) -> Table:
+    """[number, bit] -> bool."""
+    packed = b"".join(number.to_bytes((width + 7) // 8, "little") for number in numbers)
+    rows = np.frombuffer(packed, np.uint8).reshape(len(numbers), -1)
+    return np.unpackbits(rows, axis=1, count=width, bitorder="little").view(bool)
+
+
+def _viability(graph: Graph, classes: list[Points]) -> Machine:
+    """Reads classes from right to left, and gives for each node whether it is viable."""
+    reads, forks = graph.reads(), graph.forks()
+    masks = {
+        points: sum(1 << bit for bit, members in enumerate(classes) if members & points)
+        for points in {read.points for read in reads.values()}
+    }
+    matching = [(number, masks[read.points], read.then) for number, read in reads.items()]
+
+    def before(after: bytes) -> list[bytes]:
+        """The viable set at a character of each class. One bit of a word serves each class."""
+        viable = [0] * len(graph.nodes)
+        viable[ACCEPT] = (1 << len(classes)) - 1
+        for number, mask, then in matching:
+            viable[number] = mask * after[then]
+        for number, (test, yes, no) in forks.items():
+            viable[number] = viable[test] & viable[yes] | ~viable[test] & viable[no]
+        return [column.tobytes() for column in _bits(viable, len(classes)).T]
+
+    sets = before(bytes(len(graph.nodes)))[:1]  # at the text's end, no read is viable
+    numbers, moves = {sets[0]: 0}, []
+    for after in sets:
+        row = before(after)
+        for viable in row:
+            if numbers.setdefault(viable, len(sets)) == len(sets):
+                sets.append(viable)
+        _require(len(sets), MAX_VIABLE_SETS, "states")
+        moves.append([numbers[viable] for viable in row])
+    return Machine(np.array(moves), np.frombuffer(b"".join(sets), bool).reshape(len(sets), -1))
+
+
+def _walk(graph: Graph, viable: Table) -> Table:
+    """[forward state, viable set] -> the state after this character, with CHUNK_START if one starts here."""
+    ended = -1
+    goal = np.full(viable.T.shape, ended, np.int16)  # [node, viable set] -> the node after the next read
+    for number, read in graph.reads().items():
+        goal[number, viable[:, number]] = read.then
+    for number, (test, yes, no) in graph.forks().items():
+        goal[number] = np.where(viable[:, test], goal[yes], goal[no])
+
+    starts = goal == ended
+    starts[GAP] = viable[:, graph.start]
+    fresh = np.where(goal[graph.advancing] == ended, GAP, goal[graph.advancing])
+    walk = _minimal(Machine(np.where(goal == ended, fresh, goal), starts))
+    _require(len(walk.moves), CHUNK_START, "forward states")
+    return np.where(walk.outputs, walk.moves | CHUNK_START, walk.moves)
+
+
+def _distinct(rows: Table) -> tuple[Table, Table]:
+    """Where each distinct row first stands, and for each row which of those it equals."""
+    numbers: dict[bytes, int] = {}
+    kinds = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in np.ascontiguousarray(rows)])
+    return np.unique(kinds, return_index=True)[1], kinds
+
+
+def _minimal(machine: Machine) -> Machine:
+    """Drop the states that are never reached, and merge those that no input tells apart."""
+    reached = dict.fromkeys(order := [0])
+    for state in order:
+        new = [int(target) for target in np.unique(machine.moves[state]) if target not in reached]
+        reached.update(dict.fromkeys(new))
+        order += new
+    renumbered = np.zeros(len(machine.moves), np.int16)
+    renumbered[order] = range(len(order))
+    moves, outputs = renumbered[machine.moves[order]], machine.outputs[order]
+
+    count, (firsts, kinds) = 0, _distinct(outputs)
+    while count < len(firsts) <= 256:  # more states than that fit no table, so the caller refuses them
+        count, kinds = len(firsts), kinds.astype(np.uint8)
+        firsts, kinds = _distinct(np.column_stack([kinds, kinds[moves]]))
+    _require(len(firsts), 256, "states")
+    return Machine(kinds[moves[firsts]], outputs[firsts])
+
+
+def _for_bytes(characters: Machine) -> Machine:
+    """Add the states of a character's later bytes and of a piece's first byte.
+
+    The inputs are then each class, each class at the start of a piece, and a later byte.
+    """
+    moves, steps = characters
+    count, width = steps.shape
+    # What only the forward table needs is forgotten at a later byte, so that fewer states remain.
+    later, first = np.arange(count) + count, moves + 2 * count
+    rows = np.column_stack([moves, first, later])
+    stay = np.tile(np.arange(width), (count, 1))
+    begin = np.repeat(steps[:, :1], width, axis=1)  # the walk's state 0 is ACCEPT: it always starts a chunk
+    return _minimal(
+        Machine(np.vstack([rows, rows, np.tile(rows[0], (count, 1))]), np.vstack([steps, stay, begin]))
+    )
+
+
+def _pack(classes: list[Points], moves: Table, steps: Table) -> Automaton:
+    class_of = np.zeros(SIZE, np.uint8)
+    for number, points in enumerate(classes):
+        class_of[: points.bit_length()][_bits([points], points.bit_length())[0]] = number
+    count, inputs = len(classes), moves.T
+
+    # Above CONTINUATION come the classes that reach past ASCII, then the twins. Equal columns are shared.
+    wide = np.array([number for number, points in enumerate(classes) if points >> 128])
+    wide_firsts, wide_kinds = _distinct(inputs[wide])
+    twin_firsts, twin_kinds = _distinct(inputs[count:-1])
+    _require(len(wide_firsts) + len(twin_firsts), 255 - CONTINUATION, "classes of characters")
+    plain = np.concatenate([class_of[:CONTINUATION], [0], wide[wide_firsts]])
+    columns = np.concatenate([plain, twin_firsts + count])
+    columns[CONTINUATION] = 2 * count
+
+    column_of = np.zeros(count, np.uint8)
+    column_of[wide] = CONTINUATION + 1 + wide_kinds
+    restart = np.zeros(256, np.uint8)
+    restart[: len(plain)] = len(plain) + twin_kinds[plain]
+    backward, forward = np.zeros((256, 256), np.uint8), np.zeros((256, 2, CHUNK_START), np.uint8)
+    backward[: len(columns), : len(moves)] = inputs[columns]
+    forward[: len(steps), :, : steps.shape[1]] = steps[:, None]
+    return Automaton(column_of[class_of], restart, backward.ravel(), forward.ravel())

@@ -1,0 +1,200 @@
+"""The work of `dialect`: rewrite a pattern token by token, and refuse what would change its meaning."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bpe_scale.splitting.pattern import syntax, translation_sets
+from bpe_scale.splitting.pattern.syntax import Token, Unsupported
+from bpe_scale.splitting.pattern.translation_sets import BARE_ONIGURUMA_WORD, WORD
+
+_LOOKS = ("(?=", "(?!", "(?<=", "(?<!")
+_MAX_COUNT = 100_000  # Oniguruma's
+# Engines agree on (?i) for ASCII, but for the dotted and dotless i and for ligatures such as ß.
+_PLAIN_CASELESS = re.compile(
+    r"\(\?(?-i:i):(?:(?!ss|st|ff|fl)[a-hj-z'’| ]|\[(?![^\]]\])[a-hj-z'’]+\])*\)", re.A | re.I
+)
+
+
+def _boundaries(word: str) -> dict[str, str]:
+    return {
+        r"\b": f"(?:(?<=[{word}])(?![{word}])|(?<![{word}])(?=[{word}]))",
+        r"\B": f"(?:(?<=[{word}])(?=[{word}])|(?<![{word}])(?![{word}]))",
+    }
+
+
+_WRITTEN_ANCHORS = {"^": r"\A", r"\A": r"\A", "$": r"(?=\n?\z)", r"\Z": r"\z", r"\z": r"\z"} | _boundaries(
+    WORD
+)
+_WRITTEN_LINE_ANCHORS = _WRITTEN_ANCHORS | {"^": r"(?<![^\n])", "$": r"(?![^\n])"}
+_READ_ANCHORS = {
+    "^": r"(?:\A|(?<=\n)(?!\Z))",
+    r"\A": r"\A",
+    "$": r"(?![^\n])",
+    r"\Z": r"(?=\n?\Z)",
+    r"\z": r"\Z",
+} | _boundaries(BARE_ONIGURUMA_WORD)
+
+
+class Part(NamedTuple):
+    """Translated text, and what is known of its matches."""
+
+    text: str
+    empty: bool = False  # one may be empty
+    wide: bool = True  # one may be longer
+    shy: bool = False  # an empty one may come before a longer one, which only `regex` goes on to find
+    anchor: bool = False  # it or a branch of it is a lone assertion, which Oniguruma does not repeat
+
+
+def write(pattern: str) -> str:
+    syntax.check(pattern)
+    whole = _join(_written(pattern), reading=False)
+    if whole.shy:
+        raise Unsupported("an empty match that comes before a longer one")
+    if len(whole.text) > syntax.MAX_LENGTH:
+        raise Unsupported(f"over {syntax.MAX_LENGTH:,} characters once translated")
+    return whole.text
+
+
+def read(pattern: str) -> str:
+    syntax.check_length(pattern)
+    whole = _join(_read(pattern), reading=True)
+    translated = f"(?>{whole.text})" if whole.shy else whole.text
+    syntax.check(translated)
+    return translated
+
+
+def _written(pattern: str) -> Iterator[Token]:
+    """Our tokens in Oniguruma's spelling. Flags are worked into the items that they govern."""
+    scopes: list[frozenset[str]] = [frozenset()]
+    for match in syntax.TOKEN.finditer(pattern):
+        kind, text, flags = str(match.lastgroup), match[0], scopes[-1]
+        anchors = _WRITTEN_LINE_ANCHORS if "m" in flags else _WRITTEN_ANCHORS
+        if kind == "flags":
+            scopes[-1] = syntax.with_flags(flags, text)
+        elif kind == "open" and _PLAIN_CASELESS.match(pattern, match.start()):
+            scopes.append(flags - {"i"})
+            yield Token(kind, text)
+        elif kind == "open":
+            scopes.append(syntax.with_flags(flags, text))
+            yield Token(kind, "(?:" if text.endswith(":") else _opener(text))
+        elif kind == "close":
+            scopes.pop()
+            yield Token(kind, text)
+        elif kind in ("bar", "repeat"):
+            yield Token(kind, text)
+        elif text in anchors:
+            yield Token("anchor", text if _ends_spaces(match) else anchors[text])
+        elif re.fullmatch(r"\\[1-9]", text) and "i" not in flags:
+            yield Token("reference", text)
+        else:
+            yield Token("single", translation_sets.write(text, flags))
+
+
+def _read(pattern: str) -> Iterator[Token]:
+    """Oniguruma's tokens in our spelling."""
+    at = 0
+    while match := syntax.TOKEN.match(pattern, at):
+        kind, text, at = str(match.lastgroup), match[0], match.end()
+        if kind == "open":
+            plain = text == "(?:" or _PLAIN_CASELESS.match(pattern, match.start())
+            yield Token(kind, text if plain else _opener(text))
+        elif kind == "flags" or text.startswith("{,}"):
+            raise Unsupported(f"the {'flag group' if kind == 'flags' else 'repeat'} {text}")
+        elif kind in ("close", "bar", "repeat"):
+            yield Token(kind, text)
+        elif text in _READ_ANCHORS:
+            yield Token("anchor", text if _ends_spaces(match) else _READ_ANCHORS[text])
+        elif re.fullmatch(r"\\[1-9]", text):
+            yield Token("reference", text)
+        else:
+            text, at = translation_sets.read(pattern, match.start())
+            yield Token("single", text)
+
+
+def _ends_spaces(match: re.Match[str]) -> bool:
+    r"""In `\s++$` no newline is left, so every engine's `$` is the text's end."""
+    return match[0] == "$" and bool(re.search(r"(?<!\\)\\s\+\+\Z", match.string[: match.start()][-5:]))
+
+
+def _opener(text: str) -> str:
+    if re.fullmatch(r"\(\?P?<\w+>", text):  # once a group has a name, Oniguruma numbers no other
+        return "("
+    if text not in ("(", "(?>", *_LOOKS):
+        raise Unsupported(f"a group that starts with {text}")
+    return text
+
+
+def _join(tokens: Iterator[Token], reading: bool) -> Part:
+    """Put the tokens together, and rewrite or refuse what depends on the parts around it."""
+    groups: list[tuple[str, list[list[Part]]]] = [("", [[]])]  # each open group's opener and branches
+    empty_capture, previous = False, "open"
+    for kind, text in tokens:
+        branches = groups[-1][1]
+        plain = (
+            kind in ("single", "bar", "close") or text == "(?:" or (kind == "repeat" and text[1:][-1:] != "+")
+        )
+        # `regex` matches a look-behind from right to left, and Oniguruma allows little in one.
+        if not plain and any(opener.startswith("(?<") for opener, _ in groups):
+            raise Unsupported(f"{syntax.quoted(text)} in a look-behind")
+        if kind == "open":
+            groups.append((text, [[]]))
+        elif kind == "bar":
+            branches.append([])
+        elif kind == "close":
+            if len(groups) == 1:
+                raise Unsupported("a ) that closes no group")
+            opener, body = groups.pop()[0], _either(branches)
+            if opener.startswith("(?<") and body.empty and not reading:  # Oniguruma fails to load some
+                raise Unsupported("a look-behind that can be empty")
+            groups[-1][1][-1].append(_enclose(opener, body))
+            empty_capture |= opener == "(" and body.empty
+        elif kind == "repeat":
+            if previous in ("open", "bar", "repeat"):
+                raise Unsupported(f"the repeat {text} straight after another, or after nothing")
+            branches[-1].append(_repeat(branches[-1].pop(), text, reading))
+        elif previous == "reference" and text.isdigit():  # it must not become part of the group's number
+            branches[-1].append(Part(f"[{text}]"))
+        elif kind == "reference":
+            branches[-1].append(Part(text, empty=empty_capture))
+        else:
+            branches[-1].append(Part(text, True, False, anchor=True) if kind == "anchor" else Part(text))
+        previous = kind
+    if len(groups) > 1:
+        raise Unsupported("a group that is not closed")
+    return _either(groups[0][1])
+
+
+def _either(branches: list[list[Part]]) -> Part:
+    empty = wide = shy = False
+    for parts in branches:
+        all_empty, any_wide = all(part.empty for part in parts), any(part.wide for part in parts)
+        shy |= (empty and any_wide) or (all_empty and any(part.shy for part in parts))
+        empty, wide = empty or all_empty, wide or any_wide
+    anchor = any(len(parts) == 1 and parts[0].anchor for parts in branches)
+    text = "|".join("".join(part.text for part in parts) for parts in branches)
+    return Part(text, empty, wide, shy, anchor)
+
+
+def _enclose(opener: str, body: Part) -> Part:
+    text = f"{opener}{body.text})"
+    if opener in _LOOKS:
+        return Part(text, empty=True, wide=False, anchor=True)
+    return Part(text, body.empty, body.wide, body.shy and opener != "(?>", body.anchor and opener == "(?:")
+
+
+def _repeat(body: Part, repeat: str, reading: bool) -> Part:
+    least, most, suffix = syntax.bounds(repeat)
+    if max(least, most or 0) > _MAX_COUNT:
+        raise Unsupported(f"a count above {_MAX_COUNT:,}")
+    if body.anchor or (body.empty and (most not in (0, 1) or not body.wide)):
+        raise Unsupported(f"the repeat {repeat} of something that can be empty")
+    counts = repeat[: len(repeat) - len(suffix)]
+    if counts[0] == "{" and (suffix == "+" or (suffix == "?" and "," not in counts)):
+        # To Oniguruma, the suffix of {1,3}+ or of {2}? is a second repeat.
+        inner = _repeat(body, counts, reading)
+        if reading:
+            return _repeat(_enclose("(?:", inner), suffix, reading)
+        return _enclose("(?>", inner) if suffix == "+" and not least == most == 1 else inner
+    shy = suffix != "+" and (body.shy or (suffix == "?" and least == 0))
+    return Part(body.text + repeat.replace("{,}", "{0,}"), body.empty or least == 0, body.wide, shy)

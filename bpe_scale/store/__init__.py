@@ -1,0 +1,1 @@
+"""Writing outputs so that a reader sees all of one or none."""

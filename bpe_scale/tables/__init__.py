@@ -1,0 +1,1 @@
+"""The hash table of chunks that counting and the encoder's cache share."""

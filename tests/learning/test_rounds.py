@@ -1,0 +1,140 @@
+import random
+import tempfile
+from collections import Counter
+from itertools import accumulate
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bpe_scale import BpeError
+from bpe_scale.counting import runs
+from bpe_scale.execution.budget import Share
+from bpe_scale.execution.engine import Engine
+from bpe_scale.execution.pool import run_in_pool
+from bpe_scale.learning import crew, passes, rounds
+from bpe_scale.learning.learner import Capacity, Goal, Learner
+from bpe_scale.tables.counts import Rows
+from tests import reference
+
+BYTES = [bytes([byte]) for byte in range(256)]
+AMPLE = Capacity.within(1 << 30, 1024, 768)
+
+pytestmark = pytest.mark.kernels
+
+
+def start(folder, counts, table_bytes=1 << 20):
+    """Rounds over {chunk: count}, whose workers' tables hold `table_bytes`."""
+    data = np.frombuffer(b"".join(counts) + bytes(16), np.uint8)
+    offsets = np.array([0, *accumulate(map(len, counts))], np.int32)
+    rows = Rows(data, offsets, np.array([*counts.values()], np.int64))
+    workers = crew.Crew(
+        Engine(run_in_pool, quiet=True, local=True),
+        lambda least, _: Share(1, least - crew.counter.LEAST_BYTES + table_bytes),
+    )
+    learning = rounds.Rounds(Path(folder), workers, np.arange(256, dtype=np.int32), BYTES)
+    learning.start(lambda out: [passes.write_part(out / "table", 1, [rows])])
+    return learning
+
+
+def learn(counts, merges, min_frequency=2, max_token_bytes=1 << 20, capacity=AMPLE, taken=(), **more):
+    with tempfile.TemporaryDirectory() as folder:
+        learning = start(folder, counts, **more)
+        learning.learn(Goal(256 + merges, min_frequency, max_token_bytes, frozenset(taken)), capacity, 2)
+    return learning
+
+
+def tiny(cells, ranked, merges):
+    return Capacity(cells, cells + cells // 2 + 1, 2 * (256 + merges) + 2 * ranked)
+
+
+def tables(alphabet):
+    chunks = st.lists(st.sampled_from(alphabet), min_size=1, max_size=14).map(bytes)
+    return st.dictionaries(chunks, st.integers(1, 4) | st.integers(1, 2**44), min_size=1, max_size=24)
+
+
+TABLES = st.sampled_from([b"a", b"ab", b"abc", b"\x00\xff ", b"abcdefgh"]).flatmap(tables)
+LIMITS = st.sampled_from([1, 2, 3, 5, 1 << 20, 1 << 20])
+
+
+@settings(max_examples=120)
+@given(TABLES, st.integers(1, 60), st.integers(1, 3), LIMITS)
+def test_one_round_gives_the_naive_merges(counts, merges, min_frequency, max_token_bytes):
+    expected = reference.learn(counts, merges, min_frequency, max_token_bytes)
+    assert learn(counts, merges, min_frequency, max_token_bytes).merges == expected
+
+
+@settings(max_examples=80)
+@given(
+    TABLES, st.integers(1, 30), st.integers(1, 3), LIMITS, st.integers(1, 90), st.integers(1, 12), st.data()
+)
+def test_many_rounds_and_spills_give_the_naive_merges(counts, merges, least, longest, cells, ranked, data):
+    table_bytes = data.draw(st.sampled_from([200, 600, 5000]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runs, "PARTITIONS", 4)
+        found = learn(counts, merges, least, longest, tiny(cells, ranked, merges), table_bytes=table_bytes)
+    assert found.merges == reference.learn(counts, merges, least, longest)
+
+
+def words(seed, count, alphabet=b"abcdefghijkl"):
+    draw = random.Random(seed)
+    return Counter(bytes(draw.choices(alphabet, k=draw.randint(2, 40))) for _ in range(count))
+
+
+def test_a_tight_budget_takes_several_rounds_to_the_same_merges():
+    counts = words(1, 3000)
+    whole, tight = learn(counts, 500), learn(counts, 500, capacity=tiny(9000, 400, 500), table_bytes=40_000)
+    assert (whole.rounds, tight.rounds > 3) == (1, True)
+    assert tight.merges == whole.merges
+
+
+def test_a_full_pair_table_raises_the_floor_and_changes_no_merge():
+    counts = words(2, 400)
+    with mock.patch.object(
+        Learner, "_raise_floor", autospec=True, side_effect=Learner._raise_floor
+    ) as raising:
+        found = learn(counts, 150, capacity=tiny(1 << 20, 200, 150))
+    assert raising.called
+    assert found.merges == reference.learn(counts, 150)
+
+
+def test_rounds_resume_from_their_checkpoint(tmp_path, monkeypatch):
+    counts, goal, capacity = words(3, 500), Goal(356, 2, 1 << 20), tiny(600, 50, 100)
+    first, one_round = start(tmp_path, counts), rounds.Rounds._round
+
+    def interrupted(self, *arguments):
+        if self is first and self.rounds == 2:
+            raise KeyboardInterrupt
+        return one_round(self, *arguments)
+
+    monkeypatch.setattr(rounds.Rounds, "_round", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        first.learn(goal, capacity)
+    second = start(tmp_path, {b"not read again": 1})
+    assert second.merges == first.merges != []
+    second.learn(goal, capacity)
+    assert second.merges == reference.learn(counts, 100)
+
+
+@pytest.mark.parametrize("capacity", [AMPLE, tiny(1, 8, 5)])
+def test_no_new_token_spells_a_taken_one(capacity):
+    found = learn({b"abc": 9, b"ab": 5}, 5, capacity=capacity, taken=[b"ab"])
+    assert found.tokens[256:] == [b"bc", b"abc"]
+
+
+def test_counts_beyond_32_bits_rank_first():
+    assert learn({b"pq": 5, b"mm": 3_000_000_000}, 1).merges == [(ord("m"), ord("m"), 3_000_000_000)]
+
+
+@pytest.mark.parametrize("count", [255, 256, 257, 2**50 + 1, 2**62 - 1])
+def test_counts_beyond_a_cells_weight_stay_exact(count):
+    assert learn({b"mm": count}, 1).merges == [(ord("m"), ord("m"), count)]
+
+
+def test_tokens_that_add_up_past_the_limit_are_refused(monkeypatch):
+    monkeypatch.setattr(rounds, "MAX_VOCAB_BYTES", 1000)
+    with pytest.raises(BpeError, match="--max-token-bytes"):
+        learn({bytes(range(100)): 2, b"a" * 2000: 2}, 200)
