@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.inputs import Inputs, MissingInput
-from bench.jobs import JOBS
+from bench.jobs import JOBS, Rival
 from bench.runs import Row, run_job
 from releases import release_python
 
@@ -47,6 +47,7 @@ def parse_flags() -> argparse.Namespace:
     add("--cores", type=int, default=2, metavar="N", help="cores and workers for everyone (default: 2)")
     add("--turns", type=int, default=3, metavar="N", help="timed runs of each rival (default: 3)")
     add("--slow", action="store_true", help="add the peers that take minutes")
+    add("--no-peers", action="store_true", help="time only our own commands, the release's included")
     add("--release", metavar="REF", help="add this git revision of ours to the train and encode jobs")
     add("--work-dir", type=Path, metavar="DIR", help="where to put 6 GB of temporary files")
     add("--json", type=Path, metavar="FILE", help="write the results here too; bench/chart.py draws them")
@@ -89,6 +90,10 @@ def main() -> int:
     flags = parse_flags()
     release = (flags.release, release_python(flags.release)) if flags.release else None
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: flags.cores])  # every rival inherits this
+
+    def takes_part(rival: Rival) -> bool:
+        return rival.is_ours if flags.no_peers else flags.slow or not rival.slow
+
     results, sound = {**describe_machine(flags), "jobs": {}}, True
     print(f"{flags.cores} cores of {results['cpu']}. A ratio is a row's time over the first row's.")
     with tempfile.TemporaryDirectory(dir=flags.work_dir) as work:
@@ -97,7 +102,7 @@ def main() -> int:
             print(f"\n{name}: {JOBS[name].title}", flush=True)
             start = time.perf_counter()
             try:
-                rows = run_job(JOBS[name], inputs, flags.cores, flags.turns, flags.slow, release)
+                rows = run_job(JOBS[name], inputs, flags.cores, flags.turns, takes_part, release)
             except MissingInput as error:
                 print(f"  Not run: {error}.")
                 sound = False

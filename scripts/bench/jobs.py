@@ -24,6 +24,10 @@ class Rival(NamedTuple):
     released: bool = False  # an earlier version of ours
 
     @property
+    def is_ours(self) -> bool:
+        return self.command[1] == "-m" or self.name.startswith("bpe_scale")
+
+    @property
     def is_command(self) -> bool:
         """One of ours that takes --verbose and uses the compile cache."""
         return self.command[1] == "-m" and "--help" not in self.command and not self.cold

@@ -76,12 +76,17 @@ class Runner:
 
 
 def run_job(
-    job: Job, inputs: Inputs, workers: int, turns: int, slow: bool, release: tuple[str, Command] | None
+    job: Job,
+    inputs: Inputs,
+    workers: int,
+    turns: int,
+    takes_part: Callable[[Rival], bool],
+    release: tuple[str, Command] | None,
 ) -> list[Row]:
     """A row for each rival. One that fails gets an "error", and the others go on."""
 
     def rivals_on(shards: Path) -> list[Rival]:
-        rivals = [rival for rival in job.rivals(inputs, shards, workers) if slow or not rival.slow]
+        rivals = [rival for rival in job.rivals(inputs, shards, workers) if takes_part(rival)]
         return with_release(rivals, *release) if release else rivals
 
     runner, shards = Runner(inputs.work, workers), inputs.shards(job.corpus)
