@@ -79,7 +79,8 @@ class _RetiredCuts:
 def format_module(shard: Shard) -> Any:
     """It has `plan(shard, reading, task_bytes)` and `read(part, guard, group_by)`, and loads on first use."""
     with no_fork():
-        return import_module(f"{__package__}.{shard.format}")
+        module = "parquet.reader" if shard.format == "parquet" else shard.format
+        return import_module(f"{__package__}.formats.{module}")
 
 
 def is_one_document(shard: Shard, reading: Reading) -> bool:
