@@ -18,7 +18,7 @@ from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
 from bpe_scale.learning import passes
-from bpe_scale.learning.crew import LEAST_MEMORY, Crew
+from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I32
 from bpe_scale.settings import (
     END_OF_TEXT,
@@ -61,8 +61,8 @@ def count_shards(shards: Paths, out: PathLike = "counts", **options: Any) -> dic
         receipts = job.run(output, ".parquet", engine, budget)
         sources = [Source(output.stem(index).with_suffix(".parquet")) for index in receipts]
         with workspace(folder, running, f"rank-{output.rank}") as scratch:
-            crew = Crew(engine, budget.share)
-            distinct = sum(crew.over_partitions("joining", passes.count_rows, sources, scratch, other=0))
+            pool = WorkerPool(engine, budget.share)
+            distinct = sum(pool.over_partitions("joining", passes.count_rows, sources, scratch, other=0))
     summary = corpus_summary(job.plan.shards, [*receipts.values()])
     return summary | {"distinct chunks": distinct, "seconds": time.perf_counter() - began, "output": str(out)}
 

@@ -18,10 +18,10 @@ from bpe_scale.jobs.extend_bases import Base, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
-from bpe_scale.learning.crew import LEAST_MEMORY, Crew
 from bpe_scale.learning.learner import Goal
-from bpe_scale.learning.passes import Part
+from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.rounds import Rounds
+from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I64
 from bpe_scale.settings import (
     MAX_VOCAB_SIZE,
@@ -61,7 +61,7 @@ class Point(NamedTuple):
 
 
 class _Corpus(NamedTuple):
-    table: list[Part]  # its distinct chunks or words, as bytes
+    table: list[TableFile]  # its distinct chunks or words, as bytes
     receipts: list[Receipt]
     folder: Path
 
@@ -152,7 +152,7 @@ class _Search:
 
     def __init__(self, base: Base, folder: Path, engine: Engine, budget: Budget) -> None:
         self._base, self._folder, self._budget = base, folder, budget
-        self._crew = Crew(engine, budget.share)
+        self._pool = WorkerPool(engine, budget.share)
         self._curve: list[Point] = []
 
     def run(
@@ -166,9 +166,9 @@ class _Search:
         if (unknown := base.unknown(counts) / counts.sum()) >= NOTABLE_UNKNOWN:
             log.warning("%.0f%% of the tokens are [UNK], and no piece is learned from those.", 100 * unknown)
 
-        rounds = Rounds(self._folder, self._crew, base.byte_ids, base.tokens)
+        rounds = Rounds(self._folder, self._pool, base.byte_ids, base.tokens)
         with base.share(growth, corpus.folder) as shared:
-            rounds.start(lambda out: encode_table(self._crew, corpus.table, shared, out))
+            rounds.start(lambda out: encode_table(self._pool, corpus.table, shared, out))
         least_count = max(1, learning.min_frequency)
         for size in sizes:
             self._budget.require(_least_memory(size))
@@ -192,21 +192,21 @@ class _Search:
         }
 
     def _count(self, job: CountJob, name: str) -> _Corpus:
-        crew, kept = self._crew, self._folder.parent / name
-        sources, receipts = learn.count_for_learning(job, kept, crew.engine, self._budget)
+        pool, kept = self._pool, self._folder.parent / name
+        sources, receipts = learn.count_for_learning(job, kept, pool.engine, self._budget)
         folder = self._folder / name
         shutil.rmtree(folder, ignore_errors=True)
         with explained(folder):
             folder.mkdir(parents=True, exist_ok=True)
-        chunks = crew.over_partitions("joining", passes.join, sources, folder, 1, other=0)
-        table = self._base.prepare(crew, chunks, folder)
+        chunks = pool.over_partitions("joining", passes.join, sources, folder, 1, other=0)
+        table = self._base.prepare(pool, chunks, folder)
         learn.require_text(sum(part.rows for part in table))
         return _Corpus(table, receipts, folder)
 
     def _add_point(self, corpus: _Corpus, growth: Growth, totals: dict[str, Any]) -> I64:
         """The merges' counts cannot stand in for this pass: "aaa" holds a pair twice and merges it once."""
         with self._base.share(growth, corpus.folder) as shared:
-            counts = count_tokens(self._crew, corpus.table, shared, corpus.folder)
+            counts = count_tokens(self._pool, corpus.table, shared, corpus.folder)
         for receipt in corpus.receipts:
             for id, count in receipt["added"].items():
                 counts[int(id)] += count

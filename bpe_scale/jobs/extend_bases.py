@@ -12,9 +12,9 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.extend_passes import Shared, normalize_table, open_model, open_pieces
-from bpe_scale.learning.crew import Crew
 from bpe_scale.learning.learner import Merge
-from bpe_scale.learning.passes import Part, save_arrays
+from bpe_scale.learning.passes import TableFile, save_arrays
+from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.native.kernels import I64
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.rules import AddedToken, Rules
@@ -70,7 +70,7 @@ class ByteLevelBase:
         unreachable = (self.tokens[id] for id in unreachable_tokens(model))
         self.taken = frozenset(filter(None, [*unreachable, *map(str.encode, texts), *map(unspell, texts)]))
 
-    def prepare(self, crew: Crew, chunks: list[Part], folder: Path) -> list[Part]:
+    def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
         """The table to learn from."""
         return chunks
 
@@ -127,8 +127,8 @@ class WordPieceBase:
             checksum(vocabulary.content), not options.pop("do_lower_case"), *options.items()
         )
 
-    def prepare(self, crew: Crew, chunks: list[Part], folder: Path) -> list[Part]:
-        return normalize_table(crew, chunks, self._normalizing, folder)
+    def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
+        return normalize_table(pool, chunks, self._normalizing, folder)
 
     @contextmanager
     def share(self, growth: Growth, folder: Path) -> Iterator[Shared]:

@@ -13,8 +13,8 @@ from bpe_scale.counting import runs
 from bpe_scale.counting.counter import Counter
 from bpe_scale.execution.progress import advance
 from bpe_scale.learning import passes
-from bpe_scale.learning.crew import Crew
-from bpe_scale.learning.passes import Part
+from bpe_scale.learning.passes import TableFile
+from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.native.kernels import I32, I64, U32
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
@@ -59,42 +59,44 @@ def pass_memory(longest: int, size: int) -> int:
 
 
 def normalize_table(
-    crew: Crew, table: Sequence[Part], normalizing: words.Normalizing, folder: Path
-) -> list[Part]:
+    pool: WorkerPool, table: Sequence[TableFile], normalizing: words.Normalizing, folder: Path
+) -> list[TableFile]:
     """BERT's distinct words, in place of a table of chunks."""
     words.characters()
     other = pass_memory(_longest(table), 0)
-    sources, _ = crew.over_parts(
+    sources, _ = pool.over_files(
         "normalizing", partial(_normalize, normalizing), table, folder, folder, other
     )
-    parts = crew.over_partitions("words", passes.join, sources, folder, 1, other=other)
+    parts = pool.over_partitions("words", passes.join, sources, folder, 1, other=other)
     for path in [source.path for source in sources] + [part.path for part in table]:
         path.unlink()
     return parts
 
 
-def encode_table(crew: Crew, table: Sequence[Part], shared: Shared, folder: Path) -> list[Part]:
+def encode_table(
+    pool: WorkerPool, table: Sequence[TableFile], shared: Shared, folder: Path
+) -> list[TableFile]:
     """The table as ids, for the learner."""
     other = pass_memory(_longest(table), shared.size)
-    _, parts = crew.over_parts("encoding", partial(_encode, shared), table, shared.path, folder, other)
+    _, parts = pool.over_files("encoding", partial(_encode, shared), table, shared.path, folder, other)
     return [*chain.from_iterable(parts)]
 
 
-def count_tokens(crew: Crew, table: Sequence[Part], shared: Shared, folder: Path) -> I64:
+def count_tokens(pool: WorkerPool, table: Sequence[TableFile], shared: Shared, folder: Path) -> I64:
     """How often each id occurs in the text that the table stands for."""
     other = pass_memory(_longest(table), shared.size)
-    sources, _ = crew.over_parts("scoring", partial(_count, shared), table, shared.path, folder, other)
+    sources, _ = pool.over_files("scoring", partial(_count, shared), table, shared.path, folder, other)
     counts = np.zeros(shared.size, np.int64)
     for source in sources:
         counts += passes.load_arrays(source.path)["counts"]
     return counts
 
 
-def _longest(table: Sequence[Part]) -> int:
+def _longest(table: Sequence[TableFile]) -> int:
     return max(part.longest for part in table)
 
 
-def _blocks(*parts: Part) -> Iterator[Rows]:
+def _blocks(*parts: TableFile) -> Iterator[Rows]:
     """A batch's worth of rows at a time."""
     for data, offsets, counts in chain.from_iterable(runs.read_run(part.path) for part in parts):
         for first, last in spans(offsets.astype(np.int64)):
@@ -103,7 +105,7 @@ def _blocks(*parts: Part) -> Iterator[Rows]:
 
 
 def _normalize(
-    normalizing: words.Normalizing, parts: Sequence[Part], _: Path, memory: int, out: Path
+    normalizing: words.Normalizing, parts: Sequence[TableFile], _: Path, memory: int, out: Path
 ) -> None:
     with runs.write_run(out) as sink:
         counter = Counter(memory, sink)
@@ -112,7 +114,7 @@ def _normalize(
         counter.spill()
 
 
-def _encode(shared: Shared, parts: Sequence[Part], given: Path, _: int, out: Path) -> list[Part]:
+def _encode(shared: Shared, parts: Sequence[TableFile], given: Path, _: int, out: Path) -> list[TableFile]:
     encode = shared.open(given)
 
     def as_ids(rows: Rows) -> Rows:
@@ -120,12 +122,12 @@ def _encode(shared: Shared, parts: Sequence[Part], given: Path, _: int, out: Pat
         return Rows(ids.view(np.uint8), 4 * offsets, rows.counts)
 
     return [
-        passes.write_part(out.with_suffix(f".{number}.table"), 4, map(as_ids, _blocks(part)))
+        passes.write_table_file(out.with_suffix(f".{number}.table"), 4, map(as_ids, _blocks(part)))
         for number, part in enumerate(parts)
     ]
 
 
-def _count(shared: Shared, parts: Sequence[Part], given: Path, _: int, out: Path) -> None:
+def _count(shared: Shared, parts: Sequence[TableFile], given: Path, _: int, out: Path) -> None:
     encode, counts = shared.open(given), np.zeros(shared.size, np.int64)
     for rows in _blocks(*parts):
         ids, offsets = encode(rows)

@@ -22,9 +22,9 @@ from bpe_scale.jobs.count import CountJob, count_batches, training_rules
 from bpe_scale.jobs.feed import add_totals
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
-from bpe_scale.learning.crew import Crew
 from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.rounds import Rounds
+from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.settings import (
     END_OF_TEXT,
     Counting,
@@ -158,9 +158,9 @@ def _learn(
     sources, receipts = corpus.runs(folder.parent, engine)
     summary = corpus_summary(corpus.shards, receipts)
     base = model_from_pairs([], (), byte_order=training.byte_order)
-    crew = Crew(engine, budget.share)
-    rounds = Rounds(folder, crew, base.byte_ids, [token or b"" for token in base.tokens])
-    rounds.start(lambda out: crew.over_partitions("joining", passes.join, sources, out, 1, other=0))
+    pool = WorkerPool(engine, budget.share)
+    rounds = Rounds(folder, pool, base.byte_ids, [token or b"" for token in base.tokens])
+    rounds.start(lambda out: pool.over_partitions("joining", passes.join, sources, out, 1, other=0))
     learn.require_text(rounds.distinct)
     special = [token.text for token in corpus.rules.added]
     least_count = min(max(1, learning.min_frequency * corpus.scale), 1 << 62)
@@ -202,7 +202,7 @@ def _stored(counts: Weighted, patterning: Patterning, counting: Counting, budget
     rules = dataclasses.replace(training_rules(Patterning(), Counting(special)), patterns=mixture.patterns)
 
     def checked(_: Path, engine: Engine) -> tuple[list[Source], list[Receipt]]:
-        if damaged := Crew(engine, budget.share).damaged(matches_manifest, mixture.sources):
+        if damaged := WorkerPool(engine, budget.share).damaged(matches_manifest, mixture.sources):
             raise BpeError(
                 f"{damaged[0]} is damaged: its checksum is not the manifest's. Restore it, or run the same "
                 "count command again, which redoes only what is damaged."

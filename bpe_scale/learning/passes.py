@@ -21,7 +21,7 @@ from bpe_scale.tables.counts import Rows
 from bpe_scale.tokenizer.merger import index_merges
 
 
-class Part(NamedTuple):
+class TableFile(NamedTuple):
     """One file of a table."""
 
     path: Path
@@ -42,23 +42,23 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         return dict(arrays)
 
 
-def read_words(part: Part, byte_ids: I32) -> Iterator[Words]:
+def read_words(part: TableFile, byte_ids: I32) -> Iterator[Words]:
     for rows in runs.read_run(part.path):
         yield Words.of(rows, byte_ids if part.width == 1 else None)
         advance(int(rows.offsets[-1]) // part.width)
 
 
-def write_part(path: Path, width: int, blocks: Iterable[Rows]) -> Part:
+def write_table_file(path: Path, width: int, blocks: Iterable[Rows]) -> TableFile:
     count = cells = longest = 0
     with runs.write_run(path) as write:
         for rows in (rows for rows in blocks if len(rows.counts)):
             write(0, rows)
             count, cells = count + len(rows.counts), cells + cells_for(rows.offsets, rows.counts, width)
             longest = max(longest, int(np.diff(rows.offsets).max()) // width)
-    return Part(path, width, count, cells, longest)
+    return TableFile(path, width, count, cells, longest)
 
 
-def is_intact(part: Part) -> bool:
+def is_intact(part: TableFile) -> bool:
     """Whether all its rows are there. Reading them checks each block's checksum."""
     try:
         return sum(len(rows.counts) for rows in runs.read_run(part.path)) == part.rows
@@ -76,15 +76,15 @@ def sum_sources(sources: Sequence[Source], partitions: range, memory: int, scrat
     return summed(blocks, memory, scratch)
 
 
-def join(sources: Sequence[Source], partitions: range, memory: int, out: Path, width: int) -> Part:
-    return write_part(out, width, sum_sources(sources, partitions, memory, out.parent))
+def join(sources: Sequence[Source], partitions: range, memory: int, out: Path, width: int) -> TableFile:
+    return write_table_file(out, width, sum_sources(sources, partitions, memory, out.parent))
 
 
 def count_rows(sources: Sequence[Source], partitions: range, memory: int, out: Path) -> int:
     return sum(len(rows.counts) for rows in sum_sources(sources, partitions, memory, out.parent))
 
 
-def count_pairs(parts: Sequence[Part], symbols: Path, memory: int, out: Path) -> list[Part]:
+def count_pairs(parts: Sequence[TableFile], symbols: Path, memory: int, out: Path) -> list[TableFile]:
     """Apply the merges that the parts have not seen, and count their pairs into the run `out`."""
     known = load_arrays(symbols)
     merges = index_merges(known["merges"], len(known["lengths"]))
@@ -92,7 +92,7 @@ def count_pairs(parts: Sequence[Part], symbols: Path, memory: int, out: Path) ->
     with runs.write_run(out) as sink:
         counter = Counter(memory, sink)
 
-        def advanced(part: Part) -> Iterator[Rows]:
+        def advanced(part: TableFile) -> Iterator[Rows]:
             for words in read_words(part, known["byte_ids"]):
                 words = merged(words, merges)
                 for rows in pair_rows(words):
@@ -101,7 +101,7 @@ def count_pairs(parts: Sequence[Part], symbols: Path, memory: int, out: Path) ->
 
         for number, part in enumerate(parts):
             if len(known["merges"]):
-                part = write_part(out.with_suffix(f".{number}.table"), 4, advanced(part))
+                part = write_table_file(out.with_suffix(f".{number}.table"), 4, advanced(part))
             else:
                 for _ in advanced(part):
                     pass
@@ -132,7 +132,7 @@ def rank_pairs(
     return save_arrays(out, **best_of(found, keep)._asdict())
 
 
-def cut(parts: Sequence[Part], kept: Path, memory: int, out: Path) -> None:
+def cut(parts: Sequence[TableFile], kept: Path, memory: int, out: Path) -> None:
     """Count the fragments that are left after cutting at all but the kept pairs, into the run `out`."""
     known = load_arrays(kept)
     slots = allocate(pair_slots(4 * len(known["pairs"])), np.int64)  # sparse, since most look-ups miss

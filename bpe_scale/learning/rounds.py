@@ -17,10 +17,10 @@ from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB
 from bpe_scale.execution.progress import progress_bar
 from bpe_scale.learning import passes
-from bpe_scale.learning.crew import LEAST_MEMORY, Crew
 from bpe_scale.learning.learner import Capacity, Goal, Learner, Merge, spell
 from bpe_scale.learning.pairs import SYMBOL, SYMBOL_BITS, Floor, Ranked, best_of
-from bpe_scale.learning.passes import Part
+from bpe_scale.learning.passes import TableFile
+from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I32, I64
 from bpe_scale.settings import MAX_VOCAB_BYTES
 from bpe_scale.store.files import explained, read_sealed, write_sealed
@@ -42,11 +42,11 @@ class Rounds:
     Symbols are numbered on from `tokens`, which has the bytes of each that there is at the start.
     """
 
-    def __init__(self, folder: Path, crew: Crew, byte_ids: I32, tokens: Sequence[bytes]) -> None:
-        self._folder, self._crew, self._byte_ids = folder, crew, byte_ids
+    def __init__(self, folder: Path, pool: WorkerPool, byte_ids: I32, tokens: Sequence[bytes]) -> None:
+        self._folder, self._pool, self._byte_ids = folder, pool, byte_ids
         self.tokens = [*tokens]
         self._checkpoint = folder / "checkpoint.json"
-        self.table: list[Part] = []
+        self.table: list[TableFile] = []
         self.merges: list[Merge] = []
         self.distinct = self.rounds = 0
         self._applied = 0  # how many of the merges the table has seen
@@ -55,7 +55,7 @@ class Rounds:
         if self._checkpoint.exists():
             self._resume()
 
-    def start(self, make_table: Callable[[Path], list[Part]]) -> None:
+    def start(self, make_table: Callable[[Path], list[TableFile]]) -> None:
         """Have the table made in the folder given, unless an earlier run left one."""
         if not self.table:
             self.table = make_table(self._new_folder())
@@ -71,8 +71,8 @@ class Rounds:
             self._save()
 
     def _round(self, goal: Goal, capacity: Capacity, threads: int) -> list[Merge]:
-        def learn(table: list[Part], pairs: I64, floor: Floor) -> list[Merge]:
-            with progress_bar("merging", goal.symbols, self._crew.engine.quiet, " tokens") as advance:
+        def learn(table: list[TableFile], pairs: I64, floor: Floor) -> list[Merge]:
+            with progress_bar("merging", goal.symbols, self._pool.engine.quiet, " tokens") as advance:
                 advance(len(self.tokens))
                 learner = Learner(_cells(table), self.tokens, goal, capacity)
                 blocks = chain.from_iterable(passes.read_words(part, self._byte_ids) for part in table)
@@ -124,13 +124,13 @@ class Rounds:
             folder / "symbols", merges=merges, lengths=lengths, byte_ids=self._byte_ids
         )
         other = self._row_memory() + 64 * len(merges) + 40 * len(lengths)
-        sources, parts = self._crew.over_parts("pairs", passes.count_pairs, self.table, known, folder, other)
+        sources, parts = self._pool.over_files("pairs", passes.count_pairs, self.table, known, folder, other)
         self.table, self._applied = [*chain.from_iterable(parts)], len(self.merges)
         self._save(also=folder)
         limits = keep + 1, goal.min_frequency, goal.max_token_bytes
         ranked = best_of([], keep)
         other = RANKED_BYTES * keep
-        for path in self._crew.over_partitions(
+        for path in self._pool.over_partitions(
             "ranking", passes.rank_pairs, sources, folder, known, limits, other=other
         ):
             ranked = best_of([ranked, Ranked(**passes.load_arrays(path))], keep + 1)
@@ -140,7 +140,7 @@ class Rounds:
         order = np.lexsort((ranked.pairs, -ranked.counts))[:keep]
         return Ranked(ranked.pairs[order], ranked.counts[order]), len(ranked.pairs) <= keep
 
-    def _fit(self, ranked: Ranked, room: int) -> tuple[list[Part], int]:
+    def _fit(self, ranked: Ranked, room: int) -> tuple[list[TableFile], int]:
         """Fragments that fit, and how many of the ranked pairs they keep: 0 if not even the best."""
         table, kept = self.table, len(ranked.pairs) + 1
         if _cells(table) <= room or kept == 1:
@@ -166,12 +166,12 @@ class Rounds:
         self._depth = min(max(depth, 1.0), 1e9)
         return table, kept
 
-    def _cut(self, table: Sequence[Part], pairs: I64) -> list[Part]:
-        folder, crew = self._new_folder(), self._crew
+    def _cut(self, table: Sequence[TableFile], pairs: I64) -> list[TableFile]:
+        folder, pool = self._new_folder(), self._pool
         kept = passes.save_arrays(folder / "kept", pairs=pairs, byte_ids=self._byte_ids)
         other = self._row_memory() + 2 * RANKED_BYTES * len(pairs)
-        sources, _ = crew.over_parts("cutting", passes.cut, table, kept, folder, other)
-        parts = crew.over_partitions("joining", passes.join, sources, folder, 4, other=self._row_memory())
+        sources, _ = pool.over_files("cutting", passes.cut, table, kept, folder, other)
+        parts = pool.over_partitions("joining", passes.join, sources, folder, 4, other=self._row_memory())
         for source in sources:
             source.path.unlink()
         return parts
@@ -209,8 +209,8 @@ class Rounds:
 
     def _resume(self) -> None:
         saved = read_sealed(self._checkpoint)
-        table = [Part(self._folder / path, *rest) for path, *rest in saved["table"]] if saved else []
-        if not (saved and all(p.path.exists() for p in table)) or self._crew.damaged(passes.is_intact, table):
+        table = [TableFile(self._folder / path, *rest) for path, *rest in saved["table"]] if saved else []
+        if not (saved and all(p.path.exists() for p in table)) or self._pool.damaged(passes.is_intact, table):
             log.warning("The checkpoint in %s fails its check, so merging starts again.", self._folder)
             return
         self.table = table
@@ -220,5 +220,5 @@ class Rounds:
         log.info("Resuming after round %d, with %d merges.", self.rounds, len(self.merges))
 
 
-def _cells(table: Sequence[Part]) -> int:
+def _cells(table: Sequence[TableFile]) -> int:
     return sum(part.cells for part in table)

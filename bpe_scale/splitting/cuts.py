@@ -15,9 +15,9 @@ from bpe_scale.lazy import lazy
 from bpe_scale.native.kernels import I64
 from bpe_scale.splitting.chunks import SPACE
 from bpe_scale.splitting.normalize import CHANGES, JOINS, load_forms
-from bpe_scale.splitting.pairs import Mask, Pairs, judge_pairs
 from bpe_scale.splitting.pattern import unicode
-from bpe_scale.splitting.pattern.automaton import compile_pattern
+from bpe_scale.splitting.pattern.boundaries import Boundaries, Mask, find_boundaries
+from bpe_scale.splitting.pattern.compiled import compile_pattern
 from bpe_scale.splitting.pattern.scan import CONTINUATION
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import in_nfc
@@ -97,7 +97,7 @@ class Cuts:
         return ~touched
 
     @lazy
-    def _pairs(self) -> list[Pairs]:
+    def _pairs(self) -> list[Boundaries]:
         return [*map(_pairs_of, takewhile(compile_pattern, self.rules.patterns))]
 
     @lazy
@@ -123,7 +123,7 @@ def _among(values: I64, members: I64) -> Mask:
 
 
 @functools.lru_cache(maxsize=16)
-def _pairs_of(pattern: str) -> Pairs:
+def _pairs_of(pattern: str) -> Boundaries:
     automaton = compile_pattern(pattern)
     assert automaton
-    return judge_pairs(automaton)
+    return find_boundaries(automaton)

@@ -17,8 +17,8 @@ from bpe_scale.native.records import field_of
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
 from bpe_scale.splitting.chunks import Chunks, Rewriting, Sizes, open_documents, prefix_spaces
 from bpe_scale.splitting.normalize import MOST_GROWTH, load_forms, normalize
-from bpe_scale.splitting.pattern.automaton import compile_pattern
-from bpe_scale.splitting.pattern.scan import PADDING, Automaton, Scratch, scan
+from bpe_scale.splitting.pattern.compiled import compile_pattern
+from bpe_scale.splitting.pattern.scan import PADDING, CompiledPattern, Scratch, scan
 from bpe_scale.splitting.rules import Rules
 
 __all__ = ["SCRATCH_PER_BYTE", "Chunks", "Splitter", "growth"]
@@ -41,7 +41,7 @@ def growth(rules: Rules) -> int:
 class _Tables(NamedTuple):
     raw: Trie | None
     normalized: Trie | None
-    automata: list[Automaton | None]
+    automata: list[CompiledPattern | None]
 
 
 def in_nfc(text: str) -> bytes:
@@ -158,7 +158,7 @@ class Splitter:
         return steps + later
 
 
-def _scanning(automaton: Automaton, chunks: Chunks, scratch: Scratch) -> Step:
+def _scanning(automaton: CompiledPattern, chunks: Chunks, scratch: Scratch) -> Step:
     """The step that splits each chunk by a compiled pattern."""
     count = field_of(chunks.sizes, "chunks")
     call = scan.bind(automaton, chunks.text, chunks.starts[1:], count, scratch, chunks.starts)

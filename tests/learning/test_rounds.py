@@ -15,7 +15,7 @@ from bpe_scale.counting import runs
 from bpe_scale.execution.budget import Share
 from bpe_scale.execution.engine import Engine
 from bpe_scale.execution.pool import run_in_pool
-from bpe_scale.learning import crew, passes, rounds
+from bpe_scale.learning import passes, rounds, workers
 from bpe_scale.learning.learner import Capacity, Goal, Learner
 from bpe_scale.tables.counts import Rows
 from tests import reference
@@ -31,12 +31,12 @@ def start(folder, counts, table_bytes=1 << 20):
     data = np.frombuffer(b"".join(counts) + bytes(16), np.uint8)
     offsets = np.array([0, *accumulate(map(len, counts))], np.int32)
     rows = Rows(data, offsets, np.array([*counts.values()], np.int64))
-    workers = crew.Crew(
+    pool = workers.WorkerPool(
         Engine(run_in_pool, quiet=True, local=True),
-        lambda least, _: Share(1, least - crew.counter.LEAST_BYTES + table_bytes),
+        lambda least, _: Share(1, least - workers.counter.LEAST_BYTES + table_bytes),
     )
-    learning = rounds.Rounds(Path(folder), workers, np.arange(256, dtype=np.int32), BYTES)
-    learning.start(lambda out: [passes.write_part(out / "table", 1, [rows])])
+    learning = rounds.Rounds(Path(folder), pool, np.arange(256, dtype=np.int32), BYTES)
+    learning.start(lambda out: [passes.write_table_file(out / "table", 1, [rows])])
     return learning
 
 

@@ -53,12 +53,12 @@ def test_cuts_change_no_chunk(name, text):
 
 
 def test_cuts_change_no_chunk_of_random_patterns(monkeypatch):
-    rng, automata, made = random.Random(0), {}, 0
-    monkeypatch.setattr(cuts, "compile_pattern", automata.get)
+    rng, compiled, made = random.Random(0), {}, 0
+    monkeypatch.setattr(cuts, "compile_pattern", compiled.get)
     for _ in range(80):
         patterns = tuple(random_pattern(rng) for _ in range(rng.choice([1, 1, 2])))
         try:
-            automata.update({pattern: tables_of(pattern) for pattern in patterns})
+            compiled.update({pattern: tables_of(pattern) for pattern in patterns})
         except syntax.Unsupported:
             continue
         for text in random_texts(rng, 25):

@@ -6,7 +6,7 @@ from tiktoken_ext import openai_public
 
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Patterning
-from bpe_scale.splitting.pattern.automaton import compile_pattern
+from bpe_scale.splitting.pattern.compiled import compile_pattern
 from bpe_scale.splitting.patterns import NAMED, name_of, resolve
 from tests.splitting.samples import REAL, random_texts
 from tests.splitting.scanning import scan_pieces, scan_texts

@@ -19,7 +19,7 @@ REPLACEMENT = 0xFFFD
 LANES = 8
 
 
-class Automaton(NamedTuple):
+class CompiledPattern(NamedTuple):
     """A pattern as tables. Each byte of text becomes a column, then a backward state, then a forward state.
 
     An ASCII byte is its own column. A piece is a stretch that the pattern sees as a whole text.
@@ -75,7 +75,7 @@ def _classify(text: U8, size: int, column_of: U8, columns: U8) -> None:
 
 
 @inline
-def _mark_pieces(automaton: Automaton, ends: I32, size: int, columns: U8) -> None:
+def _mark_pieces(automaton: CompiledPattern, ends: I32, size: int, columns: U8) -> None:
     invalid = automaton.column_of[REPLACEMENT]
     for piece in range(len(ends)):  # a character that a piece's end cuts in two is invalid bytes
         at = ends[piece]
@@ -140,7 +140,7 @@ def _run(table: U8, source: U8, target: U8, first: int, step: int, size: int) ->
 
 
 @kernel
-def scan(automaton: Automaton, text: U8, ends: I32, count: I64, scratch: Scratch, starts: I32) -> int:
+def scan(automaton: CompiledPattern, text: U8, ends: I32, count: I64, scratch: Scratch, starts: I32) -> int:
     """Split the count[0] pieces that end at `ends`, which tile the text from 0. Return the number of chunks.
 
     `starts` gets each chunk's start and then the text's end. It may be the array that `ends` is a view of.

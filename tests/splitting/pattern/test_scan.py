@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bpe_scale.splitting.pattern.automaton import compile_pattern
+from bpe_scale.splitting.pattern.compiled import compile_pattern
 from tests import reference
 from tests.splitting.samples import LETTERS, REAL, random_texts
 from tests.splitting.scanning import scan_pieces, scan_texts, split_texts, tables_of
@@ -67,13 +67,13 @@ def test_what_ends_a_long_run_reaches_across_lanes(run, tail):
 
 @pytest.mark.parametrize("pattern", [REAL["o200k"], ".", "\ufffd{2}|[é中😀]"])
 def test_invalid_bytes_are_kept_and_classed_as_the_replacement_character(pattern):
-    automaton = tables_of(pattern)
+    compiled = tables_of(pattern)
 
     @given(BYTES.map(b"".join), st.lists(st.integers(0, 150), max_size=12))
     def check(text, cuts):
         edges = [0, *sorted(cuts), 1000]
         pieces = [text[start:end] for start, end in pairwise(edges)]
-        assert scan_pieces(automaton, pieces) == [c for piece in pieces for c in split_bytes(pattern, piece)]
+        assert scan_pieces(compiled, pieces) == [c for piece in pieces for c in split_bytes(pattern, piece)]
 
     check()
 

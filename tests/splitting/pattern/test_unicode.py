@@ -8,7 +8,7 @@ from tokenizers import Regex
 from tokenizers.pre_tokenizers import Split
 
 from bpe_scale.splitting.pattern import unicode
-from bpe_scale.splitting.pattern.automaton import compile_pattern
+from bpe_scale.splitting.pattern.compiled import compile_pattern
 from bpe_scale.splitting.pattern.syntax import points_of
 from tests.splitting.samples import REAL
 from tests.splitting.scanning import scan_texts

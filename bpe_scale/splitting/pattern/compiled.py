@@ -7,25 +7,25 @@ from pathlib import Path
 import numpy as np
 
 from bpe_scale.forks import no_fork
-from bpe_scale.splitting.pattern.scan import Automaton
+from bpe_scale.splitting.pattern.scan import CompiledPattern
 from bpe_scale.store.cache import cached
 from bpe_scale.store.files import checksum
 
 log = logging.getLogger(__name__)
 
-_SOURCES = ("automaton.py", "graph.py", "scan.py", "syntax.py", "tables.py", "unicode.py", "unicode-16.0.txt")
-_SIZES = (0x110000, 256, 256 * 256, 256 * 256)  # of an Automaton's arrays
+_SOURCES = ("compiled.py", "dfa.py", "nfa.py", "scan.py", "syntax.py", "unicode.py", "unicode-16.0.txt")
+_SIZES = (0x110000, 256, 256 * 256, 256 * 256)  # of a CompiledPattern's arrays
 
 
 @functools.lru_cache(maxsize=64)
-def compile_pattern(pattern: str) -> Automaton | None:
+def compile_pattern(pattern: str) -> CompiledPattern | None:
     """None, after a warning that says why, if the pattern is valid but beyond the compiler."""
     key = checksum(_fingerprint() + pattern.encode(errors="surrogatepass"))
     content = cached(f"pattern-{key}.bin", functools.partial(_compile, pattern))
     if len(content) != sum(_SIZES):
         log.warning("%s", content.decode())
         return None
-    return Automaton(*np.split(np.frombuffer(content, np.uint8), np.cumsum(_SIZES[:-1])))
+    return CompiledPattern(*np.split(np.frombuffer(content, np.uint8), np.cumsum(_SIZES[:-1])))
 
 
 @functools.cache
@@ -36,11 +36,11 @@ def _fingerprint() -> bytes:
 def _compile(pattern: str) -> bytes:
     """The tables, or else the warning."""
     with no_fork():
-        from bpe_scale.splitting.pattern import graph, syntax, tables
+        from bpe_scale.splitting.pattern import dfa, nfa, syntax
 
     syntax.check(pattern)
     try:
-        return b"".join(table.tobytes() for table in tables.build_tables(graph.Graph(syntax.parse(pattern))))
+        return b"".join(table.tobytes() for table in dfa.build_dfas(nfa.Nfa(syntax.parse(pattern))))
     except syntax.Unsupported as reason:
         return (
             f"The pattern {syntax.quoted(pattern)} cannot be compiled, because it has {reason}. It runs on "

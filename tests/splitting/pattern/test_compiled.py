@@ -5,15 +5,15 @@ import sys
 import pytest
 
 from bpe_scale.errors import BpeError
-from bpe_scale.splitting.pattern.automaton import compile_pattern
+from bpe_scale.splitting.pattern.compiled import compile_pattern
 from tests.splitting.scanning import scan_texts
 
 START = """
 import sys
-from bpe_scale.splitting.pattern import automaton, dialect
+from bpe_scale.splitting.pattern import compiled, dialect
 from bpe_scale.splitting import patterns
 (pattern,) = patterns.NAMED["cl100k"]
-assert automaton.compile_pattern(dialect.from_oniguruma(dialect.to_oniguruma(pattern)))
+assert compiled.compile_pattern(dialect.from_oniguruma(dialect.to_oniguruma(pattern)))
 print("regex" in sys.modules, "bpe_scale.splitting.pattern.syntax" in sys.modules)
 """
 

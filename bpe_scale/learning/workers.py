@@ -9,16 +9,16 @@ from bpe_scale.counting.runs import Source
 from bpe_scale.execution.budget import MIB, Share
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine
-from bpe_scale.learning.passes import Part
+from bpe_scale.learning.passes import TableFile
 
 BLOCK_MEMORY = 24 * MIB  # for the blocks of rows on their way through a task
 LEAST_MEMORY = BLOCK_MEMORY + counter.LEAST_BYTES
 JOIN_BYTES = 4 * MIB  # of runs in one task, so that its table stays in the processor's cache
 
-Stored = TypeVar("Stored", Part, Source)
+Stored = TypeVar("Stored", TableFile, Source)
 
 
-class Crew(NamedTuple):
+class WorkerPool(NamedTuple):
     engine: Engine
     share: Callable[[int, int], Share]  # as Budget.share
 
@@ -57,8 +57,14 @@ class Crew(NamedTuple):
         ]
         return self.engine.run(label, calls, workers)
 
-    def over_parts(
-        self, label: str, task: Callable[..., Any], parts: Sequence[Part], given: Path, out: Path, other: int
+    def over_files(
+        self,
+        label: str,
+        task: Callable[..., Any],
+        parts: Sequence[TableFile],
+        given: Path,
+        out: Path,
+        other: int,
     ) -> tuple[list[Source], list[Any]]:
         """Run task(some parts, given, memory, run). Few tasks make few runs, with few repeats to add up."""
         workers, memory = self._table_memory(other, len(parts))

@@ -14,16 +14,16 @@ TEXTS = st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join),
 
 @pytest.mark.parametrize("name", REAL)
 def test_real_patterns_split_as_regex_does(name):
-    automaton = tables_of(REAL[name])
+    compiled = tables_of(REAL[name])
 
     @settings(max_examples=40)
     @given(TEXTS)
     def check(texts):
-        assert scan_texts(automaton, texts) == split_texts(REAL[name], texts)
+        assert scan_texts(compiled, texts) == split_texts(REAL[name], texts)
 
     check()
     texts = random_texts(random.Random(name), 1500)
-    assert scan_texts(automaton, texts) == split_texts(REAL[name], texts)
+    assert scan_texts(compiled, texts) == split_texts(REAL[name], texts)
 
 
 @settings(max_examples=300)
@@ -31,10 +31,10 @@ def test_real_patterns_split_as_regex_does(name):
 def test_random_patterns_split_as_regex_does(source):
     pattern, texts = random_pattern(source), random_texts(source, 40)
     try:
-        automaton = tables_of(pattern)
+        compiled = tables_of(pattern)
     except Unsupported:
         assume(False)
-    assert scan_texts(automaton, texts) == split_texts(pattern, texts), pattern
+    assert scan_texts(compiled, texts) == split_texts(pattern, texts), pattern
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
-"""Turn a pattern's graph into the tables that `scan` runs.
+"""Turn a pattern's nfa into the tables that `scan` runs.
 
 Which nodes are viable at a character follows from that character and from which are viable at the next.
-Those sets are the states of the backward table. The forward table holds the walk through the graph.
+Those sets are the states of the backward table. The forward table holds the walk through the nfa.
 """
 
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bpe_scale.splitting.pattern.graph import ACCEPT, FAIL, Graph
-from bpe_scale.splitting.pattern.scan import CHUNK_START, CONTINUATION, Automaton
+from bpe_scale.splitting.pattern.nfa import ACCEPT, FAIL, Nfa
+from bpe_scale.splitting.pattern.scan import CHUNK_START, CONTINUATION, CompiledPattern
 from bpe_scale.splitting.pattern.syntax import Unsupported
 from bpe_scale.splitting.pattern.unicode import ALL, SIZE, Points
 
@@ -22,18 +22,18 @@ MAX_VIABLE_SETS = 2048  # before equal ones are merged
 GAP = FAIL  # where the walk stands in text that the pattern does not match
 
 
-class Machine(NamedTuple):
+class Dfa(NamedTuple):
     """A finite automaton that starts in state 0."""
 
     moves: Table  # [state, input] -> state
     outputs: Table  # [state] -> a row of values
 
 
-def build_tables(graph: Graph) -> Automaton:
-    classes = _classes(read.points for read in graph.reads().values())
-    viability = _viability(graph, classes)
-    steps = _walk(graph, viability.outputs)
-    backward, forward = _for_bytes(_minimal(Machine(viability.moves, steps.T)))
+def build_dfas(nfa: Nfa) -> CompiledPattern:
+    classes = _classes(read.points for read in nfa.reads().values())
+    viability = _viability(nfa, classes)
+    steps = _walk(nfa, viability.outputs)
+    backward, forward = _for_bytes(_minimal(Dfa(viability.moves, steps.T)))
     return _pack(classes, backward, forward)
 
 
@@ -61,9 +61,9 @@ def _bits(numbers: list[int], width: int) -> Table:
     return np.unpackbits(rows, axis=1, count=width, bitorder="little").view(bool)
 
 
-def _viability(graph: Graph, classes: list[Points]) -> Machine:
+def _viability(nfa: Nfa, classes: list[Points]) -> Dfa:
     """Reads classes from right to left, and gives for each node whether it is viable."""
-    reads, forks = graph.reads(), graph.forks()
+    reads, forks = nfa.reads(), nfa.forks()
     masks = {
         points: sum(1 << bit for bit, members in enumerate(classes) if members & points)
         for points in {read.points for read in reads.values()}
@@ -72,7 +72,7 @@ def _viability(graph: Graph, classes: list[Points]) -> Machine:
 
     def before(after: bytes) -> list[bytes]:
         """The viable set at a character of each class. One bit of a word serves each class."""
-        viable = [0] * len(graph.nodes)
+        viable = [0] * len(nfa.nodes)
         viable[ACCEPT] = (1 << len(classes)) - 1
         for number, mask, then in matching:
             viable[number] = mask * after[then]
@@ -80,7 +80,7 @@ def _viability(graph: Graph, classes: list[Points]) -> Machine:
             viable[number] = viable[test] & viable[yes] | ~viable[test] & viable[no]
         return [column.tobytes() for column in _bits(viable, len(classes)).T]
 
-    sets = before(bytes(len(graph.nodes)))[:1]  # at the text's end, no read is viable
+    sets = before(bytes(len(nfa.nodes)))[:1]  # at the text's end, no read is viable
     numbers, moves = {sets[0]: 0}, []
     for after in sets:
         row = before(after)
@@ -89,22 +89,22 @@ def _viability(graph: Graph, classes: list[Points]) -> Machine:
                 sets.append(viable)
         _require(len(sets), MAX_VIABLE_SETS, "states")
         moves.append([numbers[viable] for viable in row])
-    return Machine(np.array(moves), np.frombuffer(b"".join(sets), bool).reshape(len(sets), -1))
+    return Dfa(np.array(moves), np.frombuffer(b"".join(sets), bool).reshape(len(sets), -1))
 
 
-def _walk(graph: Graph, viable: Table) -> Table:
+def _walk(nfa: Nfa, viable: Table) -> Table:
     """[forward state, viable set] -> the state after this character, with CHUNK_START if one starts here."""
     ended = -1
     goal = np.full(viable.T.shape, ended, np.int16)  # [node, viable set] -> the node after the next read
-    for number, read in graph.reads().items():
+    for number, read in nfa.reads().items():
         goal[number, viable[:, number]] = read.then
-    for number, (test, yes, no) in graph.forks().items():
+    for number, (test, yes, no) in nfa.forks().items():
         goal[number] = np.where(viable[:, test], goal[yes], goal[no])
 
     starts = goal == ended
-    starts[GAP] = viable[:, graph.start]
-    fresh = np.where(goal[graph.advancing] == ended, GAP, goal[graph.advancing])
-    walk = _minimal(Machine(np.where(goal == ended, fresh, goal), starts))
+    starts[GAP] = viable[:, nfa.start]
+    fresh = np.where(goal[nfa.advancing] == ended, GAP, goal[nfa.advancing])
+    walk = _minimal(Dfa(np.where(goal == ended, fresh, goal), starts))
     _require(len(walk.moves), CHUNK_START, "forward states")
     return np.where(walk.outputs, walk.moves | CHUNK_START, walk.moves)
 
@@ -116,26 +116,26 @@ def _distinct(rows: Table) -> tuple[Table, Table]:
     return np.unique(kinds, return_index=True)[1], kinds
 
 
-def _minimal(machine: Machine) -> Machine:
+def _minimal(dfa: Dfa) -> Dfa:
     """Drop the states that are never reached, and merge those that no input tells apart."""
     reached = dict.fromkeys(order := [0])
     for state in order:
-        new = [int(target) for target in np.unique(machine.moves[state]) if target not in reached]
+        new = [int(target) for target in np.unique(dfa.moves[state]) if target not in reached]
         reached.update(dict.fromkeys(new))
         order += new
-    renumbered = np.zeros(len(machine.moves), np.int16)
+    renumbered = np.zeros(len(dfa.moves), np.int16)
     renumbered[order] = range(len(order))
-    moves, outputs = renumbered[machine.moves[order]], machine.outputs[order]
+    moves, outputs = renumbered[dfa.moves[order]], dfa.outputs[order]
 
     count, (firsts, kinds) = 0, _distinct(outputs)
     while count < len(firsts) <= 256:  # more states than that fit no table, so the caller refuses them
         count, kinds = len(firsts), kinds.astype(np.uint8)
         firsts, kinds = _distinct(np.column_stack([kinds, kinds[moves]]))
     _require(len(firsts), 256, "states")
-    return Machine(kinds[moves[firsts]], outputs[firsts])
+    return Dfa(kinds[moves[firsts]], outputs[firsts])
 
 
-def _for_bytes(characters: Machine) -> Machine:
+def _for_bytes(characters: Dfa) -> Dfa:
     """Add the states of a character's later bytes and of a piece's first byte.
 
     The inputs are then each class, each class at the start of a piece, and a later byte.
@@ -148,11 +148,11 @@ def _for_bytes(characters: Machine) -> Machine:
     stay = np.tile(np.arange(width), (count, 1))
     begin = np.repeat(steps[:, :1], width, axis=1)  # the walk's state 0 is ACCEPT: it always starts a chunk
     return _minimal(
-        Machine(np.vstack([rows, rows, np.tile(rows[0], (count, 1))]), np.vstack([steps, stay, begin]))
+        Dfa(np.vstack([rows, rows, np.tile(rows[0], (count, 1))]), np.vstack([steps, stay, begin]))
     )
 
 
-def _pack(classes: list[Points], moves: Table, steps: Table) -> Automaton:
+def _pack(classes: list[Points], moves: Table, steps: Table) -> CompiledPattern:
     class_of = np.zeros(SIZE, np.uint8)
     for number, points in enumerate(classes):
         class_of[: points.bit_length()][_bits([points], points.bit_length())[0]] = number
@@ -174,4 +174,4 @@ def _pack(classes: list[Points], moves: Table, steps: Table) -> Automaton:
     backward, forward = np.zeros((256, 256), np.uint8), np.zeros((256, 2, CHUNK_START), np.uint8)
     backward[: len(columns), : len(moves)] = inputs[columns]
     forward[: len(steps), :, : steps.shape[1]] = steps[:, None]
-    return Automaton(column_of[class_of], restart, backward.ravel(), forward.ravel())
+    return CompiledPattern(column_of[class_of], restart, backward.ravel(), forward.ravel())

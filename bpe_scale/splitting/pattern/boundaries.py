@@ -12,20 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.native.kernels import U8
-from bpe_scale.splitting.pattern.scan import CHUNK_START, CONTINUATION, Automaton
+from bpe_scale.splitting.pattern.scan import CHUNK_START, CONTINUATION, CompiledPattern
 
 Mask = NDArray[np.bool_]
 
 
-class Pairs(NamedTuple):
+class Boundaries(NamedTuple):
     """Each mask says, for [column before a place, column after it], whether that holds in every text."""
 
-    column_of: U8  # as in the Automaton
+    column_of: U8  # as in the CompiledPattern
     harmless: Mask  # a cut there moves no chunk's start, though it may add one
     parted: Mask  # a chunk starts there
 
 
-def judge_pairs(automaton: Automaton) -> Pairs:
+def find_boundaries(automaton: CompiledPattern) -> Boundaries:
     count = int(automaton.backward.max()) + 1
     table = automaton.backward.reshape(256, 256)[:, :count]
     columns = [column for column in automaton.restart.nonzero()[0] if column != CONTINUATION]
@@ -68,7 +68,7 @@ def judge_pairs(automaton: Automaton) -> Pairs:
     same_before = ~differ[backward, backward[:, :1]]
     same_after = (~arriving | (forward == forward[:, :1])).all(axis=2)
     starts = (~arriving | (steps >= CHUNK_START)).all(axis=2)
-    return Pairs(automaton.column_of, always(same_before & same_after), always(starts))
+    return Boundaries(automaton.column_of, always(same_before & same_after), always(starts))
 
 
 def _closure(known: Mask, implied: Callable[[Mask], Any]) -> Mask:

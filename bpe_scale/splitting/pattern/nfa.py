@@ -36,7 +36,7 @@ class Fork(NamedTuple):
     no: int
 
 
-class Graph:
+class Nfa:
     """Matches begin at `start`, and those that are not empty at `advancing`."""
 
     def __init__(self, tree: Tree) -> None:
