@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from bpe_scale.jobs.extend import extend_tokenizer
     from bpe_scale.jobs.shard import shard_corpus
     from bpe_scale.jobs.train import train_tokenizer
+    from bpe_scale.jobs.verify import verify_tokens
     from bpe_scale.tokenizer.tokenizer import Tokenizer
     from bpe_scale.tokens.dataset import TokenDataset
-    from bpe_scale.tokens.verify import verify_tokens
 
 __all__ = [
     "BpeError",
@@ -48,7 +48,7 @@ _HOMES = {
     "extend_tokenizer": "jobs.extend",
     "shard_corpus": "jobs.shard",
     "train_tokenizer": "jobs.train",
-    "verify_tokens": "tokens.verify",
+    "verify_tokens": "jobs.verify",
 }
 
 

@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from bpe_scale.cli.command import add_settings, new_parser, run
-from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Converting, Patterning
+from bpe_scale.cli.command import add_settings, new_parser, run, summary_of
+from bpe_scale.jobs.options import ConvertOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,14 +12,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("source", metavar="SOURCE", help="a tokenizer's folder or file, or hf://owner/name")
     parser.add_argument("--to", required=True, metavar="FORMAT", help="hf, gpt2, tiktoken or zbpe")
     parser.add_argument("--out", required=True, metavar="PATH", help="a folder for hf and gpt2, else a file")
-    add_settings(parser, Converting, Patterning)
-    return run(parser, _convert, argv)
-
-
-def _convert(**flags: Any) -> None:
-    from bpe_scale.jobs.convert import convert_tokenizer
-
-    print_summary(convert_tokenizer(**flags))
+    add_settings(parser, ConvertOptions)
+    return run(parser, summary_of("convert_tokenizer"), argv)
 
 
 if __name__ == "__main__":

@@ -2,25 +2,16 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
-from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Counting, Patterning, Ranking
+from bpe_scale.cli.command import add_settings, new_parser, run, summary_of
+from bpe_scale.jobs.options import CountOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = new_parser("count", __doc__)
     parser.add_argument("--out", metavar="DIR", help="where to write (default: counts)")
-    add_settings(parser, Patterning, Counting, Ranking)
-    add_corpus_flags(parser)
-    return run(parser, _count, argv)
-
-
-def _count(**flags: Any) -> None:
-    from bpe_scale.jobs.count import count_shards
-
-    print_summary(count_shards(**flags))
+    add_settings(parser, CountOptions)
+    return run(parser, summary_of("count_shards"), argv)
 
 
 if __name__ == "__main__":

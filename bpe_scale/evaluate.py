@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from json import dumps
 from typing import Any
 
-from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
+from bpe_scale.cli.command import add_settings, new_parser, run
 from bpe_scale.cli.display import print_summary, printable
-from bpe_scale.settings import Dropping, Patterning
+from bpe_scale.jobs.options import EvaluateOptions
 
 EXAMPLES = 5
 EXAMPLE_CHARACTERS = 24
@@ -26,8 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--by", metavar="COLUMN", help="also give the figures for each value of this column")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
     parser.add_argument("--html", metavar="FILE", help="also write a page with charts and samples")
-    add_settings(parser, Patterning, Dropping)
-    add_corpus_flags(parser)
+    add_settings(parser, EvaluateOptions)
     return run(parser, _evaluate, argv)
 
 

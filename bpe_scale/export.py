@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from bpe_scale.cli.command import add_settings, new_parser, run
-from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Exporting
+from bpe_scale.cli.command import add_settings, new_parser, run, summary_of
+from bpe_scale.jobs.options import ExportOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,14 +14,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--to", required=True, metavar="STACK", help="megatron, datatrove, llmc or nanogpt")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
-    add_settings(parser, Exporting)
-    return run(parser, _export, argv)
-
-
-def _export(**flags: Any) -> None:
-    from bpe_scale.jobs.export import export_tokens
-
-    print_summary(export_tokens(**flags))
+    add_settings(parser, ExportOptions)
+    return run(parser, summary_of("export_tokens"), argv)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
+from bpe_scale.cli.command import add_settings, new_parser, run
 from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Dropping, Extending, Learning, Patterning
+from bpe_scale.jobs.options import ExtendOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,8 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--tokenizer", required=True, metavar="BASE", help="a folder, a file or hf://owner/name"
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="where to write")
-    add_settings(parser, Extending, Patterning, Dropping, Learning)
-    add_corpus_flags(parser)
+    add_settings(parser, ExtendOptions)
     return run(parser, _extend, argv)
 
 

@@ -2,25 +2,16 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
-from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Sharding
+from bpe_scale.cli.command import add_settings, new_parser, run, summary_of
+from bpe_scale.jobs.options import ShardOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = new_parser("shard", __doc__)
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the new shards")
-    add_settings(parser, Sharding)
-    add_corpus_flags(parser)
-    return run(parser, _shard, argv)
-
-
-def _shard(**flags: Any) -> None:
-    from bpe_scale.jobs.shard import shard_corpus
-
-    print_summary(shard_corpus(**flags))
+    add_settings(parser, ShardOptions)
+    return run(parser, summary_of("shard_corpus"), argv)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.cli.command import add_corpus_flags, add_settings, new_parser, run
+from bpe_scale.cli.command import add_settings, new_parser, run
 from bpe_scale.cli.display import print_summary
-from bpe_scale.settings import Counting, Learning, Patterning, Training
+from bpe_scale.jobs.options import TrainOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,15 +17,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--counts", nargs="+", metavar="DIR[:WEIGHT]", help="folders from `count`, in place of --shards"
     )
-    add_settings(parser, Training, Patterning, Counting, Learning)
-    add_corpus_flags(parser, required=False)
+    add_settings(parser, TrainOptions)
     return run(parser, _train, argv)
 
 
-def _train(out: str, shards: list[str] | None = None, counts: list[str] | None = None, **flags: Any) -> None:
+def _train(**flags: Any) -> None:
     from bpe_scale.jobs.train import train
 
-    print_summary(train(shards, None, counts, out, flags)[1])
+    print_summary(train(TrainOptions(**flags))[1])
 
 
 if __name__ == "__main__":

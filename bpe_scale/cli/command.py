@@ -11,11 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from bpe_scale.cli.display import printable
+import bpe_scale
+from bpe_scale.cli.display import print_summary, printable
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import clear_bars
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import Reading, Running, flag_name
+
+HEADINGS: dict[Any, str] = {Reading: "corpus", Running: "resources"}  # in --help
 
 log = logging.getLogger(__name__)
 
@@ -42,24 +45,38 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_settings(parser: Any, *kinds: Any) -> None:
-    """One flag for each field of those settings classes."""
-    for field in (field for kind in kinds for field in dataclasses.fields(kind)):
-        flag = dict(field.metadata)
-        if field.default is False:
-            flag["action"] = "store_true"
-        elif field.default is not None:
-            flag["help"] += f" (default: {field.default})"
-        parser.add_argument(flag_name(field.name), **flag)
+def add_settings(parser: argparse.ArgumentParser, *kinds: Any) -> None:
+    """One flag for each `option` field of those classes. A class that reads a corpus also gets --shards."""
+    for kind in kinds:
+        fields = {field.name: field for field in dataclasses.fields(kind)}
+        for owner in filter(dataclasses.is_dataclass, kind.__mro__):
+            group = parser.add_argument_group(HEADINGS[owner]) if owner in HEADINGS else parser
+            if owner is Reading:
+                required = fields["shards"].default is dataclasses.MISSING
+                group.add_argument(
+                    "--shards",
+                    nargs="+",
+                    required=required,
+                    metavar="PATH",
+                    help="files, folders, globs or URIs",
+                )
+            for name in owner.__annotations__:
+                if name in fields and fields[name].metadata:
+                    group.add_argument(flag_name(name), **_flag(fields[name]))
 
 
-def add_corpus_flags(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    group = parser.add_argument_group("corpus")
-    group.add_argument(
-        "--shards", nargs="+", required=required, metavar="PATH", help="files, folders, globs or URIs"
-    )
-    add_settings(group, Reading)
-    add_settings(parser.add_argument_group("resources"), Running)
+def _flag(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    flag = dict(field.metadata["flag"])
+    if field.default is False:
+        flag["action"] = "store_true"
+    elif field.default is not None:
+        flag["help"] += f" (default: {field.default})"
+    return flag
+
+
+def summary_of(function: str) -> Callable[..., None]:
+    """An action for `run`: import that public function, which is slow, call it and print its summary."""
+    return lambda **flags: print_summary(getattr(bpe_scale, function)(**flags))
 
 
 def run(parser: argparse.ArgumentParser, action: Callable[..., None], argv: Sequence[str] | None) -> int:

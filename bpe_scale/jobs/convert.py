@@ -7,34 +7,36 @@ from typing import Any
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.settings import END_OF_TEXT, Converting, PathLike, Patterning, refuse_unknown, take
+from bpe_scale.jobs.options import ConvertOptions, takes
+from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.files import checksum, explained, file_checksum, local_path, write_atomically
 from bpe_scale.tokenizer.formats import folder, gpt2, hf, sidecar, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, shown
 from bpe_scale.tokenizer.formats.cut import cut_model
 from bpe_scale.tokenizer.model import Model
-from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+from bpe_scale.tokenizer.tokenizer import model_of
 
 log = logging.getLogger(__name__)
 
 Export = tuple[dict[Path, bytes], str | None]  # files in the order of writing; what a user must be told
 
 
-def convert_tokenizer(source: Tokenizer | PathLike, to: str, out: PathLike, **options: Any) -> dict[str, Any]:
-    """Write `source` to the folder `out` as hf or gpt2, or to the file `out` as tiktoken or zbpe.
+@takes(ConvertOptions)
+def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
+    """Write a tokenizer in another format, or refuse if that would change its ids.
 
-    Return a summary. Keywords mirror the flags of `convert`.
+    `source` is a `Tokenizer`, or anything that `Tokenizer.load` takes. `to` is "hf" or "gpt2", for which
+    `out` is a folder, or "tiktoken" or "zbpe", for which it is a file. Return the command's summary.
     """
-    settings, patterns = take(Converting, options), resolve(take(Patterning, options))
-    refuse_unknown(options)
+    source, to, out = options.source, options.to, options.out
     if to not in ("hf", *_EXPORTS):
         raise BpeError(f"--to is {to!r}. Pick one of hf, {', '.join(_EXPORTS)}.")
-    path, model = local_path(out).absolute(), model_of(source, patterns)
-    if settings.vocab_size is not None:
-        model = _cut(model, settings.vocab_size)
+    path, model = local_path(out).absolute(), model_of(source, resolve(options))
+    if options.vocab_size is not None:
+        model = _cut(model, options.vocab_size)
     if to == "hf":
-        folder.save_folder(model, path, settings.overwrite)
+        folder.save_folder(model, path, options.overwrite)
         written = [path / name for name in (hf.TOKENIZER, hf.CONFIG, folder.MANIFEST)]
     else:
         with explained(path):
@@ -43,7 +45,7 @@ def convert_tokenizer(source: Tokenizer | PathLike, to: str, out: PathLike, **op
                 raise BpeError(f"{out} is a {found}, and --to {to} writes a {wanted}. Pick another --out.")
         with about(f"Cannot convert {source} to {to}"):
             files, caveat = _EXPORTS[to](model, path)
-        _write(files, settings.overwrite)
+        _write(files, options.overwrite)
         if caveat:
             log.warning("%s", caveat)
         written = [*reversed(files)]

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,22 +16,12 @@ from bpe_scale.counting.runs import Source, write_run
 from bpe_scale.execution.budget import Budget
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs.feed import Feed, require_memory
+from bpe_scale.jobs.options import CountOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
 from bpe_scale.learning import passes
 from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I32
-from bpe_scale.settings import (
-    END_OF_TEXT,
-    Counting,
-    PathLike,
-    Paths,
-    Patterning,
-    Ranking,
-    Reading,
-    Running,
-    refuse_unknown,
-    take,
-)
+from bpe_scale.settings import END_OF_TEXT, Paths, Reading
 from bpe_scale.splitting import patterns as named
 from bpe_scale.splitting.chunks import Chunks
 from bpe_scale.splitting.cuts import cuts_for
@@ -45,31 +35,37 @@ from bpe_scale.tokenizer import missing
 BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
 
 
-def count_shards(shards: Paths, out: PathLike = "counts", **options: Any) -> dict[str, Any]:
-    """Write a counts folder and return a summary. Keywords mirror the flags of `count`."""
+@takes(CountOptions)
+def count_shards(options: CountOptions) -> dict[str, Any]:
+    """Count the distinct chunks of a corpus into the folder `out`, which `train_tokenizer` takes as `counts`.
+
+    `shards` is files, folders, globs or URIs. An interrupted job resumes. Return the command's summary.
+    """
     began = time.perf_counter()
-    reading, running, ranking = take(Reading, options), take(Running, options), take(Ranking, options)
-    rules = training_rules(take(Patterning, options), take(Counting, options))
-    refuse_unknown(options)
-    folder, budget = local_path(out), Budget(running)
-    job = CountJob(shards, reading, rules, folder)
-    if (stored := COUNTS.stored_job(folder)) not in (None, job.key) and not running.overwrite:
+    rules = training_rules(named.resolve(options), options.special)
+    folder, budget = local_path(options.out), Budget(options)
+    job = CountJob(options.shards, options.reading, rules, folder)
+    if (stored := COUNTS.stored_job(folder)) not in (None, job.key) and not options.overwrite:
         job = released if (released := job.as_released()).key == stored else job
     job.check(budget)
-    output = Output(folder, COUNTS, job.keys, job.key, ranking)
-    with output.claim(running.overwrite), open_engine(running) as engine:
+    output = Output(folder, COUNTS, job.keys, job.key, options)
+    with output.claim(options.overwrite), open_engine(options) as engine:
         receipts = job.run(output, ".parquet", engine, budget)
         sources = [Source(output.stem(index).with_suffix(".parquet")) for index in receipts]
-        with workspace(folder, running, f"rank-{output.rank}") as scratch:
+        with workspace(folder, options, f"rank-{output.rank}") as scratch:
             pool = WorkerPool(engine, budget.share)
             distinct = sum(pool.over_partitions("joining", passes.count_rows, sources, scratch, other=0))
     summary = corpus_summary(job.plan.shards, [*receipts.values()])
-    return summary | {"distinct chunks": distinct, "seconds": time.perf_counter() - began, "output": str(out)}
+    return summary | {
+        "distinct chunks": distinct,
+        "seconds": time.perf_counter() - began,
+        "output": str(options.out),
+    }
 
 
-def training_rules(patterning: Patterning, counting: Counting) -> Rules:
-    patterns = named.resolve(patterning)
-    special = (END_OF_TEXT,) if counting.special is None else counting.special
+def training_rules(patterns: tuple[str, ...] | None, special: Sequence[str] | None) -> Rules:
+    """The rules of a new model. None stands for a default."""
+    special = (END_OF_TEXT,) if special is None else special
     added = tuple(AddedToken(text, number) for number, text in enumerate(special))
     return Rules(named.NAMED["gpt2"] if patterns is None else patterns, added)
 

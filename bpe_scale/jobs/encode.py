@@ -13,21 +13,10 @@ from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.engine import open_engine
 from bpe_scale.jobs.feed import Feed, require_memory
+from bpe_scale.jobs.options import EncodeOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
 from bpe_scale.native.kernels import I64, U32
-from bpe_scale.settings import (
-    END_OF_TEXT,
-    Dropping,
-    Encoding,
-    PathLike,
-    Paths,
-    Patterning,
-    Ranking,
-    Reading,
-    Running,
-    refuse_unknown,
-    take,
-)
+from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting import splitter
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
@@ -78,37 +67,37 @@ class _Job(NamedTuple):
         return fingerprint(self.keys)
 
 
-def encode_shards(
-    shards: Paths, tokenizer: Tokenizer | PathLike = "tokenizer", out: PathLike = "tokens", **options: Any
-) -> dict[str, Any]:
-    """Write a token folder and return a summary. Keywords mirror the flags of `encode`."""
+@takes(EncodeOptions)
+def encode_shards(options: EncodeOptions) -> dict[str, Any]:
+    """Encode a corpus into the token folder `out`, which `TokenDataset` opens.
+
+    `shards` is files, folders, globs or URIs. `tokenizer` is a `Tokenizer`, or anything that `Tokenizer.load`
+    takes. An interrupted job resumes. Return the command's summary.
+    """
     began = time.perf_counter()
-    reading, running, ranking = take(Reading, options), take(Running, options), take(Ranking, options)
-    encoding, patterns = take(Encoding, options), resolve(take(Patterning, options))
-    dropping = take(Dropping, options)
-    refuse_unknown(options)
-    folder, model = local_path(out), model_of(tokenizer, patterns, dropping.drop_missing_bytes)
-    if model.adds_bos and encoding.bos is None:
+    folder, reading = local_path(options.out), options.reading
+    model = model_of(options.tokenizer, resolve(options), options.drop_missing_bytes)
+    if model.adds_bos and options.bos is None:
         log.warning(
             "This model is meant to see %s before each text, and the files will not have it. "
             "Pass --bos '%s' to add it, or --bos none.",
             model.adds_bos,
             model.adds_bos,
         )
-    job = _Job(model, _layout(model, encoding), plan_tasks(shards, reading, [folder]))
-    if (stored := TOKENS.stored_job(folder)) not in (None, job.key) and not running.overwrite:
-        job = _released_job(job, stored, tokenizer, reading, encoding) or job
+    job = _Job(model, _layout(model, options), plan_tasks(options.shards, reading, [folder]))
+    if (stored := TOKENS.stored_job(folder)) not in (None, job.key) and not options.overwrite:
+        job = _released_job(job, stored, options) or job
     model, layout, plan = job
-    budget = Budget(running, held=snapshot.held_bytes(model))
+    budget = Budget(options, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
     require_memory(budget, plan.tasks, per_byte)
-    output = Output(folder, TOKENS, job.keys, job.key, ranking)
+    output = Output(folder, TOKENS, job.keys, job.key, options)
     splitter.Splitter(model.rules, layout.parse_special).load()
     with (
-        output.claim(running.overwrite),
-        workspace(folder, running, f"rank-{output.rank}") as scratch,
+        output.claim(options.overwrite),
+        workspace(folder, options, f"rank-{output.rank}") as scratch,
         snapshot.shared_with_workers(model, scratch) as shared,
-        open_engine(running) as engine,
+        open_engine(options) as engine,
     ):
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
         work = Work("encoding", _encode_task, (shared, model.rules, layout, cache), per_byte)
@@ -118,21 +107,19 @@ def encode_shards(
     tokens = sum(receipt["tokens"] for receipt in receipts.values())
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}
     summary |= {name: _named(model, id) for name, id in (("bos", layout.bos), ("eos", layout.eos))}
-    return summary | {"seconds": time.perf_counter() - began, "output": str(out)}
+    return summary | {"seconds": time.perf_counter() - began, "output": str(options.out)}
 
 
-def _released_job(
-    job: _Job, stored: object, tokenizer: Tokenizer | PathLike, reading: Reading, encoding: Encoding
-) -> _Job | None:
+def _released_job(job: _Job, stored: object, options: EncodeOptions) -> _Job | None:
     """The job as version 0.1 ran it, if that has the `stored` key."""
-    job = job._replace(plan=job.plan.as_released(reading))
+    job = job._replace(plan=job.plan.as_released(options.reading))
     if job.key == stored:
         return job
-    if not isinstance(tokenizer, Tokenizer):
+    if not isinstance(options.tokenizer, Tokenizer):
         with suppress(BpeError):
-            bare = load_model(tokenizer, job.model.rules.patterns, bare=True)
-            if (job := _Job(bare, _layout(bare, encoding), job.plan)).key == stored:
-                warn_of_unread_config(tokenizer)
+            bare = load_model(options.tokenizer, job.model.rules.patterns, bare=True)
+            if (job := _Job(bare, _layout(bare, options), job.plan)).key == stored:
+                warn_of_unread_config(options.tokenizer)
                 return job
     return None
 
@@ -146,19 +133,19 @@ def cache_for(tasks: Sequence[Task], workers: int) -> int:
     return min(max(sum(task.size for task in tasks) // workers // 16, LEAST_CACHE), MOST_CACHE)
 
 
-def _layout(model: Model, encoding: Encoding) -> _Layout:
-    if encoding.dtype == "uint16" and len(model.tokens) > 1 << 16:
+def _layout(model: Model, options: EncodeOptions) -> _Layout:
+    if options.dtype == "uint16" and len(model.tokens) > 1 << 16:
         raise BpeError(
             f"The tokenizer has ids up to {len(model.tokens) - 1:,}, which do not fit in uint16. "
             "Use --dtype uint32."
         )
-    eos = encoding.eos or model.eos
+    eos = options.eos or model.eos
     if eos is None and not any(token.text == END_OF_TEXT for token in model.rules.added):
         raise BpeError(
             "The tokenizer declares no token that ends a document. Name one with --eos, or pass --eos none."
         )
-    bos_id, eos_id = _id_of(model, encoding.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
-    return _Layout(encoding.dtype, bos_id, eos_id, bool(encoding.parse_special))
+    bos_id, eos_id = _id_of(model, options.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
+    return _Layout(options.dtype, bos_id, eos_id, bool(options.parse_special))
 
 
 def _named(model: Model, id: int | None) -> str:

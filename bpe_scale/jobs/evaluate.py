@@ -20,18 +20,9 @@ from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs.encode import FeedEncoder, cache_for, scratch_per_byte
 from bpe_scale.jobs.feed import Feed, least_memory, require_memory
+from bpe_scale.jobs.options import EvaluateOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
-from bpe_scale.settings import (
-    Dropping,
-    PathLike,
-    Paths,
-    Patterning,
-    Ranking,
-    Reading,
-    Running,
-    refuse_unknown,
-    take,
-)
+from bpe_scale.settings import PathLike, Ranks, Reading
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
@@ -68,36 +59,32 @@ class _Pass(NamedTuple):
     cache: int  # the most bytes for the encoder's
 
 
-def evaluate_tokenizers(
-    shards: Paths,
-    tokenizer: Source | Sequence[Source] = "tokenizer",
-    by: str | None = None,
-    html: PathLike | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """The report that `evaluate --json` prints, for one tokenizer or a list. Keywords mirror the flags."""
-    reading, running = take(Reading, options), take(Running, options)
-    patterns = resolve(take(Patterning, options))
-    dropping = take(Dropping, options)
-    refuse_unknown(options)
-    names, models = _load(tokenizer, patterns, dropping.drop_missing_bytes)
-    page = None if html is None else local_path(html, "--html")
-    plan = plan_tasks(shards, reading, [page] if page else [])
+@takes(EvaluateOptions)
+def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
+    """Measure how well `tokenizer`, or each in a list of them, compresses the corpus `shards`.
+
+    With `by`, also give the figures for each value of that column. With `html`, also write a page there.
+    Return the report that `evaluate --json` prints.
+    """
+    reading, by = options.reading, options.by
+    names, models = _load(options.tokenizer, resolve(options), options.drop_missing_bytes)
+    page = None if options.html is None else local_path(options.html, "--html")
+    plan = plan_tasks(options.shards, reading, [page] if page else [])
     corpus = _Corpus(plan.tasks, reading, by)
     _check_column(corpus)
     held = sum(snapshot.held_bytes(model) + REPORT_PER_TOKEN * len(model.tokens) for model in models)
-    budget = Budget(running, held)
+    budget = Budget(options, held)
     hungriest = max(models, key=lambda model: _least_memory(corpus, model))
     require_memory(
         budget, plan.tasks, scratch_per_byte(hungriest.rules), tally.COUNT_BYTES * len(hungriest.tokens)
     )
-    if running.overwrite and not page:
+    if options.overwrite and not page:
         log.warning("--overwrite is for the page of --html, so it changes nothing here.")
     if page:
-        prepare_page(page, len(models), running.overwrite)
+        prepare_page(page, len(models), options.overwrite)
     key = fingerprint([task.key for task in plan.tasks], by, [model.fingerprint for model in models])
     entries = []
-    with workspace(None, running, f"evaluate-{key}") as scratch, open_engine(running) as engine:
+    with workspace(None, options, f"evaluate-{key}") as scratch, open_engine(options) as engine:
         for name, model in zip(names, models, strict=True):
             stems, receipts = _count(corpus, name, model, scratch, engine, budget)
             sizes = tally.sum_sizes(stems, by)
@@ -178,7 +165,7 @@ def _count(
         (tally.TALLIES.identity(), model.fingerprint, model.drops_missing, corpus.by),
     )
     keys = [fingerprint(task.key, *identity) for task in tasks]
-    output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranking())
+    output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranks())
     Splitter(model.rules, False).load()
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
         told = _Pass(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import progress_bar
-from bpe_scale.settings import Exporting, PathLike, refuse_unknown, take
+from bpe_scale.jobs.options import ExportOptions, takes
 from bpe_scale.store.files import fingerprint, local_path
 from bpe_scale.tokens.layout import DTYPES, Layout, read_layout
 from bpe_scale.tokens.order import Shuffle, held_out
@@ -22,27 +22,27 @@ NANOGPT_IDS, LLMC_IDS = 50_304, 50_257  # the vocabularies that their models hav
 log = logging.getLogger(__name__)
 
 
-def export_tokens(tokens: PathLike, to: str, out: PathLike, **options: Any) -> dict[str, Any]:
-    """Write the documents of `tokens` to the folder `out`, for megatron, datatrove, llmc or nanogpt.
+@takes(ExportOptions)
+def export_tokens(options: ExportOptions) -> dict[str, Any]:
+    """Write the documents of the token folder `tokens` to the folder `out`, as a training stack reads them.
 
-    Return a summary. Keywords mirror the flags of `export`.
+    `to` is "megatron", "datatrove", "llmc" or "nanogpt". Return the command's summary.
     """
-    settings = take(Exporting, options)
-    refuse_unknown(options)
+    to, out = options.to, options.out
     if to not in STACKS:
         raise BpeError(f"--to is {to!r}. Pick one of {', '.join(STACKS)}.")
-    layout, folder = read_layout(tokens), local_path(out).absolute()
+    layout, folder = read_layout(options.tokens), local_path(out).absolute()
     if folder.resolve() == layout.folder.resolve():
         raise BpeError(f"--out {out} is the token folder itself. Pick another folder.")
     dtype = _check_fit(layout, to)
-    splits = _plan_splits(layout, settings, DTYPES["uint16" if dtype == "uint16" else "uint32"])
-    _warn_of_pitfalls(layout, to, settings)
+    splits = _plan_splits(layout, options, DTYPES["uint16" if dtype == "uint16" else "uint32"])
+    _warn_of_pitfalls(layout, to, options)
     documents = {split.name: split.documents for split in splits}
     counts = {split.name: split.tokens for split in splits}
-    facts = {"to": to, "dtype": dtype, "shuffle": settings.shuffle, "documents": documents, "tokens": counts}
-    job = fingerprint(layout.fingerprint(), facts, settings.tokenizer_name)
-    with staged_export(folder, job, facts, settings.overwrite) as staging:
-        _copy(layout, to, splits, settings, staging)
+    facts = {"to": to, "dtype": dtype, "shuffle": options.shuffle, "documents": documents, "tokens": counts}
+    job = fingerprint(layout.fingerprint(), facts, options.tokenizer_name)
+    with staged_export(folder, job, facts, options.overwrite) as staging:
+        _copy(layout, to, splits, options, staging)
     empty = sum(part.documents for part in layout.parts) - sum(documents.values())
     summary: dict[str, Any] = {}
     for split in splits:
@@ -67,10 +67,10 @@ def _check_fit(layout: Layout, to: str) -> str:
     return dtype
 
 
-def _warn_of_pitfalls(layout: Layout, to: str, settings: Exporting) -> None:
+def _warn_of_pitfalls(layout: Layout, to: str, options: ExportOptions) -> None:
     """Where the files will be right, and the stack fails on them unless something more is set."""
     ids = layout.vocab_size
-    if STACKS[to].needs_val and not settings.val_fraction:
+    if STACKS[to].needs_val and not options.val_fraction:
         log.warning("Training on a %s export needs a validation file too. --val-fraction makes one.", to)
     if to == "nanogpt" and ids > NANOGPT_IDS:
         log.warning(
@@ -89,12 +89,12 @@ def _warn_of_pitfalls(layout: Layout, to: str, settings: Exporting) -> None:
             "llm.c's GPT-2 has %s ids, and this vocabulary has %s. Set the model's vocab_size to %d or more.",
             *(f"{LLMC_IDS:,}", f"{ids:,}", ids),
         )
-    if to == "datatrove" and not settings.tokenizer_name:
+    if to == "datatrove" and not options.tokenizer_name:
         log.warning(
             "nanotron loads the tokenizer that the metadata names, and this export has only a fingerprint "
             "there. Give the tokenizer's path or hub name with --tokenizer-name."
         )
-    if to != "datatrove" and settings.tokenizer_name is not None:
+    if to != "datatrove" and options.tokenizer_name is not None:
         log.warning("--tokenizer-name has no effect with --to %s: only datatrove stores a name.", to)
 
 
@@ -103,25 +103,25 @@ def _lengths(layout: Layout) -> Iterator[NDArray[np.int64]]:
     return (lengths[lengths > 0] for part in layout.parts for lengths in read_lengths(layout, part))
 
 
-def _plan_splits(layout: Layout, settings: Exporting, dtype: np.dtype[Any]) -> list[Split]:
+def _plan_splits(layout: Layout, options: ExportOptions, dtype: np.dtype[Any]) -> list[Split]:
     """Headers need each split's size in advance, and the offsets alone give it."""
     total = sum(map(len, _lengths(layout)))
     if total == 0:
         raise BpeError(f"{layout.folder} holds no tokens. Encode a corpus that has text.")
     held = held_tokens = 0
-    if settings.val_fraction:
+    if options.val_fraction:
         if total == 1:
             raise BpeError(
                 f"{layout.folder} has one document, and --val-fraction holds out whole ones. "
                 "Encode with --lines or --document-separator to cut a text file into documents."
             )
-        held, first = min(max(round(settings.val_fraction * total), 1), total - 1), 0
+        held, first = min(max(round(options.val_fraction * total), 1), total - 1), 0
         for lengths in _lengths(layout):
             held_tokens += int(lengths[held_out(first, len(lengths), held, total)].sum())
             first += len(lengths)
     doubled = layout.eos is not None and layout.eos == layout.bos  # each document then loses one of the two
     train_tokens = sum(part.tokens for part in layout.parts) - held_tokens
-    tokenizer = settings.tokenizer_name or layout.tokenizer
+    tokenizer = options.tokenizer_name or layout.tokenizer
     return [
         Split(name, not held, documents, tokens - doubled * documents, dtype, tokenizer)
         for name, documents, tokens in (("train", total - held, train_tokens), ("val", held, held_tokens))
@@ -129,18 +129,18 @@ def _plan_splits(layout: Layout, settings: Exporting, dtype: np.dtype[Any]) -> l
     ]
 
 
-def _copy(layout: Layout, to: str, splits: list[Split], settings: Exporting, staging: Staging) -> None:
+def _copy(layout: Layout, to: str, splits: list[Split], options: ExportOptions, staging: Staging) -> None:
     stack = STACKS[to]
     total, held = sum(split.documents for split in splits), sum(split.documents for split in splits[1:])
     writers = [stack.writer(split, staging.create) for split in splits]
     shuffles = [
-        Shuffle(settings.shuffle, staging.scratch / split.name)
+        Shuffle(options.shuffle, staging.scratch / split.name)
         for split in splits
-        if settings.shuffle is not None
+        if options.shuffle is not None
     ]
     sinks: list[Writer] = [*shuffles] or writers
     tokens, first = sum(split.tokens for split in splits), 0
-    with progress_bar("exporting", tokens, settings.quiet, " tokens") as advance:
+    with progress_bar("exporting", tokens, options.quiet, " tokens") as advance:
         for block in (block for part in layout.parts for block in read_blocks(layout, part)):
             block = Block(block.ids.astype(splits[0].dtype, copy=False), block.lengths)
             block = place_delimiter(block, layout.bos, layout.eos, stack.delimiter_first)
@@ -151,7 +151,7 @@ def _copy(layout: Layout, to: str, splits: list[Split], settings: Exporting, sta
             first += len(block.lengths)
             advance(len(block.ids))
     if shuffles:
-        with progress_bar("shuffling", tokens, settings.quiet, " tokens") as advance:
+        with progress_bar("shuffling", tokens, options.quiet, " tokens") as advance:
             for shuffle, writer in zip(shuffles, writers, strict=True):
                 for block in shuffle.blocks():
                     writer.write(block)

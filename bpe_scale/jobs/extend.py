@@ -16,6 +16,7 @@ from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import Alphabet, CountJob
 from bpe_scale.jobs.extend_bases import Base, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
+from bpe_scale.jobs.options import ExtendOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
 from bpe_scale.learning.learner import Goal
@@ -23,25 +24,12 @@ from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I64
-from bpe_scale.settings import (
-    MAX_VOCAB_SIZE,
-    Dropping,
-    Extending,
-    Learning,
-    PathLike,
-    Paths,
-    Patterning,
-    Reading,
-    Running,
-    refuse_unknown,
-    take,
-)
+from bpe_scale.settings import MAX_VOCAB_SIZE
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.store.files import explained, fingerprint, local_path
 from bpe_scale.store.outputs import Format, Receipt
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer.formats.config import warn_of_unread_config
-from bpe_scale.tokenizer.tokenizer import Tokenizer
 
 CURVE, PIECES = Format("curve", 1), Format("pieces", 1)
 HELD_PER_TOKEN = learn.HELD_PER_TOKEN + 200  # a step's model, beside the base and the learner's tokens
@@ -66,38 +54,30 @@ class _Corpus(NamedTuple):
     folder: Path
 
 
-def extend_tokenizer(
-    shards: Paths, tokenizer: Tokenizer | PathLike, out: PathLike, **options: Any
-) -> dict[str, Any]:
-    """Write `tokenizer` with more tokens to the folder `out`. Keywords mirror the flags of `extend`.
+@takes(ExtendOptions)
+def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
+    """Add tokens for the corpus `shards` to `tokenizer`, and write the result to the folder `out`.
 
-    Return a summary, whose "curve" has the points of curve.json. An interrupted job resumes.
+    `tokenizer` is a `Tokenizer`, anything that `Tokenizer.load` takes, or a BERT vocab.txt. Every old id
+    stays. An interrupted job resumes. Return the command's summary, whose "curve" is that of curve.json.
     """
     began = time.perf_counter()
-    if options.get("add") is not None and options.keys() & {"interval", "threshold"}:
-        raise BpeError("--add fixes the size, and --interval and --threshold search for one. Give one kind.")
-    reading, running = take(Reading, options), take(Running, options)
-    extending, learning = take(Extending, options), take(Learning, options)
-    patterns = resolve(take(Patterning, options))
-    dropping = take(Dropping, options)
-    refuse_unknown(options)
-    folder, base = (
-        local_path(out),
-        open_base(tokenizer, patterns, extending.cased, dropping.drop_missing_bytes),
-    )
-    sizes = _sizes(len(base.tokens), extending)
-    budget = Budget(running, held=HELD_PER_TOKEN * sizes[0])
+    shards, tokenizer, out, reading = options.shards, options.tokenizer, options.out, options.reading
+    folder, patterns = local_path(out), resolve(options)
+    base = open_base(tokenizer, patterns, options.cased, options.drop_missing_bytes)
+    sizes = _sizes(len(base.tokens), options)
+    budget = Budget(options, held=HELD_PER_TOKEN * sizes[0])
     # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
     rules = dict.fromkeys((base.own_rules, base.rules))
     lacks_bytes = base.row == "chunks" and base.byte_ids.min() < 0
     alphabet = (
-        Alphabet(base.byte_ids, dropping.drop_missing_bytes or base.drops_missing) if lacks_bytes else None
+        Alphabet(base.byte_ids, options.drop_missing_bytes or base.drops_missing) if lacks_bytes else None
     )
     jobs = [CountJob(shards, reading, each, folder, alphabet) for each in rules]
     for job in jobs:
         job.check(budget, also=_least_memory(sizes[0]))
 
-    settings = extending.identity() | learning.identity()
+    settings = options.recorded()
     key = fingerprint([job.key for job in jobs], base.key, settings)
     facts = base.stored_facts(folder)
 
@@ -105,7 +85,7 @@ def extend_tokenizer(
         """Whether version 0.1 gave this job that key."""
         if stored == fingerprint([job.as_released().key for job in jobs], base.key, settings):
             return True
-        bare = open_base(tokenizer, patterns, extending.cased, bare=True)
+        bare = open_base(tokenizer, patterns, options.cased, bare=True)
         counts = (
             CountJob(shards, reading, each, folder) for each in dict.fromkeys((bare.own_rules, bare.rules))
         )
@@ -114,33 +94,33 @@ def extend_tokenizer(
         warn_of_unread_config(tokenizer)
         return True
 
-    if facts and (facts.get("job") == key or (not running.overwrite and is_released(facts.get("job")))):
+    if facts and (facts.get("job") == key or (not options.overwrite and is_released(facts.get("job")))):
         log.info("%s already holds this vocabulary.", out)
-        learn.clear_work(folder, running)
+        learn.clear_work(folder, options)
     else:
-        base.check_replaceable(folder, running.overwrite, key)
-        with workspace(folder, running, "work") as work, open_engine(running) as engine:
+        base.check_replaceable(folder, options.overwrite, key)
+        with workspace(folder, options, "work") as work, open_engine(options) as engine:
             search = _Search(base, learn.rounds_folder(work, key), engine, budget)
-            growth, summary = search.run(jobs, sizes, extending.threshold, learning)
+            growth, summary = search.run(jobs, sizes, options)
             files = {
                 "curve.json": _listing(CURVE, "points", summary["curve"]),
                 "pieces.json": _listing(PIECES, "tokens", _pieces(base, growth)),
             }
             facts = {"job": key, "settings": settings, "summary": summary}
-            base.save(growth, folder, running.overwrite, facts, files)
+            base.save(growth, folder, options.overwrite, facts, files)
     return {**facts["summary"], "seconds": time.perf_counter() - began, "output": str(out)}
 
 
-def _sizes(base: int, extending: Extending) -> range:
+def _sizes(base: int, options: ExtendOptions) -> range:
     """Those to try, in order."""
-    step = extending.interval
-    first = base + extending.add if extending.add else (base // step + 1) * step
+    step = options.step
+    first = base + options.add if options.add else (base // step + 1) * step
     if first > MAX_VOCAB_SIZE:
         raise BpeError(
             f"The vocabulary would have {first:,} tokens, and the limit is {MAX_VOCAB_SIZE:,}. "
-            f"Give a smaller {'--add' if extending.add else '--interval'}."
+            f"Give a smaller {'--add' if options.add else '--interval'}."
         )
-    return range(first, (first if extending.add else MAX_VOCAB_SIZE) + 1, step)
+    return range(first, (first if options.add else MAX_VOCAB_SIZE) + 1, step)
 
 
 def _least_memory(size: int) -> int:
@@ -156,7 +136,7 @@ class _Search:
         self._curve: list[Point] = []
 
     def run(
-        self, jobs: Sequence[CountJob], sizes: range, threshold: float, learning: Learning
+        self, jobs: Sequence[CountJob], sizes: range, options: ExtendOptions
     ) -> tuple[Growth, dict[str, Any]]:
         base, known, growth = self._base, len(self._base.tokens), Growth()
         corpora = [self._count(job, f"corpus-{number}") for number, job in enumerate(jobs)]
@@ -169,10 +149,10 @@ class _Search:
         rounds = Rounds(self._folder, self._pool, base.byte_ids, base.tokens)
         with base.share(growth, corpus.folder) as shared:
             rounds.start(lambda out: encode_table(self._pool, corpus.table, shared, out))
-        least_count = max(1, learning.min_frequency)
+        least_count = max(1, options.min_frequency)
         for size in sizes:
             self._budget.require(_least_memory(size))
-            goal = Goal(size, least_count, learning.max_token_bytes, base.taken)
+            goal = Goal(size, least_count, options.max_token_bytes, base.taken)
             learn.learn_within(rounds, goal, self._budget)
             # After a resume, the rounds may be some steps ahead.
             growth = Growth(rounds.merges[: size - known], rounds.tokens[known:size])
@@ -180,7 +160,7 @@ class _Search:
                 self._add_point(corpus, growth, summary)
             if reached < size:
                 learn.warn_of_early_stop(reached, size, least_count, rounds.tokens, goal.max_token_bytes)
-            if reached < size or (self._curve[-1].gain or 0) <= threshold:
+            if reached < size or (self._curve[-1].gain or 0) <= options.least_gain:
                 break
             self._budget.free -= HELD_PER_TOKEN * sizes.step
         return growth, summary | {

@@ -14,7 +14,7 @@ from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.count import CountJob
 from bpe_scale.learning.learner import Capacity, Goal
 from bpe_scale.learning.rounds import Rounds, least_pass_memory
-from bpe_scale.settings import MAX_TOKEN_BYTES, Ranking, Running
+from bpe_scale.settings import MAX_TOKEN_BYTES, Ranks, Running
 from bpe_scale.store.files import explained
 from bpe_scale.store.outputs import Output, Receipt
 from bpe_scale.store.workspace import workspace
@@ -31,7 +31,7 @@ def least_learning_memory(symbols: int) -> int:
 def count_for_learning(
     job: CountJob, work: Path, engine: Engine, budget: Budget
 ) -> tuple[list[Source], list[Receipt]]:
-    output = Output(work / "counts", COUNTS, job.keys, job.key, Ranking())
+    output = Output(work / "counts", COUNTS, job.keys, job.key, Ranks())
     with explained(output.folder):
         for manifest in COUNTS.manifests(output.folder):
             manifest.unlink()  # the receipts say the same, and they have checksums

@@ -34,8 +34,9 @@ from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.execution.progress import advance
+from bpe_scale.jobs.options import ShardOptions, takes
 from bpe_scale.jobs.room import Room
-from bpe_scale.settings import PathLike, Paths, Reading, Running, Sharding, parse_size, refuse_unknown, take
+from bpe_scale.settings import Reading, parse_size
 from bpe_scale.store.files import (
     atomic_file,
     explained,
@@ -63,28 +64,27 @@ class Stretch(NamedTuple):
     stop: int
 
 
-def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> dict[str, Any]:
-    """Write the documents of `shards` to Parquet files in `out`, in order and with their other columns.
+@takes(ShardOptions)
+def shard_corpus(options: ShardOptions) -> dict[str, Any]:
+    """Rewrite a corpus as even Parquet files in the folder `out`, in order and with its other columns.
 
-    Return a summary. Keywords mirror the flags of `shard`.
+    `shards` is files, folders, globs or URIs. An interrupted job resumes. Return the command's summary.
     """
     began = time.perf_counter()
-    reading, running, sharding = take(Reading, options), take(Running, options), take(Sharding, options)
-    refuse_unknown(options)
-    folder, size = local_path(out).absolute(), parse_size(sharding.shard_size, "--shard-size")
-    given = given_paths(shards)
+    folder, size = local_path(options.out).absolute(), parse_size(options.shard_size, "--shard-size")
+    given, reading, out = given_paths(options.shards), options.reading, options.out
     plan = plan_tasks(given, reading, exclude=[folder])
     _require_apart(folder, given, plan)
     job = _job_key(plan, size)
     outputs = folder / STATE / "shards"
     work = outputs
-    if running.work_dir is not None:
-        work = local_path(running.work_dir, "--work-dir").absolute() / STATE / fingerprint(str(folder))
+    if options.work_dir is not None:
+        work = local_path(options.work_dir, "--work-dir").absolute() / STATE / fingerprint(str(folder))
     path = folder / f"{SHARDS.stem}.json"
 
     with locked(folder), explained(folder):
         manifest = _read_manifest(path) if path.exists() else {}
-        if manifest and manifest.get("job") != job and not running.overwrite:
+        if manifest and manifest.get("job") != job and not options.overwrite:
             job = _job_key(plan.as_released(reading), size)  # tasks do not change what is written
             if manifest.get("job") != job:
                 raise BpeError(
@@ -95,8 +95,8 @@ def shard_corpus(shards: Paths, out: PathLike, **options: Any) -> dict[str, Any]
         if manifest.get("job") != job or not all(_is_sound(folder / name, old[name]) for name in old):
             outputs.mkdir(exist_ok=True)
             work.mkdir(parents=True, exist_ok=True)
-            with open_engine(running) as engine:
-                facts = _build(plan, reading, Budget(running), engine, job, size, work, outputs)
+            with open_engine(options) as engine:
+                facts = _build(plan, reading, Budget(options), engine, job, size, work, outputs)
             for name in facts["files"]:
                 (outputs / name).replace(folder / name)
             stale = {*old, *manifest.get("replaces", ())} - {*facts["files"]}

@@ -20,24 +20,13 @@ from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import CountJob, count_batches, training_rules
 from bpe_scale.jobs.feed import add_totals
+from bpe_scale.jobs.options import TrainOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
 from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.learning.workers import WorkerPool
-from bpe_scale.settings import (
-    END_OF_TEXT,
-    Counting,
-    Learning,
-    PathLike,
-    Paths,
-    Patterning,
-    Reading,
-    Running,
-    Training,
-    refuse_unknown,
-    take,
-)
+from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.pattern.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
@@ -64,45 +53,34 @@ class _Corpus(NamedTuple):
     released_key: Callable[[], str] = str  # the key that version 0.1 gave it, where that can differ
 
 
-def train_tokenizer(
-    shards: Paths | None = None,
-    *,
-    texts: Iterable[str | bytes] | None = None,
-    counts: Weighted | None = None,
-    out: PathLike | None = None,
-    **options: Any,
-) -> Tokenizer:
-    """Learn a tokenizer from one of `shards`, `texts` and `counts`. Keywords mirror the flags of `train`.
+@takes(TrainOptions)
+def train_tokenizer(options: TrainOptions) -> Tokenizer:
+    """Learn a byte-level BPE tokenizer from exactly one of `shards`, `texts` and `counts`.
 
-    With `out` it is also saved there. With `out` or `work_dir`, an interrupted job resumes.
+    `shards` is files, folders, globs or URIs, and `texts` any iterable of documents. `counts` is folders that
+    `count_shards` wrote, or a mapping from each to its weight. With `out`, the tokenizer is also saved in
+    that folder. With `out` or `work_dir`, an interrupted job resumes.
     """
-    return Tokenizer(train(shards, texts, counts, out, options)[0])
+    return Tokenizer(train(options)[0])
 
 
-def train(
-    shards: Paths | None,
-    texts: Iterable[str | bytes] | None,
-    counts: Weighted | None,
-    out: PathLike | None,
-    options: dict[str, Any],
-) -> tuple[Model, dict[str, Any]]:
+def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
     """The model and a summary."""
     began = time.perf_counter()
-    reading, running = take(Reading, options), take(Running, options)
-    patterning, counting = take(Patterning, options), take(Counting, options)
-    training, learning = take(Training, options), take(Learning, options)
-    refuse_unknown(options)
+    shards, texts, counts, out = options.shards, options.texts, options.counts, options.out
     if sum(given is not None for given in (shards, texts, counts)) != 1:
         raise BpeError("Give exactly one of --shards and --counts (or, in Python, texts).")
     if shards is None:
-        warn_of_no_shards(reading)
-    if out is None and running.overwrite:
+        warn_of_no_shards(options.reading)
+    if out is None and options.overwrite:
         log.warning("overwrite has no effect without out, since nothing is saved.")
     folder = None if out is None else local_path(out)
-    budget = Budget(running, held=learn.HELD_PER_TOKEN * training.vocab_size)
-    least = learn.least_learning_memory(training.vocab_size)
+    budget = Budget(options, held=learn.HELD_PER_TOKEN * options.vocab_size)
+    least = learn.least_learning_memory(options.vocab_size)
     if shards is not None:
-        job = CountJob(shards, reading, rules := training_rules(patterning, counting), folder)
+        job = CountJob(
+            shards, options.reading, rules := training_rules(resolve(options), options.special), folder
+        )
         job.check(budget, also=least)
         corpus = _Corpus(
             rules,
@@ -112,16 +90,16 @@ def train(
             released_key=lambda: job.as_released().key,
         )
     elif texts is not None:
-        corpus = _in_memory(texts, training_rules(patterning, counting), budget)
+        corpus = _in_memory(texts, training_rules(resolve(options), options.special), budget)
     else:
         assert counts is not None
-        corpus = _stored(counts, patterning, counting, budget)
+        corpus = _stored(counts, options, budget)
     budget.require(least)
-    _check_special([token.text for token in corpus.rules.added], training)
+    _check_special([token.text for token in corpus.rules.added], options)
     for pattern in corpus.rules.patterns:
         to_oniguruma(pattern)  # refuses now what could not be saved at the end
 
-    settings = training.identity() | learning.identity()
+    settings = options.recorded()
     key = fingerprint(corpus.key, corpus.rules.identity(), settings)
     facts = stored.stored_facts(folder) if folder else None
     if (
@@ -134,72 +112,70 @@ def train(
     ):
         log.info("%s already holds this tokenizer.", out)
         model = load_model(folder)
-        learn.clear_work(folder, running)
+        learn.clear_work(folder, options)
     else:
         if folder:
-            stored.check_replaceable(folder, running.overwrite)
-        with workspace(folder, running, "work" if folder else key) as work, open_engine(running) as engine:
-            model, summary = _learn(
-                corpus, training, learning, learn.rounds_folder(work, key), engine, budget
-            )
+            stored.check_replaceable(folder, options.overwrite)
+        with workspace(folder, options, "work" if folder else key) as work, open_engine(options) as engine:
+            model, summary = _learn(corpus, options, learn.rounds_folder(work, key), engine, budget)
             facts = {"job": key, "settings": settings, "count_scale": corpus.scale, "summary": summary}
             if folder:
-                stored.save_folder(model, folder, running.overwrite, facts)
-    if len(model.tokens) < training.vocab_size:
+                stored.save_folder(model, folder, options.overwrite, facts)
+    if len(model.tokens) < options.vocab_size:
         ordinary = model.tokens[: len(model.tokens) - len(corpus.rules.added)]
-        limits = max(1, learning.min_frequency), ordinary, learning.max_token_bytes
-        learn.warn_of_early_stop(len(model.tokens), training.vocab_size, *limits)
+        limits = max(1, options.min_frequency), ordinary, options.max_token_bytes
+        learn.warn_of_early_stop(len(model.tokens), options.vocab_size, *limits)
     return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
 
 
 def _learn(
-    corpus: _Corpus, training: Training, learning: Learning, folder: Path, engine: Engine, budget: Budget
+    corpus: _Corpus, options: TrainOptions, folder: Path, engine: Engine, budget: Budget
 ) -> tuple[Model, dict[str, Any]]:
     sources, receipts = corpus.runs(folder.parent, engine)
     summary = corpus_summary(corpus.shards, receipts)
-    base = model_from_pairs([], (), byte_order=training.byte_order)
+    base = model_from_pairs([], (), byte_order=options.byte_order)
     pool = WorkerPool(engine, budget.share)
     rounds = Rounds(folder, pool, base.byte_ids, [token or b"" for token in base.tokens])
     rounds.start(lambda out: pool.over_partitions("joining", passes.join, sources, out, 1, other=0))
     learn.require_text(rounds.distinct)
     special = [token.text for token in corpus.rules.added]
-    least_count = min(max(1, learning.min_frequency * corpus.scale), 1 << 62)
+    least_count = min(max(1, options.min_frequency * corpus.scale), 1 << 62)
     learn.learn_within(
-        rounds, Goal(training.vocab_size - len(special), least_count, learning.max_token_bytes), budget
+        rounds, Goal(options.vocab_size - len(special), least_count, options.max_token_bytes), budget
     )
     model = model_from_pairs(
-        [merge[:2] for merge in rounds.merges], corpus.rules.patterns, special, training.byte_order
+        [merge[:2] for merge in rounds.merges], corpus.rules.patterns, special, options.byte_order
     )
-    eos = training.eos or (END_OF_TEXT if END_OF_TEXT in special else None)
+    eos = options.eos or (END_OF_TEXT if END_OF_TEXT in special else None)
     model = dataclasses.replace(model, eos=eos, counts=[merge.frequency for merge in rounds.merges])
     summary |= {"distinct chunks": rounds.distinct, "merges": len(rounds.merges), "rounds": rounds.rounds}
     return model, summary | {"vocabulary": len(model.tokens)}
 
 
-def _check_special(special: list[str], training: Training) -> None:
+def _check_special(special: list[str], options: TrainOptions) -> None:
     stored.check_special(special)
-    if training.vocab_size < 256 + len(special):
+    if options.vocab_size < 256 + len(special):
         raise BpeError(
-            f"--vocab-size {training.vocab_size} has no room for the 256 bytes and {len(special)} special "
+            f"--vocab-size {options.vocab_size} has no room for the 256 bytes and {len(special)} special "
             f"tokens. Give at least {256 + len(special)}."
         )
-    if training.eos is not None and training.eos not in special:
-        raise BpeError(f"--eos {training.eos} is not one of the special tokens. Add it to --special.")
+    if options.eos is not None and options.eos not in special:
+        raise BpeError(f"--eos {options.eos} is not one of the special tokens. Add it to --special.")
 
 
-def _stored(counts: Weighted, patterning: Patterning, counting: Counting, budget: Budget) -> _Corpus:
+def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:
     mixture = open_mixture(counts)
-    if resolve(patterning) not in (None, mixture.patterns):
+    if resolve(options) not in (None, mixture.patterns):
         raise BpeError(
             "The counts were made with a different pattern. Leave the pattern out, or count again."
         )
-    special = mixture.special if counting.special is None else counting.special
+    special = mixture.special if options.special is None else options.special
     if apart := difference("--special", special, "the counts folder", mixture.special):
         raise BpeError(
             f"The counts were made with different special tokens: {apart}. "
             "Leave --special out, or count again."
         )
-    rules = dataclasses.replace(training_rules(Patterning(), Counting(special)), patterns=mixture.patterns)
+    rules = training_rules(mixture.patterns, special)
 
     def checked(_: Path, engine: Engine) -> tuple[list[Source], list[Receipt]]:
         if damaged := WorkerPool(engine, budget.share).damaged(matches_manifest, mixture.sources):

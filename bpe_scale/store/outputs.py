@@ -23,7 +23,7 @@ from weakref import WeakSet
 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
-from bpe_scale.settings import Ranking
+from bpe_scale.settings import Ranks
 from bpe_scale.store.files import (
     TEMPORARY,
     explained,
@@ -185,7 +185,7 @@ def write_receipt(stem: Path, receipt: Receipt) -> Receipt:
 class Output:
     """One job's, or one rank's, hold on a folder. `keys` has a fingerprint for each task of the whole job."""
 
-    def __init__(self, folder: Path, format: Format, keys: Sequence[str], job: str, ranking: Ranking) -> None:
+    def __init__(self, folder: Path, format: Format, keys: Sequence[str], job: str, ranking: Ranks) -> None:
         self.folder, self.format, self.keys, self.job = folder.absolute(), format, keys, job
         self.rank, self.world_size = ranking.rank or 0, ranking.world_size or 1
         self._share = f".{self.rank:05}-of-{self.world_size:05}" if self.world_size > 1 else ""

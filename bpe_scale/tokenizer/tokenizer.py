@@ -80,7 +80,8 @@ class Tokenizer:
         for is an error, unless `drop_missing_bytes` leaves it out as the tokenizers library does.
         """
         return cls(
-            model_of(_path(source), resolve(Patterning(pattern, regex)), drop_missing_bytes), cache_size
+            model_of(_path(source), resolve(Patterning(pattern=pattern, regex=regex)), drop_missing_bytes),
+            cache_size,
         )
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:

@@ -6,6 +6,7 @@ import pytest
 from bpe_scale import BpeError, count_shards, encode_shards, train_tokenizer
 from bpe_scale.__main__ import main
 from bpe_scale.execution.engine import Engine
+from bpe_scale.jobs.options import TrainOptions
 from bpe_scale.jobs.train import train
 from tests.execution import chores
 from tests.execution.clusters import local_cluster
@@ -46,10 +47,8 @@ def test_a_budget_that_forces_rounds_gives_the_local_tokenizer(client, tmp_path)
     text = random.Random(0).randbytes(10 << 20).translate(letters)
     (tmp_path / "a.txt").write_bytes(b"\n".join(text[at : at + 999] for at in range(0, len(text), 999)))
     options = {"vocab_size": 266, "lines": True, "work_dir": tmp_path}
-    ample, _ = train(tmp_path / "a.txt", None, None, None, {**options, "memory": "2G"})
-    tight, summary = train(
-        tmp_path / "a.txt", None, None, None, {**options, "memory": "240M", "cluster": client}
-    )
+    ample, _ = train(TrainOptions(tmp_path / "a.txt", memory="2G", **options))
+    tight, summary = train(TrainOptions(tmp_path / "a.txt", memory="240M", cluster=client, **options))
     assert summary["rounds"] > 1 and tight.tokens == ample.tokens and tight.counts == ample.counts
 
 

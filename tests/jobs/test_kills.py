@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 
 from bpe_scale import encode_shards, train_tokenizer
+from bpe_scale.jobs.options import TrainOptions
 from bpe_scale.jobs.train import train
 from scripts import kill_test
 from tests.jobs.results import DATA, documents_in, force_rounds, tokenizer_in
@@ -62,7 +63,7 @@ def test_training_in_rounds_survives_a_kill_at_steps_throughout(tmp_path, monkey
 
     expected = job("whole")
     force_rounds(monkeypatch, cells=400)
-    assert train(SHARDS[0], None, None, None, {"vocab_size": 290})[1]["rounds"] > 1
+    assert train(TrainOptions(SHARDS[0], vocab_size=290))[1]["rounds"] > 1
     for number in itertools.count(0, 7):
         if not is_killed_before_change(number, lambda name=str(number): job(name)):
             break

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from bpe_scale import BpeError
-from bpe_scale.settings import Ranking, Running
+from bpe_scale.settings import Ranks, Running
 from bpe_scale.store import outputs
 from bpe_scale.store.files import fingerprint, temporary_beside, write_atomically
 from bpe_scale.store.outputs import STATE, Format, Output, describe_file, locked, read_manifest
@@ -23,7 +23,7 @@ def impatient(monkeypatch):
 
 def output_for(folder, letters, rank=None, world_size=None):
     keys = [fingerprint(letter) for letter in letters]
-    return Output(folder, NOTES, keys, fingerprint(keys), Ranking(rank, world_size))
+    return Output(folder, NOTES, keys, fingerprint(keys), Ranks(rank=rank, world_size=world_size))
 
 
 def write(folder, letters, *ranking, overwrite=False, finish=True):

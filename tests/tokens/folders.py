@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from bpe_scale.settings import Ranking
+from bpe_scale.settings import Ranks
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.outputs import Output
 from bpe_scale.tokens.layout import TOKENS
@@ -21,7 +21,7 @@ def make_folder(folder, parts, dtype="uint32", eos=None, bos=None, vocab_size=10
     before, after = ([] if id is None else [id] for id in (bos, eos))
     parts = [[[*before, *document, *after] if document else [] for document in part] for part in parts]
     keys = [fingerprint(index, part, dtype) for index, part in enumerate(parts)]
-    output = Output(folder, TOKENS, keys, fingerprint(keys), Ranking())
+    output = Output(folder, TOKENS, keys, fingerprint(keys), Ranks())
     facts = {"dtype": dtype, "vocab_size": vocab_size, "eos": eos, "bos": bos, "parse_special": False}
     with output.claim(overwrite=True):
         receipts = {i: write_tokens(output.stem(i), dtype, [as_batch(part)]) for i, part in enumerate(parts)}

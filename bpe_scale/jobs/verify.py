@@ -4,19 +4,22 @@ from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import progress_bar
-from bpe_scale.settings import PathLike, refuse_unknown
+from bpe_scale.jobs.options import VerifyOptions, takes
 from bpe_scale.tokens.layout import REMEDY, read_layout
 from bpe_scale.tokens.stream import check_ids, read_lengths
 
 SHOWN_FAULTS = 20
 
 
-def verify_tokens(tokens: PathLike = "tokens", *, quiet: bool = False, **options: object) -> dict[str, Any]:
-    """Check sizes, checksums, offsets and the range of the ids. A `BpeError` names the files that fail."""
-    refuse_unknown(options)
-    layout = read_layout(tokens)
+@takes(VerifyOptions)
+def verify_tokens(options: VerifyOptions) -> dict[str, Any]:
+    """Check the sizes, checksums, offsets and ids of the token folder `tokens`.
+
+    Return the command's summary, or raise a `BpeError` that names the files that fail.
+    """
+    layout = read_layout(options.tokens)
     parts, faults = layout.parts, []
-    with progress_bar("verifying", sum(p.ids.size + p.offsets.size for p in parts), quiet) as advance:
+    with progress_bar("verifying", sum(p.ids.size + p.offsets.size for p in parts), options.quiet) as advance:
         for part in parts:
             for steps in check_ids(layout, part), (lengths.nbytes for lengths in read_lengths(layout, part)):
                 try:

@@ -1,0 +1,212 @@
+"""The arguments of each public function, and the flags of its command.
+
+To add a flag, add one `option` field to a class here, or to a group in `settings.py` if commands share it.
+The keyword, its type for editors, its line in `help()` and the flag all follow from that field.
+"""
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import (
+    MAX_VOCAB_SIZE,
+    Counting,
+    Dropping,
+    Learning,
+    PathLike,
+    Paths,
+    Patterning,
+    Ranks,
+    Reading,
+    Running,
+    Settings,
+    option,
+    parse_size,
+)
+
+if TYPE_CHECKING:
+    from bpe_scale.tokenizer.tokenizer import Tokenizer
+
+Arguments = ParamSpec("Arguments")
+Options = TypeVar("Options")
+Result = TypeVar("Result")
+
+INTERVAL, THRESHOLD = 10_000, 0.01  # of the search in `extend`
+
+
+def takes(
+    kind: Callable[Arguments, Options],
+) -> Callable[[Callable[[Options], Result]], Callable[Arguments, Result]]:
+    """Make `job(options)` a public function whose parameters are the fields of the dataclass `kind`."""
+    signature = inspect.signature(kind)
+    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    keywords = "".join(
+        f"\n    {each.name}: {each.metadata['flag']['help']}" for each in fields if each.metadata
+    )
+
+    def decorate(job: Callable[[Options], Result]) -> Callable[Arguments, Result]:
+        @functools.wraps(job)
+        def public(*arguments: Arguments.args, **given: Arguments.kwargs) -> Result:
+            if unknown := sorted(given.keys() - signature.parameters.keys()):
+                raise BpeError(f"There is no option {unknown[0]!r}. Keywords mirror the flags; see --help.")
+            return job(kind(*arguments, **given))
+
+        public.__doc__ = f"{inspect.getdoc(job)}\n\nKeywords:{keywords}"
+        vars(public)["__signature__"] = signature.replace(return_annotation=job.__annotations__["return"])
+        return public
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class CorpusOptions(Reading, Running):
+    """What every job that reads a corpus takes."""
+
+    @property
+    def reading(self) -> Reading:
+        """Those fields alone, as they are sent to workers."""
+        return Reading(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Reading)})
+
+
+@dataclass(frozen=True)
+class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
+    shards: Paths | None = None
+    _: dataclasses.KW_ONLY
+    texts: Iterable[str | bytes] | None = None
+    counts: Paths | Mapping[Any, float] | None = None
+    out: PathLike | None = None
+    vocab_size: int = option(32768, "bytes, merges and special tokens together", within=(256, MAX_VOCAB_SIZE))
+    byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
+    eos: str | None = option(None, "the special token that ends a document", metavar="TOKEN")
+
+    def recorded(self) -> dict[str, object]:
+        """The settings that go into the job's fingerprint and its manifest."""
+        names = "vocab_size", "byte_order", "eos", "min_frequency", "max_token_bytes"
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class CountOptions(Patterning, Counting, Ranks, CorpusOptions):
+    shards: Paths
+    out: PathLike = "counts"
+
+
+@dataclass(frozen=True)
+class EncodeOptions(Patterning, Dropping, Ranks, CorpusOptions):
+    shards: Paths
+    tokenizer: "Tokenizer | PathLike" = "tokenizer"
+    out: PathLike = "tokens"
+    dtype: str = option("uint32", "the type of a stored id", choices=("uint32", "uint16"))
+    eos: str | None = option(
+        None, "the token after each document, or none (default: the model's)", metavar="TOKEN"
+    )
+    bos: str | None = option(None, "a token before each document", metavar="TOKEN")
+    parse_special: bool = option(False, "turn special tokens' text in a document into those tokens")
+
+
+@dataclass(frozen=True)
+class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
+    shards: Paths
+    tokenizer: "Tokenizer | PathLike"
+    out: PathLike
+    add: int | None = option(None, "add this many tokens, with no search", within=(1, MAX_VOCAB_SIZE))
+    interval: int | None = option(
+        None, f"try the sizes that are multiples of this (default: {INTERVAL})", within=(1, MAX_VOCAB_SIZE)
+    )
+    threshold: float | None = option(
+        None,
+        f"stop at the first step that gains at most this (default: {THRESHOLD})",
+        metavar="F",
+        type=float,
+    )
+    cased: bool = option(False, "a vocab.txt base keeps letter case and accents")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.add is not None and (self.interval, self.threshold) != (None, None):
+            raise BpeError(
+                "--add fixes the size, and --interval and --threshold search for one. Give one kind."
+            )
+        if not isinstance(self.least_gain, int | float) or not 0 <= self.least_gain < math.inf:
+            raise BpeError(f"--threshold is {self.threshold!r}. Give a number of at least 0, such as 0.01.")
+
+    @property
+    def step(self) -> int:
+        return self.interval or INTERVAL
+
+    @property
+    def least_gain(self) -> float:
+        return THRESHOLD if self.threshold is None else self.threshold
+
+    def recorded(self) -> dict[str, object]:
+        """The settings that go into the job's fingerprint and its manifest."""
+        growth = {"add": self.add, "interval": self.step, "threshold": self.least_gain, "cased": self.cased}
+        return {**growth, "min_frequency": self.min_frequency, "max_token_bytes": self.max_token_bytes}
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(Patterning, Dropping, CorpusOptions):
+    shards: Paths
+    tokenizer: "Tokenizer | PathLike | Sequence[Tokenizer | PathLike]" = "tokenizer"
+    by: str | None = None
+    html: PathLike | None = None
+
+
+@dataclass(frozen=True)
+class ShardOptions(CorpusOptions):
+    shards: Paths
+    out: PathLike
+    shard_size: int | str = option("256M", "text in each shard, before compression", metavar="SIZE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if parse_size(self.shard_size, "--shard-size") < 1:
+            raise BpeError(f"--shard-size {self.shard_size} is less than a byte. Write it like 256M.")
+
+
+@dataclass(frozen=True)
+class ExportOptions(Settings):
+    tokens: PathLike
+    to: str
+    out: PathLike
+    val_fraction: float = option(0.0, "the share of documents to hold out", metavar="F", type=float)
+    shuffle: int | None = option(
+        None, "shuffle the documents with this seed", within=(0, (1 << 64) - 1), metavar="SEED"
+    )
+    tokenizer_name: str | None = option(
+        None, "the name in datatrove's metadata (default: the tokenizer's fingerprint)", metavar="NAME"
+    )
+    overwrite: bool = option(False, "replace a finished export that differs")
+    quiet: bool = option(False, "show no progress")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.shuffle, bool):
+            raise BpeError(f"--shuffle is {self.shuffle}. Give a seed such as 0, or leave it out.")
+        super().__post_init__()
+        if not isinstance(self.val_fraction, int | float) or not 0 <= self.val_fraction < 1:
+            raise BpeError(f"--val-fraction is {self.val_fraction!r}. Give a number from 0 to below 1.")
+        name = self.tokenizer_name
+        if name is not None and not (isinstance(name, str) and name.isprintable() and "|" not in name):
+            raise BpeError(f"--tokenizer-name is {name!r}. Give one line of text without a |.")
+
+
+@dataclass(frozen=True)
+class ConvertOptions(Patterning):
+    source: "Tokenizer | PathLike"
+    to: str
+    out: PathLike
+    vocab_size: int | None = option(
+        None, "keep only the merges that fit this size", within=(1, MAX_VOCAB_SIZE)
+    )
+    overwrite: bool = option(False, "replace files that differ")
+
+
+@dataclass(frozen=True)
+class VerifyOptions(Settings):
+    tokens: PathLike = "tokens"
+    quiet: bool = option(False, "show no progress")
