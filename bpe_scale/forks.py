@@ -1,7 +1,7 @@
 """Keep forks away from the moments that a child could not recover from.
 
 A child has only the thread that forked. A lock that another thread held then stays held in it for good:
-a module's import lock, LLVM's or a progress bar's. So we take those only inside `no_fork`, and every fork in
+a module's import lock or a progress bar's. So we take those only inside `no_fork`, and every fork in
 the process, ours or the host program's, waits for that block to end.
 """
 

@@ -1,14 +1,13 @@
 """What keeps a test run from passing on less than it claims. pyproject.toml loads it into pytest."""
 
 import os
-import pkgutil
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-import bpe_scale
-from bpe_scale.native.kernels import CHECKED, kernel
+from bpe_scale.native import library
+from bpe_scale.native.build import PACKAGE, find_kernels
+from bpe_scale.native.library import CHECKED
 
 REFUSED = "the hub refuses"  # how the reason starts for the one skip that CI allows
 
@@ -25,7 +24,7 @@ def pytest_configure(config):
         config.pluginmanager.register(NoSkips())
     if config.getoption("--every-kernel"):
         if not CHECKED or config.getoption("numprocesses", None):
-            raise pytest.UsageError("--every-kernel needs NUMBA_BOUNDSCHECK=1, and one process.")
+            raise pytest.UsageError("--every-kernel needs BPE_SCALE_BOUNDSCHECK=1, and one process.")
         config.pluginmanager.register(EveryKernel())
 
 
@@ -84,19 +83,14 @@ class EveryKernel:
     """Counts only calls in this process, where a failed bounds check is sure to reach the test."""
 
     def __init__(self):
-        modules = [
-            import_module(found.name) for found in pkgutil.walk_packages(bpe_scale.__path__, "bpe_scale.")
-        ]
-        self._unused = {
-            value for module in modules for value in vars(module).values() if isinstance(value, kernel)
-        }
-        self._total, load = len(self._unused), kernel.load
+        self._unused = {each.name for each in find_kernels(PACKAGE)}
+        self._total, find = len(self._unused), library.find
 
-        def load_noting_calls(loaded):
-            native = load(loaded)
-            return lambda frame: self._unused.discard(loaded) or native(frame)
+        def find_noting_calls(name, fingerprint):
+            native = find(name, fingerprint)
+            return lambda frame: self._unused.discard(name) or native(frame)
 
-        kernel.load = load_noting_calls
+        library.find = find_noting_calls
 
     def pytest_sessionfinish(self, session):
         if self._unused or not self._total:
@@ -106,5 +100,5 @@ class EveryKernel:
         terminalreporter.line(
             f"{self._total - len(self._unused)} of {self._total} kernels ran with bounds checks"
         )
-        for name in sorted(f"{each.function.__module__}.{each.function.__name__}" for each in self._unused):
+        for name in sorted(self._unused):
             terminalreporter.line(f"FAILED: no test with the mark `kernels` calls {name}", red=True)

@@ -41,6 +41,6 @@ def test_under_ci_only_a_refused_model_may_skip_and_tests_that_lack_data_are_nam
 
 
 def test_a_kernel_that_no_test_calls_fails_the_run(run):
-    status, printed = run("-k", "idle", "--every-kernel", NUMBA_BOUNDSCHECK="1")
+    status, printed = run("-k", "idle", "--every-kernel", BPE_SCALE_BOUNDSCHECK="1")
     assert status == 1 and "1 passed" in printed
     assert "no test with the mark `kernels` calls bpe_scale." in printed

@@ -1,11 +1,12 @@
-"""Turn a kernel into machine code. This is the only module that imports Numba.
+"""Turn a kernel into machine code. Only the build imports this module, and only this module imports Numba.
 
 Numba sees an array as a `Span`, an address and a length. Unlike its own array type, a span has no
 reference count and no negative indices, and yields int64 whatever it holds, so kernels need no casts.
 """
 
+import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,10 +16,11 @@ from llvmlite import ir
 from numba import extending, types
 
 from bpe_scale.native import intrinsics
+from bpe_scale.native.kernels import INLINED, kernel
+from bpe_scale.native.library import CHECKED, OUT_OF_BOUNDS
 
 OPTIONS = {"error_model": "numpy", "_nrt": False}
-WORD = ir.IntType(64)
-_known: set[Callable[..., Any]] = set()
+BYTE, HALF, WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 class Span(types.Type):  # type: ignore[misc]
@@ -45,6 +47,23 @@ class RowModel(extending.models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, row, ir.IntType(8).as_pointer())
 
 
+class Builder:
+    """What an intrinsic emits code with: llvmlite's IRBuilder, and the types that it would have to import."""
+
+    byte, half, word, void = BYTE, HALF, WORD, ir.VoidType()
+    integer, vector = ir.IntType, ir.VectorType
+
+    def __init__(self, builder: Any) -> None:
+        self._builder = builder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._builder, name)
+
+    def call_llvm(self, name: str, result: Any, *operands: Any) -> Any:
+        kind = ir.FunctionType(result, [operand.type for operand in operands])
+        return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), operands)
+
+
 class Array:
     """A span's value, as an intrinsic sees it."""
 
@@ -59,10 +78,11 @@ class Array:
     def address(self, index: Any, count: Any = None) -> Any:
         """Of element `index`. If the `count` elements from there will be touched, they are bounds-checked."""
         b = self.builder
-        if count is not None and numba.config.BOUNDSCHECK:
-            end = b.add(index, WORD(count) if isinstance(count, int) else count)
-            with b.if_then(b.or_(b.icmp_signed("<", index, WORD(0)), b.icmp_signed(">", end, self.size))):
-                self.context.call_conv.return_user_exc(b, IndexError, ("index is out of bounds",))
+        if count is not None and CHECKED:
+            # Unsigned, a negative index or count is too large.
+            count, room = WORD(count) if isinstance(count, int) else count, b.sub(self.size, index)
+            with b.if_then(b.or_(b.icmp_unsigned(">", index, self.size), b.icmp_unsigned(">", count, room))):
+                self.context.call_conv.return_user_exc(b, IndexError)
         return b.gep(b.extract_value(self.value, 0), [b.mul(index, WORD(self.width))], inbounds=True)
 
     def load(self, index: Any, kind: Any, size: int) -> Any:
@@ -91,7 +111,7 @@ def _define(name: Any, emit: Callable[..., Any], result: str) -> None:
                 return Array(context, builder, kind, value)
             return value if isinstance(kind, Row) else context.cast(builder, value, kind, types.int64)
 
-        value = emit(builder, *map(operand, signature.args, values))
+        value = emit(Builder(builder), *map(operand, signature.args, values))
         return context.get_dummy_value() if value is None else value
 
     class Template(numba.core.typing.templates.AbstractTemplate):  # type: ignore[misc]
@@ -162,40 +182,59 @@ def _numba_type(shape: Any) -> Any:
     return types.int64 if shape is None else Span(shape)
 
 
-def _entry(function: Any, parameters: list[Any], inlined: Iterable[Any]) -> Callable[[Any], Any]:
-    """A function of one address, that of the packed arguments."""
-    for helper in {function, *inlined} - _known:
-        extending.register_jitable(forceinline=True, **OPTIONS)(helper)
-        _known.add(helper)
-    frame = types.Tuple([_numba_type(shape) for shape in parameters])
+@functools.cache
+def _register(function: Any) -> None:
+    extending.register_jitable(forceinline=True, **OPTIONS)(function)
+
+
+@functools.cache
+def _lower(declared: kernel[Any]) -> tuple[str, str]:
+    """LLVM's text for a function of one address, that of the packed arguments, and that function's name."""
+    function = declared.function
+    for each in (function, *INLINED):
+        _register(each)
+    frame = types.Tuple([_numba_type(shape) for shape in declared.parameters])
 
     def load(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.load(builder.inttoptr(values[0], context.get_value_type(frame).as_pointer()))
 
     unpack = extending.intrinsic(lambda _, address: (frame(types.intp), load))
-    return lambda address: function(*unpack(address))
+
+    def plain(address: int) -> int:
+        return function(*unpack(address))
+
+    def checked(address: int) -> int:
+        try:
+            return function(*unpack(address))
+        except:  # noqa: E722  (to match a class, Numba needs its runtime)
+            return OUT_OF_BOUNDS
+
+    compiled = numba.cfunc("int64(intp)", forceinline=True, **OPTIONS)(checked if CHECKED else plain)
+    return compiled.inspect_llvm(), compiled.native_name
 
 
-def object_code(function: Any, parameters: list[Any], inlined: Iterable[Any], machine: Any) -> Any:
-    """An object file whose one symbol, `entry`, needs nothing of Numba's or Python's."""
-    compiled = numba.cfunc("int64(intp)", forceinline=True, **OPTIONS)(_entry(function, parameters, inlined))
-    module = llvm.parse_assembly(compiled.inspect_llvm())
+@functools.cache
+def _machine(triple: str, cpu: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # This pass would turn selects in loops into branches. Ours follow the text, and would be mispredicted.
+    llvm.set_option("", "-x86-cmov-converter=false")
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, opt=3, reloc="pic", codemodel="small")
+
+
+def object_code(declared: kernel[Any], triple: str, cpu: str) -> bytes:
+    """An object file that exports the kernel and its fingerprint, and needs nothing of Numba or Python."""
+    (text, entry), machine = _lower(declared), _machine(triple, cpu)
+    mark = f"{declared.name}.{declared.fingerprint}"
+    module = llvm.parse_assembly(f'{text}\n@"{mark}" = constant i8 1')
+    module.triple, module.data_layout = triple, str(machine.target_data)
     for symbol in [*module.functions, *module.global_variables]:
-        if symbol.name == compiled.native_name:
-            symbol.name = "entry"
-        elif not symbol.is_declaration:
+        if symbol.name == entry:
+            symbol.name = declared.name
+        elif not symbol.is_declaration and symbol.name != mark:
             symbol.linkage = "internal"
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)
     if needed := [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]:
-        raise TypeError(f"the kernel {function.__name__} allocates or raises: it calls {needed}")
-    if llvm.get_process_triple().startswith("x86"):
-        # It would turn selects in loops into branches. Ours follow the text, and would be mispredicted.
-        llvm.set_option("", "-x86-cmov-converter=false")
-    return machine.emit_object(module)
-
-
-def checked(function: Any, parameters: list[Any], inlined: Iterable[Any]) -> Callable[[bytes], int]:
-    """The kernel behind Numba's own dispatcher, which lets a failed bounds check raise."""
-    compiled = numba.njit("int64(intp)", nogil=True, **OPTIONS)(_entry(function, parameters, inlined))
-    return lambda frame: int(compiled(np.frombuffer(frame, np.uint8).ctypes.data))
+        raise TypeError(f"the kernel {declared.name} allocates or raises: it calls {needed}")
+    return bytes(machine.emit_object(module))

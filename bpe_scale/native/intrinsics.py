@@ -1,16 +1,13 @@
 """The machine operations that kernels need and Python has no spelling for.
 
 Each is written as the code that emits it, in portable LLVM: vectors become whatever the processor has.
-A kernel calls it without the first argument, the builder.
+A kernel calls it without the first argument, a `compiler.Builder`.
 """
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-
-BYTE, HALF, WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 EMITTERS: dict[Callable[..., Any], tuple[Callable[..., Any], str]] = {}
 
 
@@ -35,15 +32,10 @@ def _gives_array(emit: Callable[..., Any]) -> Callable[..., Any]:
     return _declare(emit, "array")
 
 
-def _call(b: Any, name: str, result: Any, *operands: Any) -> Any:
-    kind = ir.FunctionType(result, [operand.type for operand in operands])
-    return b.call(b.module.globals.get(name) or ir.Function(b.module, kind, name), operands)
-
-
 def _splat(b: Any, value: Any, lanes: int) -> Any:
-    kind = ir.VectorType(value.type, lanes)
-    first = b.insert_element(kind(None), value, HALF(0))
-    return b.shuffle_vector(first, first, ir.VectorType(HALF, lanes)(None))
+    kind = b.vector(value.type, lanes)
+    first = b.insert_element(kind(None), value, b.half(0))
+    return b.shuffle_vector(first, first, b.vector(b.half, lanes)(None))
 
 
 @_gives_array
@@ -55,7 +47,7 @@ def window(b: Any, array: Any, start: Any, size: Any) -> Any:
 @_gives_int
 def load64(b: Any, array: Any, index: Any) -> Any:
     """The eight bytes from array[index] on, at any alignment."""
-    return array.load(index, WORD, 8)
+    return array.load(index, b.word, 8)
 
 
 @_gives_nothing
@@ -66,9 +58,9 @@ def store64(b: Any, array: Any, index: Any, word: Any) -> None:
 @_gives_nothing
 def copy(b: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> None:
     """Copy the bytes of source[start : start + count] to target[at]. A constant count needs no call."""
-    size = b.mul(count, WORD(source.width))
-    ends = target.address(at, b.sdiv(size, WORD(target.width))), source.address(start, count)
-    _call(b, "llvm.memmove.p0.p0.i64", ir.VoidType(), *ends, size, ir.IntType(1)(0))
+    size = b.mul(count, b.word(source.width))
+    ends = target.address(at, b.sdiv(size, b.word(target.width))), source.address(start, count)
+    b.call_llvm("llvm.memmove.p0.p0.i64", b.void, *ends, size, b.integer(1)(0))
 
 
 @_gives_nothing
@@ -82,26 +74,26 @@ def swap(b: Any, array: Any, first: Any, second: Any) -> None:
 @_gives_nothing
 def prefetch(b: Any, array: Any, index: Any) -> None:
     """Start fetching array[index] into the cache. Any index is harmless."""
-    _call(b, "llvm.prefetch.p0", ir.VoidType(), array.address(index), HALF(0), HALF(3), HALF(1))
+    b.call_llvm("llvm.prefetch.p0", b.void, array.address(index), b.half(0), b.half(3), b.half(1))
 
 
 @_gives_int
 def fold(b: Any, left: Any, right: Any) -> Any:
     """The two halves of a 128-bit product, xored: a hash of two words in one multiplication."""
-    wide = ir.IntType(128)
+    wide = b.integer(128)
     product = b.mul(b.zext(left, wide), b.zext(right, wide))
-    return b.xor(b.trunc(product, WORD), b.trunc(b.lshr(product, wide(64)), WORD))
+    return b.xor(b.trunc(product, b.word), b.trunc(b.lshr(product, wide(64)), b.word))
 
 
 @_gives_int
 def lowest_bit(b: Any, word: Any) -> Any:
     """The index of the lowest set bit; 64 if there is none."""
-    return b.cttz(word, ir.IntType(1)(0))
+    return b.cttz(word, b.integer(1)(0))
 
 
 @_gives_int
 def without_lowest_bit(b: Any, word: Any) -> Any:
-    return b.and_(word, b.sub(word, WORD(1)))
+    return b.and_(word, b.sub(word, b.word(1)))
 
 
 @_gives_int
@@ -110,8 +102,8 @@ def bit_count(b: Any, word: Any) -> Any:
 
 
 def _compare64(b: Any, relation: str, data: Any, index: Any, byte: Any) -> Any:
-    block = data.load(index, ir.VectorType(BYTE, 64), 64)
-    return b.bitcast(b.icmp_unsigned(relation, block, _splat(b, b.trunc(byte, BYTE), 64)), WORD)
+    block = data.load(index, b.vector(b.byte, 64), 64)
+    return b.bitcast(b.icmp_unsigned(relation, block, _splat(b, b.trunc(byte, b.byte), 64)), b.word)
 
 
 @_gives_int
@@ -129,33 +121,33 @@ def bytes_equal(b: Any, data: Any, index: Any, byte: Any) -> Any:
 @_gives_int
 def words_near(b: Any, array: Any, index: Any, word: Any, bits: Any) -> Any:
     """A byte whose bit k says whether array[index + k] equals `word` in all but its low `bits`."""
-    kind = ir.VectorType(WORD, 8)
+    kind = b.vector(b.word, 8)
     high = b.lshr(b.xor(array.load(index, kind, 64), _splat(b, word, 8)), _splat(b, bits, 8))
-    return b.zext(b.bitcast(b.icmp_unsigned("==", high, kind(None)), BYTE), WORD)
+    return b.zext(b.bitcast(b.icmp_unsigned("==", high, kind(None)), b.byte), b.word)
 
 
 @_gives_int
 def likely(b: Any, condition: Any) -> Any:
     """The condition, with a hint that keeps the rare case's code and registers out of the way."""
-    return _call(b, "llvm.expect.i64", WORD, condition, WORD(1))
+    return b.call_llvm("llvm.expect.i64", b.word, condition, b.word(1))
 
 
 @_gives_int
 def least_of(b: Any, array: Any, index: Any, count: Any) -> Any:
     """The least value << 5 | its offset, among the first `count` of an I32 array[index : index + 32]."""
-    kind = ir.VectorType(HALF, 32)
+    kind = b.vector(b.half, 32)
     lanes = kind([*range(32)])
     keys = b.or_(b.shl(array.load(index, kind, 128), kind([5] * 32)), lanes)
-    wanted = b.icmp_signed("<", lanes, _splat(b, b.trunc(count, HALF), 32))
+    wanted = b.icmp_signed("<", lanes, _splat(b, b.trunc(count, b.half), 32))
     keys = b.select(wanted, keys, kind([(1 << 31) - 1] * 32))
-    return b.sext(_call(b, "llvm.vector.reduce.smin.v32i32", HALF, keys), WORD)
+    return b.sext(b.call_llvm("llvm.vector.reduce.smin.v32i32", b.half, keys), b.word)
 
 
 @_gives_nothing
 def unpack_ids(b: Any, target: Any, at: Any, source: Any, index: Any) -> None:
     """Spread the three 21-bit fields of each of two words over target[at : at + 6], and spoil two more."""
-    words = source.load(index, ir.VectorType(WORD, 2), 16)
-    spread = b.shuffle_vector(words, words, ir.VectorType(HALF, 8)([0, 0, 0, 1, 1, 1, 1, 1]))
-    fields = b.lshr(spread, ir.VectorType(WORD, 8)([0, 21, 42, 0, 21, 42, 42, 42]))
-    ids = ir.VectorType(HALF, 8)
+    words = source.load(index, b.vector(b.word, 2), 16)
+    spread = b.shuffle_vector(words, words, b.vector(b.half, 8)([0, 0, 0, 1, 1, 1, 1, 1]))
+    fields = b.lshr(spread, b.vector(b.word, 8)([0, 21, 42, 0, 21, 42, 42, 42]))
+    ids = b.vector(b.half, 8)
     target.store(at, b.and_(b.trunc(fields, ids), ids([(1 << 21) - 1] * 8)), 32)

@@ -1,4 +1,4 @@
-"""The compile cache: machine code and pattern tables that are slow to make and safe to lose."""
+"""The compile cache: pattern tables and kernels' object files, which are slow to make and safe to lose."""
 
 import functools
 import logging
@@ -12,23 +12,42 @@ import platformdirs
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import checksum, write_atomically
 
+LIMIT = 64 << 20  # bytes for each kind of entry: about 50 patterns
+
 log = logging.getLogger(__name__)
 
 
 def cached(name: str, make: Callable[[], bytes]) -> bytes:
-    """The stored content of `name`, made anew if it is missing or damaged. The name must cover all inputs."""
+    """The stored content of `name`, made anew if it is missing or damaged.
+
+    The name is KIND-KEY, and must cover all inputs.
+    """
     folder = Path(os.environ.get("BPE_SCALE_CACHE") or platformdirs.user_cache_dir("bpe_scale"))
+    path = folder / f"{name}.cached"
     with suppress(OSError):
-        expected, _, content = (folder / name).read_bytes().partition(b"\n")
+        expected, _, content = path.read_bytes().partition(b"\n")
         if checksum(content).encode() == expected:
+            with suppress(OSError):  # a cache that is read-only still serves
+                os.utime(path)
             return content
     content = make()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / name, checksum(content).encode() + b"\n" + content)
+        write_atomically(path, checksum(content).encode() + b"\n" + content)
     except (OSError, BpeError):
         _warn_once(folder)
+    with suppress(OSError):  # another process may be evicting too
+        _evict(folder, name.partition("-")[0])
     return content
+
+
+def _evict(folder: Path, kind: str) -> None:
+    """Keep the most recently used entries that fit in LIMIT."""
+    entries = {path: path.stat() for path in folder.glob(f"{kind}-*.cached")}
+    kept = 0
+    for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
+        if (kept := kept + entries[path].st_size) > LIMIT:
+            path.unlink()
 
 
 @functools.cache

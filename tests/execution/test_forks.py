@@ -13,8 +13,8 @@ import pytest
 import bpe_scale
 from bpe_scale import BpeError
 from bpe_scale.execution import pool, progress
-from bpe_scale.learning import pairs as ranking
-from bpe_scale.native import kernels
+from bpe_scale.native import library
+from bpe_scale.native.build import PACKAGE, find_kernels
 from bpe_scale.store import outputs
 from bpe_scale.store.outputs import locked
 from tests.conftest import ROOT
@@ -50,11 +50,10 @@ def assert_a_child_can_do_it_too(action, pause):
     assert ends_well(child)
 
 
-def test_a_fork_while_a_kernel_is_linked(monkeypatch):
-    pause, link = Pause(), kernels._link
-    monkeypatch.setattr(kernels, "_link", lambda code: pause() or link(code))
-    monkeypatch.setattr(kernels, "CHECKED", False)
-    assert_a_child_can_do_it_too(kernels.kernel(ranking.heapify.function).load, pause)
+def test_a_fork_while_a_kernel_is_looked_up(monkeypatch):
+    pause, look_up, some = Pause(), library._library, find_kernels(PACKAGE)[0]
+    monkeypatch.setattr(library, "_library", lambda *given: pause() or look_up(*given))
+    assert_a_child_can_do_it_too(lambda: library.find(some.name, some.fingerprint), pause)
 
 
 def test_a_fork_while_a_public_name_is_imported(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bpe_scale import BpeError, TokenDataset, count_shards, encode_shards, train_tokenizer
-from bpe_scale.native.kernels import CHECKED
+from bpe_scale.native.library import CHECKED
 from scripts.measure import measure
 from tests.jobs.documents import DATA, dna, write_shards
 

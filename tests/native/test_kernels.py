@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from bpe_scale import BpeError
-from bpe_scale.learning.pairs import fill_slots
-from bpe_scale.native import compiling
-from bpe_scale.native.intrinsics import bytes_at_least, copy, fold, load64, lowest_bit, prefetch, window
-from bpe_scale.native.kernels import CHECKED, I32, U8, inline, kernel
+from bpe_scale.native.intrinsics import bytes_at_least, copy, fold, load64, lowest_bit, prefetch, swap, window
+from bpe_scale.native.kernels import I32, U8, inline, kernel
+from bpe_scale.native.records import Int32, Records, record
 from tests.conftest import ROOT
 
 
@@ -70,62 +68,93 @@ def test_an_array_of_the_wrong_layout_never_reaches_machine_code(values):
         total(Scaled(values, 1), np.zeros(2, np.uint8))
 
 
+@record
+class Run:
+    flag: Int32
+    start: int
+    count: Int32
+
+
+@kernel
+def reverse_and_sum(runs: Records[Run], last: int, sums: Run) -> int:
+    for index in range((last + 1) // 2):
+        swap(runs, index, last - index)
+    for index in range(last + 1):
+        run = runs[index]
+        sums.start += run.start
+        sums.count += run.count
+        run.flag = run.start
+    return len(runs)
+
+
+@kernel
+def copy_row(runs: Records[Run], target: int, source: int) -> int:
+    runs[target] = runs[source]
+    runs[source].count += 1
+    return runs[target].count
+
+
+@kernel
+def read_count(runs: Records[Run], index: int) -> int:
+    return runs[index].count
+
+
+def three_runs():
+    runs = Records(Run, 3)
+    for index, (start, count) in enumerate([(2**40 + 7, -1), (-5, 2**31 - 1), (3, 4)]):
+        runs[index] = Run(start=start, count=count)
+    return runs
+
+
+def test_python_and_numpy_see_the_same_rows():
+    runs = three_runs()
+    runs[-1].count += 1
+    runs.array["flag"] = 9
+    assert runs.array["count"].tolist() == [-1, 2**31 - 1, 5]
+    assert [(run.flag, run.start) for run in runs] == [(9, 2**40 + 7), (9, -5), (9, 3)]
+    assert Records(Run, runs.array.view(np.uint8))[2].count == 5
+
+
+@pytest.mark.kernels
+def test_a_kernel_swaps_rows_and_writes_their_fields_in_place():
+    runs, sums = three_runs(), Run(count=-10)
+    assert reverse_and_sum(runs, 2, sums) == 3
+    assert runs.array.tolist() == [(3, 3, 4), (-5, -5, 2**31 - 1), (7, 2**40 + 7, -1)]
+    assert (sums.flag, sums.start, sums.count) == (0, 2**40 + 5, 2**31 - 8)
+
+
+@pytest.mark.kernels
+def test_assigning_a_row_copies_it():
+    runs = three_runs()
+    assert copy_row(runs, 2, 0) == -1
+    assert runs.array.tolist() == [(0, 2**40 + 7, 0), (0, -5, 2**31 - 1), (0, 2**40 + 7, -1)]
+
+
+def test_a_table_of_other_records_never_reaches_machine_code():
+    @record
+    class Other:
+        count: int
+
+    with pytest.raises(TypeError, match="a kernel needs"):
+        read_count(Records(Other, 3), 0)
+
+
 PAST_THE_END = """
-from tests.execution.test_kernels import Scaled, np, total
-total(Scaled(np.zeros(3, np.int32), 1), np.zeros(2, np.uint8))
+from tests.native.test_kernels import *
+assert read_count(three_runs(), 2) == 4
+for call in [
+    lambda: total(Scaled(np.zeros(3, np.int32), 1), np.zeros(2, np.uint8)),
+    lambda: hash_first_high_word(np.zeros(63, np.uint8)),
+    lambda: read_count(three_runs(), 3),
+    lambda: read_count(three_runs(), -1),
+    lambda: copy_row(three_runs(), 3, 0),
+    lambda: reverse_and_sum(three_runs(), 3, Run()),
+]:
+    with pytest.raises(IndexError, match="out of bounds in the kernel tests.native"):
+        call()
 """
 
 
-def test_the_bounds_check_catches_a_write_past_the_end():
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
-    run = subprocess.run([sys.executable, "-c", PAST_THE_END], env=environment, cwd=ROOT, capture_output=True)
-    assert run.stderr.endswith(b"IndexError: index is out of bounds\n")
-
-
-FIRST_RUN = """
-import logging, sys, numpy, psutil
-from bpe_scale.native.compiling import release_compiler
-from bpe_scale.learning.pairs import fill_slots
-logging.basicConfig(level=logging.INFO)
-slots = numpy.zeros(4, numpy.int64)
-fill_slots(slots, numpy.array([5]), numpy.array([7]))
-release_compiler()
-print(sorted(slots.tolist()), "numba" in sys.modules, psutil.Process().children())
-"""
-
-
-@pytest.mark.skipif(CHECKED, reason="checked kernels are not cached")
-def test_a_missing_or_damaged_kernel_is_compiled_once_and_leaves_no_compiler_in_memory(tmp_path):
-    def compiles():
-        environment = os.environ | {"BPE_SCALE_CACHE": str(tmp_path)}
-        run = subprocess.run(
-            [sys.executable, "-c", FIRST_RUN], env=environment, cwd=ROOT, capture_output=True
-        )
-        assert run.stdout == b"[-1, 0, 5, 7] False []\n"
-        return b"Compiling kernels" in run.stderr
-
-    assert (compiles(), compiles()) == (True, False)
-    (stored,) = tmp_path.iterdir()
-    stored.write_bytes(stored.read_bytes()[:-1])
-    assert compiles()
-
-
-@pytest.mark.skipif(CHECKED, reason="checked kernels are compiled in process")
-def test_a_compiler_that_has_ended_is_started_again():
-    code = compiling.compile_kernel(__name__, "total", total.fingerprint())
-    compiling._running[os.getpid()].kill()
-    assert len(compiling.compile_kernel(__name__, "total", total.fingerprint())) == len(code) > 0
-
-
-def test_code_is_never_stored_under_the_fingerprint_of_another_source(capfd):
-    with pytest.raises(BpeError, match="could not be compiled"):
-        compiling.compile_kernel(__name__, "total", "0" * 16)
-    assert "has changed" in capfd.readouterr().err
-
-
-def test_a_kernel_compiles_in_a_deleted_working_folder(tmp_path, monkeypatch):
-    compiling.release_compiler()
-    monkeypatch.syspath_prepend("")  # as under `python -c`
-    monkeypatch.chdir(tmp_path)
-    tmp_path.rmdir()
-    assert compiling.compile_kernel(fill_slots.function.__module__, "fill_slots", fill_slots.fingerprint())
+def test_the_checked_build_catches_a_step_outside_an_array_or_a_table_of_records():
+    environment = os.environ | {"BPE_SCALE_BOUNDSCHECK": "1"}
+    subprocess.run([sys.executable, "-c", PAST_THE_END], env=environment, cwd=ROOT, check=True)

@@ -227,17 +227,14 @@ def test_a_saved_tokenizer_loads_and_is_not_replaced_unasked(tmp_path):
     assert Tokenizer.load(tmp_path / "saved").vocab_size == 256
 
 
-def test_loading_links_no_kernel(tmp_path):
+def test_encoding_imports_no_compiler(tmp_path):
     TOKENIZER.save(tmp_path / "saved")
     script = (
-        "import sys; from bpe_scale import Tokenizer; from bpe_scale.native import kernels;"
-        "print([Tokenizer.load(sys.argv[1]).vocab_size, len(kernels._engines), int('numba' in sys.modules)])"
+        "import sys; from bpe_scale import Tokenizer; ids = Tokenizer.load(sys.argv[1]).encode('the tide');"
+        "print([ids, [*{'numba', 'llvmlite'} & {*sys.modules}]])"
     )
-    assert json.loads(subprocess.check_output([sys.executable, "-c", script, tmp_path / "saved"])) == [
-        263,
-        0,
-        0,
-    ]
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "saved"])
+    assert json.loads(printed) == [TOKENIZER.encode("the tide"), []]
 
 
 def test_tiktoken_gives_the_same_ids():

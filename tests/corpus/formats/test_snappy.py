@@ -13,7 +13,7 @@ pytestmark = pytest.mark.kernels
 
 
 def ours(stored, size):
-    """The array is no longer than the kernel is promised, so NUMBA_BOUNDSCHECK=1 sees any step outside."""
+    """The array is no longer than the kernel is promised, so the checked build sees any step outside."""
     start = size + snappy.SLACK
     space = np.frombuffer(bytearray(start) + stored + bytes(snappy.SLACK), np.uint8)
     sound = snappy.expand(space, size, start, start + len(stored), snappy.ELEMENTS)
