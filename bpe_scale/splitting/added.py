@@ -1,4 +1,8 @@
-"""Cut pieces at added tokens, as the `tokenizers` library does: leftmost first, then longest."""
+"""Cut pieces at added tokens, as the `tokenizers` library does: leftmost first, then longest.
+
+With the tokens "<a>" and "<a>>", a vector compare finds each "<a" in 64 bytes of text at a time. From such a
+candidate the trie is walked as far as the text allows, so "x<a>>y" becomes the pieces "x", "<a>>" and "y".
+"""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -8,32 +12,34 @@ import numpy as np
 
 from bpe_scale.native.intrinsics import bytes_equal, copy, lowest_bit, without_lowest_bit
 from bpe_scale.native.kernels import I32, U8, inline, kernel
-from bpe_scale.splitting.chunks import (
-    ORDINARY,
-    Chunks,
-    character_at,
-    character_before,
-    pieces_as_chunks,
-)
+from bpe_scale.native.records import Int32, Records, record
+from bpe_scale.splitting.chunks import ORDINARY, Chunks, pieces_as_chunks
 from bpe_scale.splitting.pattern import unicode
 from bpe_scale.splitting.rules import AddedToken
+from bpe_scale.splitting.utf8 import character_at, character_before
 
 LSTRIP, RSTRIP, SINGLE_WORD, FOUND = 1, 2, 4, 8  # a node's flags; FOUND: a token ends here
 WHITE, WORD = 1, 2  # kinds of character
-MOST_HEADS = 16  # with more, walking the trie at every byte is as quick
+MOST_PREFIXES = 16  # with more, walking the trie at every byte is as quick
 ANY = -1
+
+
+@record
+class Prefix:
+    first: Int32  # a byte
+    second: Int32  # a byte, or ANY
 
 
 class Trie(NamedTuple):
     """The tokens' bytes. Nodes are numbered breadth first, so a node's children are neighbours."""
 
-    heads: I32  # pairs of (first byte, second byte or ANY) that every token starts with; empty: no filter
+    prefixes: Records[Prefix]  # every token starts with one of them; empty: no filter
     roots: I32  # [byte] -> the node that it leads to from the root; 0 for none
+    kinds: U8  # [code point] -> WHITE, WORD or 0; empty if no token looks at its neighbours
     children: I32  # [node] -> its first child; the next entry ends them
     labels: U8  # [node] -> the byte that leads to it
     flags: U8  # [node]
-    ids: I32  # [node] -> the token's id, or ORDINARY for one that stays text yet hides what it overlaps
-    kinds: U8  # [code point] -> WHITE, WORD or 0; empty if no token looks at its neighbours
+    ids: I32  # [node] -> the token's id, or ORDINARY if it stays text (it still hides what it overlaps)
 
 
 def build_trie(tokens: Mapping[bytes, AddedToken], parse_special: bool) -> Trie:
@@ -57,16 +63,16 @@ def build_trie(tokens: Mapping[bytes, AddedToken], parse_special: bool) -> Trie:
     roots = np.zeros(256, np.int32)
     roots[labels[1 : children[1]]] = range(1, children[1])
     kinds = _kinds() if any(flag & ~FOUND for flag in flags) else np.zeros(0, np.uint8)
-    small = np.array(labels, np.uint8), np.array(flags, np.uint8)
-    return Trie(_heads(tokens), roots, np.array(children, np.int32), *small, np.array(ids, np.int32), kinds)
+    arrays = map(np.array, (children, labels, flags, ids), (np.int32, np.uint8, np.uint8, np.int32))
+    return Trie(_prefixes(tokens), roots, kinds, *arrays)
 
 
-def _heads(tokens: Mapping[bytes, AddedToken]) -> I32:
+def _prefixes(tokens: Mapping[bytes, AddedToken]) -> Records[Prefix]:
     for length in (2, 1):
-        heads = {(*text[:length], ANY)[:2] for text in tokens}
-        if len(heads) <= MOST_HEADS:
-            return np.array(sorted(heads), np.int32).ravel()
-    return np.zeros(0, np.int32)
+        prefixes = {(*text[:length], ANY)[:2] for text in tokens}
+        if len(prefixes) <= MOST_PREFIXES:
+            return Records(Prefix, np.array(sorted(prefixes), np.int32).ravel())
+    return Records(Prefix, 0)
 
 
 def _kinds() -> U8:
@@ -80,54 +86,55 @@ def _kinds() -> U8:
 @inline
 def _white_before(kinds: U8, text: U8, start: int, at: int) -> int:
     while at > start:
-        character = character_before(text, start, at)
-        if kinds[character >> 3] != WHITE:
+        point, length = character_before(text, start, at)
+        if kinds[point] != WHITE:
             break
-        at -= character & 7
+        at -= length
     return at
 
 
 @inline
 def _white_after(kinds: U8, text: U8, at: int, end: int) -> int:
     while at < end:
-        character = character_at(text, at, end)
-        if kinds[character >> 3] != WHITE:
+        point, length = character_at(text, at, end)
+        if kinds[point] != WHITE:
             break
-        at += character & 7
+        at += length
     return at
 
 
 @inline
 def _touches_word(kinds: U8, text: U8, start: int, at: int, stop: int, end: int) -> bool:
-    if at > start and kinds[character_before(text, start, at) >> 3] == WORD:
+    if at > start and kinds[character_before(text, start, at)[0]] == WORD:
         return True
-    return stop < end and kinds[character_at(text, stop, end) >> 3] == WORD
+    return stop < end and kinds[character_at(text, stop, end)[0]] == WORD
 
 
 @inline
-def _candidates(heads: I32, text: U8, block: int) -> int:
+def _candidates(prefixes: Records[Prefix], text: U8, block: int) -> int:
     """A word whose bit k says whether a token may start at block + k."""
-    found = 0 if len(heads) else -1
-    for head in range(0, len(heads), 2):
-        second = -1 if heads[head + 1] == ANY else bytes_equal(text, block + 1, heads[head + 1])
-        found |= bytes_equal(text, block, heads[head]) & second
+    found = 0 if len(prefixes) else -1
+    for index in range(len(prefixes)):
+        second = prefixes[index].second
+        follows = -1 if second == ANY else bytes_equal(text, block + 1, second)
+        found |= bytes_equal(text, block, prefixes[index].first) & follows
     return found
 
 
 @inline
-def _longest(trie: Trie, text: U8, at: int, end: int) -> int:
-    """The end << 32 | the node of the longest token that starts at `at`; 0 if there is none."""
-    best, node = 0, trie.roots[text[at]]
+def _longest(trie: Trie, text: U8, at: int, end: int) -> tuple[int, int]:
+    """The end and the node of the longest token that starts at `at`. The node is 0 if there is none."""
+    stop, best, node = at, 0, trie.roots[text[at]]
     while node:
         at += 1
         if trie.flags[node]:
-            best = at << 32 | node
+            stop, best = at, node
         node, last = trie.children[node], trie.children[node + 1]
         while node < last and trie.labels[node] != text[at]:
             node += 1
         if node == last or at == end:
             break
-    return best
+    return stop, best
 
 
 @inline
@@ -141,13 +148,12 @@ def _cut_piece(trie: Trie, chunks: Chunks, start: int, end: int, pieces: int) ->
     text = chunks.text
     done = searched = stripped = block = start  # where the last piece, match and stripping ended
     while block < end:
-        found = _candidates(trie.heads, text, block)
+        found = _candidates(trie.prefixes, text, block)
         while found:
             at, found = block + lowest_bit(found), without_lowest_bit(found)
-            match = _longest(trie, text, at, end) if searched <= at < end else 0
-            if not match:
+            stop, node = _longest(trie, text, at, end) if searched <= at < end else (at, 0)
+            if not node:
                 continue
-            stop, node = match >> 32, match & 0xFFFFFFFF
             flags, searched = trie.flags[node], stop
             found = found >> (stop - block) << (stop - block) if stop - block < 64 else 0
             if trie.ids[node] == ORDINARY:
@@ -173,14 +179,14 @@ def _cut_piece(trie: Trie, chunks: Chunks, start: int, end: int, pieces: int) ->
 def cut_at_added(trie: Trie, chunks: Chunks) -> int:
     """Cut each ordinary piece at the trie's tokens."""
     _, _, piece_ends, piece_tokens, document_ends, sizes = chunks
-    # The old pieces wait at the arrays' far end. There are fewer pieces than bytes, so none is overwritten.
-    waiting = len(piece_ends) - sizes.pieces
-    copy(piece_ends, waiting, piece_ends, 0, sizes.pieces)
-    copy(piece_tokens, waiting, piece_tokens, 0, sizes.pieces)
+    # The old pieces move to the arrays' far end. There are fewer pieces than bytes, so none is overwritten.
+    moved = len(piece_ends) - sizes.pieces
+    copy(piece_ends, moved, piece_ends, 0, sizes.pieces)
+    copy(piece_tokens, moved, piece_tokens, 0, sizes.pieces)
     old = pieces = start = 0
     for document in range(sizes.documents):
         while old < document_ends[document]:
-            end, token = piece_ends[waiting + old], piece_tokens[waiting + old]
+            end, token = piece_ends[moved + old], piece_tokens[moved + old]
             if token == ORDINARY:
                 pieces = _cut_piece(trie, chunks, start, end, pieces)
             else:

@@ -1,27 +1,36 @@
 """A batch of text on its way to chunks, and the simple steps that act on it in place.
 
-Documents are cut into pieces at added tokens, and pieces into chunks by the patterns. A step returns 0,
-or, where it runs out of room, a capacity to try instead.
+Added tokens cut documents into pieces, and the patterns cut pieces into chunks. With GPT-2's pattern and
+<s> as id 7, the documents "a b<s>c" and "d" become:
+
+    text           a b<s>cd
+    starts         0, 1, 3, 6, 7, 8     the chunks "a", " b", "<s>", "c" and "d"
+    piece_ends     3, 6, 7, 8           the pieces "a b", "<s>", "c" and "d"
+    piece_tokens   ORDINARY, 7, ORDINARY, ORDINARY
+    document_ends  3, 4                 in pieces
+
+A step is a kernel that returns 0, or a capacity to try instead if it runs out of room.
 """
 
 from typing import NamedTuple
 
 from bpe_scale.native.intrinsics import copy
 from bpe_scale.native.kernels import I32, U8, inline, kernel
-from bpe_scale.native.records import record
-from bpe_scale.splitting.pattern.scan import PADDING, REPLACEMENT, decode
+from bpe_scale.native.records import Int32, Records, record
 
+PADDING = 128  # spare elements that every array needs past its last used one
 ORDINARY = -1
 SPACE = 0x20
 
 
 @record
 class Sizes:
-    """How much of the arrays of `Chunks` is in use."""
+    """How much of the arrays of `Chunks` and `Scratch` is in use."""
 
     pieces: int = 0
     chunks: int = 0
     documents: int = 0
+    edits: int = 0
 
 
 class Chunks(NamedTuple):
@@ -35,34 +44,30 @@ class Chunks(NamedTuple):
     sizes: Sizes
 
 
-class Rewriting(NamedTuple):
-    """Where a step that changes the text works."""
+@record
+class Edit:
+    """A span of the text before a step, and the span that the step put in its place."""
 
-    text: U8  # as long as Chunks.text
-    edits: I32  # empty, or a count and then rows of (old start, old end, new start, new end), left to right
-
-
-@inline
-def character_at(text: U8, at: int, end: int) -> int:
-    """The code point << 3 | the length of any character. An invalid byte is U+FFFD."""
-    return text[at] << 3 | 1 if text[at] < 0x80 else decode(text, at, end)
+    old_start: Int32
+    old_end: Int32
+    new_start: Int32
+    new_end: Int32
 
 
-@inline
-def character_before(text: U8, start: int, end: int) -> int:
-    at = end - 1
-    while at > max(start, end - 4) and text[at] >> 6 == 2:
-        at -= 1
-    character = character_at(text, at, end)
-    return character if character & 7 == end - at else REPLACEMENT << 3 | 1
+class Scratch(NamedTuple):
+    """Where steps work. Both arrays are as long as Chunks.text."""
+
+    text: U8  # the new text of a step that changes it, or a scan's columns
+    states: U8  # a scan's backward states
+    edits: Records[Edit]  # from left to right; empty unless offsets are wanted
 
 
 @inline
-def note_edit(edits: I32, old_start: int, old_end: int, new_start: int, new_end: int) -> None:
-    if len(edits):
-        at = 1 + 4 * edits[0]
-        edits[at], edits[at + 1], edits[at + 2], edits[at + 3] = old_start, old_end, new_start, new_end
-        edits[0] += 1
+def note_edit(sizes: Sizes, scratch: Scratch, start: int, end: int, new_start: int, new_end: int) -> None:
+    if len(scratch.edits):
+        edit = scratch.edits[sizes.edits]
+        edit.old_start, edit.old_end, edit.new_start, edit.new_end = start, end, new_start, new_end
+        sizes.edits += 1
 
 
 @inline
@@ -75,7 +80,7 @@ def pieces_as_chunks(chunks: Chunks, pieces: int) -> None:
 
 @kernel
 def open_documents(chunks: Chunks) -> int:
-    """Make a piece of each document that has text. Before this, `document_ends` holds places in the text."""
+    """Make a piece of each document that has text. Before this, `document_ends` holds offsets in the text."""
     pieces = start = 0
     for document in range(chunks.sizes.documents):
         end = chunks.document_ends[document]
@@ -88,7 +93,7 @@ def open_documents(chunks: Chunks) -> int:
 
 
 @kernel
-def prefix_spaces(chunks: Chunks, rewriting: Rewriting) -> int:
+def prefix_spaces(chunks: Chunks, scratch: Scratch) -> int:
     """Put a space before each chunk of ordinary text that does not start with one."""
     text, starts, piece_ends, piece_tokens, _, sizes = chunks
     size = starts[sizes.chunks]
@@ -99,14 +104,14 @@ def prefix_spaces(chunks: Chunks, rewriting: Rewriting) -> int:
         start, end = starts[chunk], starts[chunk + 1]
         starts[chunk] = written
         if piece_tokens[piece] == ORDINARY and text[start] != SPACE:
-            note_edit(rewriting.edits, start, start, written, written + 1)
-            rewriting.text[written] = SPACE
+            note_edit(sizes, scratch, start, start, written, written + 1)
+            scratch.text[written] = SPACE
             written += 1
-        copy(rewriting.text, written, text, start, end - start)
+        copy(scratch.text, written, text, start, end - start)
         written += end - start
         if end == piece_ends[piece]:
             piece_ends[piece] = written
             piece += 1
     starts[sizes.chunks] = written
-    copy(text, 0, rewriting.text, 0, written)
+    copy(text, 0, scratch.text, 0, written)
     return 0

@@ -1,7 +1,10 @@
 """Where a document can be cut so that its two sides, split apart, give the chunks of the whole.
 
-A place is judged by the two characters that meet there, and is safe only if it is so in any text at all. So
-two workers agree on a cut without reading what lies before it, and no cut spoils another.
+A position is judged by the two characters that meet there, and is safe only if it is so in every text. So
+two workers agree on a cut without reading what lies before it, and no cut affects another.
+
+Under GPT-2's pattern, "ab  cd" can be cut after the "b", since a letter and a space never share a chunk. It
+cannot be cut between the spaces: a chunk starts there in this text, but none does in "ab   cd".
 """
 
 import functools
@@ -21,6 +24,7 @@ from bpe_scale.splitting.pattern.compiled import compile_pattern
 from bpe_scale.splitting.pattern.scan import CONTINUATION
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import in_nfc
+from bpe_scale.splitting.utf8 import POINT_BITS
 
 WINDOW_BYTES = 32 << 10  # the most that is judged at once
 
@@ -28,7 +32,7 @@ WINDOW_BYTES = 32 << 10  # the most that is judged at once
 # near one of those, or near U+FEFF, which a reader may drop.
 _RANGES = np.array([0x80, 0x800, 0xD800, 0xE000, 0xFEFF, 0xFF00, 0x10000])
 _WIDTHS = np.array([1, 2, 3, 1, 3, 3, 3, 4])
-_SOUND = np.array([1, 1, 1, 0, 1, 0, 1, 1], bool)
+_ALLOWED = np.array([1, 1, 1, 0, 1, 0, 1, 1], bool)
 _BEYOND = 1 << 62
 
 
@@ -39,11 +43,11 @@ def cuts_for(rules: Rules) -> "Cuts | None":
 
 @dataclass(frozen=True)
 class Cuts:
-    """The safe places in UTF-8 text, as the edges that a corpus reader takes."""
+    """The safe positions in UTF-8 text, for a corpus reader to cut at."""
 
     rules: Rules
     version = 2  # for the keys of tasks that end at a cut. Raise it whenever a cut moves
-    reach = 8  # the most bytes that decide a place, on either side: one character before it and two after
+    reach = 8  # the most bytes that decide a cut, on either side: one character before it and two after
 
     def first(self, text: bytes, start: int, stop: int) -> int | None:
         span = 64
@@ -62,58 +66,60 @@ class Cuts:
         return 0
 
     def between(self, text: bytes, start: int, stop: int) -> I64:
-        """The safe places in that range. None is next to an invalid byte or to an end of the text."""
+        """The safe positions in that range. None is next to an invalid byte or to an end of the text."""
         origin = max(start - self.reach, 0)
         window = text[origin : stop + self.reach].decode(errors="surrogateescape")
         points = np.frombuffer(window.encode("utf-32-le", "surrogatepass"), np.uint32).astype(np.int64)
         ranges = _RANGES.searchsorted(points, "right")
-        sound = _SOUND[ranges]
+        allowed = _ALLOWED[ranges]
         if self.rules.nfc:  # the two stay as they are if neither changes, and the third does not join them
-            sound &= load_forms().facts[points] & (JOINS | CHANGES) == 0
+            allowed &= load_forms().properties[points] & (JOINS | CHANGES) == 0
         safe = self._ends_a_chunk(points) & self._clear_of_added(points)
-        safe = safe[:-1] & sound[:-2] & sound[1:-1] & sound[2:]
-        places: I64 = origin + _WIDTHS[ranges].cumsum()[:-2][safe]
-        return places[places.searchsorted(start) : places.searchsorted(stop)]
+        safe = safe[:-1] & allowed[:-2] & allowed[1:-1] & allowed[2:]
+        positions: I64 = origin + _WIDTHS[ranges].cumsum()[:-2][safe]
+        return positions[positions.searchsorted(start) : positions.searchsorted(stop)]
 
     def _ends_a_chunk(self, points: I64) -> Any:
         """For each pair, whether some pattern ends a chunk there, and the cut disturbs no step up to that."""
         safe: Any = False
         undisturbed: Any = True
-        for number, pairs in enumerate(self._pairs):
+        for number, boundaries in enumerate(self._boundaries):
             if number == self.rules.prefix_space:
                 undisturbed &= points[1:] == SPACE
-            columns = np.where(points < CONTINUATION, points, pairs.column_of[points])
-            undisturbed &= pairs.harmless[columns[:-1], columns[1:]]
-            safe |= undisturbed & pairs.parted[columns[:-1], columns[1:]]
+            columns = np.where(points < CONTINUATION, points, boundaries.column_of[points])
+            undisturbed &= boundaries.harmless[columns[:-1], columns[1:]]
+            safe |= undisturbed & boundaries.certain[columns[:-1], columns[1:]]
         return safe
 
     def _clear_of_added(self, points: I64) -> Mask:
         """For each pair, whether no added token can lie across it, or look or strip across it."""
-        inner, heads, tails, white = self._added
+        inner, firsts, lasts, white = self._added
         left, right = points[:-1], points[1:]
-        touched = _among(left << 21 | right, inner)
-        if len(heads) > 1:
-            touched |= _among(left, tails) | _among(right, heads) | _among(left, white) & _among(right, white)
+        touched = _among(left << POINT_BITS | right, inner)
+        if len(firsts) > 1:
+            touched |= (
+                _among(left, lasts) | _among(right, firsts) | _among(left, white) & _among(right, white)
+            )
         return ~touched
 
     @lazy
-    def _pairs(self) -> list[Boundaries]:
-        return [*map(_pairs_of, takewhile(compile_pattern, self.rules.patterns))]
+    def _boundaries(self) -> list[Boundaries]:
+        return [*map(_boundaries_of, takewhile(compile_pattern, self.rules.patterns))]
 
     @lazy
     def _added(self) -> list[I64]:
-        """Pairs inside tokens; the first and last characters of those that heed neighbours; white space."""
-        inner, heads, tails, white = set[int](), set[int](), set[int](), set[int]()
+        """Pairs inside tokens; the first and last characters of those with flags; white space."""
+        inner, firsts, lasts, white = set[int](), set[int](), set[int](), set[int]()
         for token in self.rules.added:
             text = in_nfc(token.text).decode() if token.normalized and self.rules.nfc else token.text
-            inner.update(ord(left) << 21 | ord(right) for left, right in pairwise(text))
+            inner.update(ord(left) << POINT_BITS | ord(right) for left, right in pairwise(text))
             if text and (token.lstrip or token.rstrip or token.single_word):
-                heads.add(ord(text[0]))
-                tails.add(ord(text[-1]))
-        if heads:
+                firsts.add(ord(text[0]))
+                lasts.add(ord(text[-1]))
+        if firsts:
             for first, last in unicode.spans(unicode.named("White_Space") or 0):
                 white.update(range(first, last + 1))
-        return [np.array([*sorted(values), _BEYOND]) for values in (inner, heads, tails, white)]
+        return [np.array([*sorted(values), _BEYOND]) for values in (inner, firsts, lasts, white)]
 
 
 def _among(values: I64, members: I64) -> Mask:
@@ -123,7 +129,7 @@ def _among(values: I64, members: I64) -> Mask:
 
 
 @functools.lru_cache(maxsize=16)
-def _pairs_of(pattern: str) -> Boundaries:
-    automaton = compile_pattern(pattern)
-    assert automaton
-    return find_boundaries(automaton)
+def _boundaries_of(pattern: str) -> Boundaries:
+    compiled = compile_pattern(pattern)
+    assert compiled
+    return find_boundaries(compiled)

@@ -57,7 +57,7 @@ def _checked(pattern: object) -> str:
     if any("\ud800" <= letter <= "\udfff" for letter in pattern):
         raise BpeError(f"--regex {syntax.quoted(pattern)} is not valid text. Give it in UTF-8.")
     syntax.check(pattern)
-    sets = [text for kind, text in syntax.tokens(pattern) if kind == "set"]
+    sets = [text for kind, text in syntax.lexemes(pattern) if kind == "set"]
     if "(?V1)" not in pattern and any("&&[" in text or "&&\\" in text for text in sets):
         raise BpeError(
             f"--regex {syntax.quoted(pattern)} has && in a set, which `regex` reads as two ampersands. "

@@ -13,17 +13,17 @@ from bpe_scale.forks import no_fork
 from bpe_scale.lazy import lazy
 from bpe_scale.native.kernels import I32, I64, U8
 from bpe_scale.native.memory import allocate
-from bpe_scale.native.records import field_of
+from bpe_scale.native.records import Records
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
-from bpe_scale.splitting.chunks import Chunks, Rewriting, Sizes, open_documents, prefix_spaces
+from bpe_scale.splitting.chunks import PADDING, Chunks, Edit, Scratch, Sizes, open_documents, prefix_spaces
 from bpe_scale.splitting.normalize import MOST_GROWTH, load_forms, normalize
 from bpe_scale.splitting.pattern.compiled import compile_pattern
-from bpe_scale.splitting.pattern.scan import PADDING, CompiledPattern, Scratch, scan
+from bpe_scale.splitting.pattern.scan import CompiledPattern, scan
 from bpe_scale.splitting.rules import Rules
 
 __all__ = ["SCRATCH_PER_BYTE", "Chunks", "Splitter", "growth"]
 
-# Three arrays of bytes and three of places, if every byte is a piece. Multiply by `growth`.
+# Three arrays of bytes and three of int32, if every byte is a piece. Multiply by `growth`.
 SCRATCH_PER_BYTE = 3 * 1 + 3 * 4
 LEAST_CAPACITY = 1 << 12
 KEPT_CAPACITY = 1 << 22  # larger arrays are given back once a much smaller text comes
@@ -41,7 +41,7 @@ def growth(rules: Rules) -> int:
 class _Tables(NamedTuple):
     raw: Trie | None
     normalized: Trie | None
-    automata: list[CompiledPattern | None]
+    patterns: list[CompiledPattern | None]  # None for one that runs on `regex`
 
 
 def in_nfc(text: str) -> bytes:
@@ -100,19 +100,18 @@ class Splitter:
                 return self._chunks
 
     def trace(self, text: bytes) -> tuple[Chunks, list[I32]]:
-        """As split_one, and also the rows of `Rewriting.edits` for each step that may change the text."""
+        """As split_one, and also, for each step that changed the text, a row for each of its `Edit`s."""
         chunks = self.split_one(text)  # after this the arrays are large enough
-        logs: list[I32] = []
-
-        def new_log() -> I32:
-            logs.append(np.zeros(1 + 4 * MOST_GROWTH * len(text), np.int32))
-            return logs[-1]
-
+        logs = []
         if growth(self._rules) > 1:
+            edits = Records(Edit, np.empty(4 * MOST_GROWTH * len(text), np.int32))
             self._text[: len(text)], self._document_ends[0] = text, len(text)
-            for step in self._bind(chunks, new_log):
+            for step in self._bind(chunks, self._scratch._replace(edits=edits)):
+                chunks.sizes.edits = 0
                 step()
-        return chunks, [log[1 : 1 + 4 * log[0]].reshape(-1, 4) for log in logs]
+                if chunks.sizes.edits:
+                    logs.append(edits.array[: chunks.sizes.edits].view(np.int32).reshape(-1, 4).copy())
+        return chunks, logs
 
     def _run(self, documents: int) -> bool:
         """False if the text outgrew the arrays, which are then larger and empty."""
@@ -129,46 +128,32 @@ class Splitter:
         self._sizes = range(0)
         capacity = min(max(2 * size, LEAST_CAPACITY), MOST_CAPACITY)  # untouched pages cost nothing
         length = capacity + PADDING
-        text, columns, states = (allocate(length, np.uint8) for _ in range(3))
+        text, spare_text, states = (allocate(length, np.uint8) for _ in range(3))
         starts, piece_ends, piece_tokens = (allocate(length, np.int32) for _ in range(3))
         document_ends = allocate(max(2 * documents, LEAST_CAPACITY), np.int32)
-        chunks = Chunks(text, starts, piece_ends, piece_tokens, document_ends, Sizes())
-        self._chunks, self._scratch = chunks, Scratch(columns, states)
-        self._steps = self._bind(chunks, lambda: np.zeros(0, np.int32))
+        self._chunks = Chunks(text, starts, piece_ends, piece_tokens, document_ends, Sizes())
+        self._scratch = Scratch(spare_text, states, Records(Edit, np.empty(0, np.int32)))
+        self._steps = self._bind(self._chunks, self._scratch)
         # A memoryview is several times quicker than an array to store one item in.
         self._text, self._document_ends = text.data, document_ends.data
         self._sizes = range(capacity // 16 if capacity > KEPT_CAPACITY else 0, capacity + 1)
 
-    def _bind(self, chunks: Chunks, new_log: Callable[[], I32]) -> list[Step]:
-        rules, tables, scratch = self._rules, self._tables, self._scratch
+    def _bind(self, chunks: Chunks, scratch: Scratch) -> list[Step]:
+        rules, tables = self._rules, self._tables
         steps = [open_documents.bind(chunks)]
         if tables.raw:
             steps.append(cut_at_added.bind(tables.raw, chunks))
         if rules.nfc:
-            steps.append(normalize.bind(load_forms(), chunks, Rewriting(scratch.columns, new_log())))
+            steps.append(normalize.bind(load_forms(), chunks, scratch))
         if tables.normalized:
             steps.append(cut_at_added.bind(tables.normalized, chunks))
         later = [
-            _scanning(automaton, chunks, scratch) if automaton else functools.partial(_match, pattern, chunks)
-            for pattern, automaton in zip(rules.patterns, tables.automata, strict=True)
+            scan.bind(compiled, chunks, scratch) if compiled else functools.partial(_match, pattern, chunks)
+            for pattern, compiled in zip(rules.patterns, tables.patterns, strict=True)
         ]
         if rules.prefix_space is not None:
-            prefix = prefix_spaces.bind(chunks, Rewriting(scratch.columns, new_log()))
-            later.insert(rules.prefix_space, prefix)
+            later.insert(rules.prefix_space, prefix_spaces.bind(chunks, scratch))
         return steps + later
-
-
-def _scanning(automaton: CompiledPattern, chunks: Chunks, scratch: Scratch) -> Step:
-    """The step that splits each chunk by a compiled pattern."""
-    count = field_of(chunks.sizes, "chunks")
-    call = scan.bind(automaton, chunks.text, chunks.starts[1:], count, scratch, chunks.starts)
-    sizes = chunks.sizes
-
-    def step() -> int:
-        sizes.chunks = call()
-        return 0
-
-    return step
 
 
 def _match(pattern: str, chunks: Chunks) -> int:

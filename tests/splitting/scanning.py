@@ -4,10 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from bpe_scale.native.records import Records
+from bpe_scale.splitting.chunks import PADDING, Chunks, Edit, Scratch, Sizes
 from bpe_scale.splitting.pattern import syntax
 from bpe_scale.splitting.pattern.dfa import build_dfas
 from bpe_scale.splitting.pattern.nfa import Nfa
-from bpe_scale.splitting.pattern.scan import PADDING, Scratch, scan
+from bpe_scale.splitting.pattern.scan import scan
 from tests import reference
 
 
@@ -15,11 +17,12 @@ def scan_pieces(compiled, pieces):
     """The chunks of all pieces, as bytes. The spare room is filled with bytes that would mislead."""
     text = b"".join(pieces)
     data = np.frombuffer(text + b"\xa9" * PADDING, np.uint8)
-    ends = np.cumsum([len(piece) for piece in pieces], dtype=np.int32)
-    scratch = Scratch(np.full(len(data), 128, np.uint8), np.full(len(data), 255, np.uint8))
-    starts = np.zeros(len(data), np.int32)
-    found = scan(compiled, data, ends, np.array([len(pieces)]), scratch, starts)
-    return [text[start:end] for start, end in pairwise(starts[: found + 1].tolist())]
+    scratch = Scratch(np.full(len(data), 128, np.uint8), np.full(len(data), 255, np.uint8), Records(Edit, 0))
+    starts = np.zeros(len(data) + len(pieces), np.int32)
+    starts[1 : len(pieces) + 1] = np.cumsum([len(piece) for piece in pieces])
+    sizes = Sizes(chunks=len(pieces))
+    scan(compiled, Chunks(data, starts, *[starts[:0]] * 3, sizes), scratch)
+    return [text[start:end] for start, end in pairwise(starts[: sizes.chunks + 1].tolist())]
 
 
 def tables_of(pattern):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bpe_scale.corpus.batch import joined
 from bpe_scale.splitting import splitter as splitter_module
-from bpe_scale.splitting.pattern.scan import PADDING
+from bpe_scale.splitting.chunks import PADDING
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter

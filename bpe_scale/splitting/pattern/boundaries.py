@@ -1,7 +1,7 @@
 """What a cut between two characters does to a pattern's chunks, whatever text stands around them.
 
 The answer comes from following every state that a scan can be in. A character is one step here, since its
-later bytes leave both automata as they are.
+later bytes leave both DFAs as they are.
 """
 
 import functools
@@ -18,21 +18,21 @@ Mask = NDArray[np.bool_]
 
 
 class Boundaries(NamedTuple):
-    """Each mask says, for [column before a place, column after it], whether that holds in every text."""
+    """Each mask says, for [column before a position, column after it], whether that holds in every text."""
 
     column_of: U8  # as in the CompiledPattern
     harmless: Mask  # a cut there moves no chunk's start, though it may add one
-    parted: Mask  # a chunk starts there
+    certain: Mask  # a chunk starts there
 
 
-def find_boundaries(automaton: CompiledPattern) -> Boundaries:
-    count = int(automaton.backward.max()) + 1
-    table = automaton.backward.reshape(256, 256)[:, :count]
-    columns = [column for column in automaton.restart.nonzero()[0] if column != CONTINUATION]
+def find_boundaries(pattern: CompiledPattern) -> Boundaries:
+    count = int(pattern.backward.max()) + 1
+    table = pattern.backward.reshape(256, 256)[:, :count]
+    columns = [column for column in pattern.restart.nonzero()[0] if column != CONTINUATION]
     rows: dict[bytes, int] = {}  # columns that act alike are one class
     classes = [rows.setdefault(table[column].tobytes(), len(rows)) for column in columns]
     backward = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, count)  # [class, state after it] -> state
-    steps = automaton.forward.reshape(256, 256)[:count, :CHUNK_START]  # [backward state, forward state]
+    steps = pattern.forward.reshape(256, 256)[:count, :CHUNK_START]  # [backward state, forward state]
     forward = steps % CHUNK_START
 
     def leaving(entering: Mask) -> Mask:
@@ -68,7 +68,7 @@ def find_boundaries(automaton: CompiledPattern) -> Boundaries:
     same_before = ~differ[backward, backward[:, :1]]
     same_after = (~arriving | (forward == forward[:, :1])).all(axis=2)
     starts = (~arriving | (steps >= CHUNK_START)).all(axis=2)
-    return Boundaries(automaton.column_of, always(same_before & same_after), always(starts))
+    return Boundaries(pattern.column_of, always(same_before & same_after), always(starts))
 
 
 def _closure(known: Mask, implied: Callable[[Mask], Any]) -> Mask:

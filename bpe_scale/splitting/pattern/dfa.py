@@ -1,7 +1,8 @@
-"""Turn a pattern's nfa into the tables that `scan` runs.
+"""Turn a pattern's NFA into the two DFAs that `scan` runs. That module has an example.
 
 Which nodes are viable at a character follows from that character and from which are viable at the next.
-Those sets are the states of the backward table. The forward table holds the walk through the nfa.
+Those sets are the states of the backward DFA: a subset construction. The states of the forward DFA are the
+nodes that a match passes. Both are minimised, and then extended from characters to bytes.
 """
 
 from collections.abc import Iterable
@@ -23,9 +24,9 @@ GAP = FAIL  # where the walk stands in text that the pattern does not match
 
 
 class Dfa(NamedTuple):
-    """A finite automaton that starts in state 0."""
+    """It starts in state 0."""
 
-    moves: Table  # [state, input] -> state
+    transitions: Table  # [state, input] -> state
     outputs: Table  # [state] -> a row of values
 
 
@@ -33,7 +34,7 @@ def build_dfas(nfa: Nfa) -> CompiledPattern:
     classes = _classes(read.points for read in nfa.reads().values())
     viability = _viability(nfa, classes)
     steps = _walk(nfa, viability.outputs)
-    backward, forward = _for_bytes(_minimal(Dfa(viability.moves, steps.T)))
+    backward, forward = _for_bytes(_minimal(Dfa(viability.transitions, steps.T)))
     return _pack(classes, backward, forward)
 
 
@@ -81,15 +82,15 @@ def _viability(nfa: Nfa, classes: list[Points]) -> Dfa:
         return [column.tobytes() for column in _bits(viable, len(classes)).T]
 
     sets = before(bytes(len(nfa.nodes)))[:1]  # at the text's end, no read is viable
-    numbers, moves = {sets[0]: 0}, []
+    numbers, transitions = {sets[0]: 0}, []
     for after in sets:
         row = before(after)
         for viable in row:
             if numbers.setdefault(viable, len(sets)) == len(sets):
                 sets.append(viable)
         _require(len(sets), MAX_VIABLE_SETS, "states")
-        moves.append([numbers[viable] for viable in row])
-    return Dfa(np.array(moves), np.frombuffer(b"".join(sets), bool).reshape(len(sets), -1))
+        transitions.append([numbers[viable] for viable in row])
+    return Dfa(np.array(transitions), np.frombuffer(b"".join(sets), bool).reshape(len(sets), -1))
 
 
 def _walk(nfa: Nfa, viable: Table) -> Table:
@@ -105,8 +106,8 @@ def _walk(nfa: Nfa, viable: Table) -> Table:
     starts[GAP] = viable[:, nfa.start]
     fresh = np.where(goal[nfa.advancing] == ended, GAP, goal[nfa.advancing])
     walk = _minimal(Dfa(np.where(goal == ended, fresh, goal), starts))
-    _require(len(walk.moves), CHUNK_START, "forward states")
-    return np.where(walk.outputs, walk.moves | CHUNK_START, walk.moves)
+    _require(len(walk.transitions), CHUNK_START, "forward states")
+    return np.where(walk.outputs, walk.transitions | CHUNK_START, walk.transitions)
 
 
 def _distinct(rows: Table) -> tuple[Table, Table]:
@@ -120,31 +121,31 @@ def _minimal(dfa: Dfa) -> Dfa:
     """Drop the states that are never reached, and merge those that no input tells apart."""
     reached = dict.fromkeys(order := [0])
     for state in order:
-        new = [int(target) for target in np.unique(dfa.moves[state]) if target not in reached]
+        new = [int(target) for target in np.unique(dfa.transitions[state]) if target not in reached]
         reached.update(dict.fromkeys(new))
         order += new
-    renumbered = np.zeros(len(dfa.moves), np.int16)
+    renumbered = np.zeros(len(dfa.transitions), np.int16)
     renumbered[order] = range(len(order))
-    moves, outputs = renumbered[dfa.moves[order]], dfa.outputs[order]
+    transitions, outputs = renumbered[dfa.transitions[order]], dfa.outputs[order]
 
     count, (firsts, kinds) = 0, _distinct(outputs)
     while count < len(firsts) <= 256:  # more states than that fit no table, so the caller refuses them
         count, kinds = len(firsts), kinds.astype(np.uint8)
-        firsts, kinds = _distinct(np.column_stack([kinds, kinds[moves]]))
+        firsts, kinds = _distinct(np.column_stack([kinds, kinds[transitions]]))
     _require(len(firsts), 256, "states")
-    return Dfa(kinds[moves[firsts]], outputs[firsts])
+    return Dfa(kinds[transitions[firsts]], outputs[firsts])
 
 
 def _for_bytes(characters: Dfa) -> Dfa:
-    """Add the states of a character's later bytes and of a piece's first byte.
+    """Add the states of a character's later bytes and of a segment's first byte.
 
-    The inputs are then each class, each class at the start of a piece, and a later byte.
+    The inputs are then each class, each class at the start of a segment, and a later byte.
     """
-    moves, steps = characters
+    transitions, steps = characters
     count, width = steps.shape
     # What only the forward table needs is forgotten at a later byte, so that fewer states remain.
-    later, first = np.arange(count) + count, moves + 2 * count
-    rows = np.column_stack([moves, first, later])
+    later, first = np.arange(count) + count, transitions + 2 * count
+    rows = np.column_stack([transitions, first, later])
     stay = np.tile(np.arange(width), (count, 1))
     begin = np.repeat(steps[:, :1], width, axis=1)  # the walk's state 0 is ACCEPT: it always starts a chunk
     return _minimal(
@@ -152,26 +153,27 @@ def _for_bytes(characters: Dfa) -> Dfa:
     )
 
 
-def _pack(classes: list[Points], moves: Table, steps: Table) -> CompiledPattern:
+def _pack(classes: list[Points], transitions: Table, steps: Table) -> CompiledPattern:
     class_of = np.zeros(SIZE, np.uint8)
     for number, points in enumerate(classes):
         class_of[: points.bit_length()][_bits([points], points.bit_length())[0]] = number
-    count, inputs = len(classes), moves.T
+    count, inputs = len(classes), transitions.T
 
-    # Above CONTINUATION come the classes that reach past ASCII, then the twins. Equal columns are shared.
+    # Above CONTINUATION come the classes that reach past ASCII, then those that start a segment.
+    # Equal columns are shared.
     wide = np.array([number for number, points in enumerate(classes) if points >> 128])
     wide_firsts, wide_kinds = _distinct(inputs[wide])
-    twin_firsts, twin_kinds = _distinct(inputs[count:-1])
-    _require(len(wide_firsts) + len(twin_firsts), 255 - CONTINUATION, "classes of characters")
+    restart_firsts, restart_kinds = _distinct(inputs[count:-1])
+    _require(len(wide_firsts) + len(restart_firsts), 255 - CONTINUATION, "classes of characters")
     plain = np.concatenate([class_of[:CONTINUATION], [0], wide[wide_firsts]])
-    columns = np.concatenate([plain, twin_firsts + count])
+    columns = np.concatenate([plain, restart_firsts + count])
     columns[CONTINUATION] = 2 * count
 
     column_of = np.zeros(count, np.uint8)
     column_of[wide] = CONTINUATION + 1 + wide_kinds
     restart = np.zeros(256, np.uint8)
-    restart[: len(plain)] = len(plain) + twin_kinds[plain]
+    restart[: len(plain)] = len(plain) + restart_kinds[plain]
     backward, forward = np.zeros((256, 256), np.uint8), np.zeros((256, 2, CHUNK_START), np.uint8)
-    backward[: len(columns), : len(moves)] = inputs[columns]
+    backward[: len(columns), : len(transitions)] = inputs[columns]
     forward[: len(steps), :, : steps.shape[1]] = steps[:, None]
     return CompiledPattern(column_of[class_of], restart, backward.ravel(), forward.ravel())

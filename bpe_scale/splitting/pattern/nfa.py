@@ -1,7 +1,9 @@
-"""A pattern as a graph of two kinds of node: one reads a character, the other picks one of two ways on.
+"""A pattern as an NFA with two kinds of node: one reads a character, the other picks one of two branches.
 
-A node is *viable* at a place in the text if a match can be finished from it there. A backtracking engine
-ends up on the first viable way at each fork, so once viability is known, a match is a walk with no retreat.
+A node is *viable* at a position in the text if a match can be finished from it there. A backtracking engine
+ends up on the first viable branch of each fork, so once viability is known, a match needs no backtracking.
+
+`a+b` is Read(a) -> Fork(back to Read(a) if that is viable, else on) -> Read(b) -> ACCEPT.
 """
 
 from graphlib import TopologicalSorter
@@ -103,7 +105,7 @@ class Nfa:
         return start
 
     def _atomic(self, body: Tree, then: int) -> int:
-        """The body picks its way as if nothing followed: a copy leads on, while the original is tested."""
+        """The body branches as if nothing followed: a copy leads on, while the original is tested."""
         end = self._own_accept()
         start = self._build(body, end)
         copies = self._reserve(start, {end: then}, through_reads=True)
@@ -116,7 +118,7 @@ class Nfa:
         return copies[start]
 
     def _without_empty_match(self, start: int) -> int:
-        """After an empty match, `regex` tries again at the same place and accepts only a longer one."""
+        """After an empty match, `regex` tries again at the same position and accepts only a longer one."""
         copies = self._reserve(start, {ACCEPT: FAIL}, through_reads=False)
         for original, copy in copies.items():
             if isinstance(fork := self.nodes[original], Fork):
@@ -126,16 +128,16 @@ class Nfa:
 
     def _reserve(self, start: int, ends: dict[int, int], through_reads: bool) -> dict[int, int]:
         """A new number for each node that a walk from `start` can pass on its way to `ends`."""
-        copies, waiting = {FAIL: FAIL, **ends}, [start]
-        while waiting:
-            if (number := waiting.pop()) in copies:
+        copies, stack = {FAIL: FAIL, **ends}, [start]
+        while stack:
+            if (number := stack.pop()) in copies:
                 continue
             node = self.nodes[number]
-            ways: tuple[int, ...] = ()
+            successors: tuple[int, ...] = ()
             if isinstance(node, Fork):
-                ways = node.yes, node.no
+                successors = node.yes, node.no
             elif node and through_reads:
-                ways = (node.then,)
-            copies[number] = self._add(None) if ways else number
-            waiting += ways
+                successors = (node.then,)
+            copies[number] = self._add(None) if successors else number
+            stack += successors
         return copies

@@ -1,4 +1,15 @@
-"""Run a compiled pattern over text: classify, one pass right to left, one pass left to right."""
+"""Run a compiled pattern over text, in linear time and with no backtracking.
+
+Each byte is classified into a column of the tables. A DFA then runs from right to left, and its state says
+which parts of the pattern can still match from there. A second DFA runs over those states from left to
+right, takes the first branch that can match, and marks where chunks start. For the pattern `abc|.`:
+
+    text                     a      b      a        b       c
+    backward: matches here   .      .      abc, .   bc, .   c, .
+    forward: starts a chunk  yes    yes    yes      no      no       so the chunks are "a", "b" and "abc"
+
+A *segment* is a span that the pattern sees as a whole text: a piece, or a chunk of the pattern before.
+"""
 
 from typing import NamedTuple
 
@@ -10,49 +21,20 @@ from bpe_scale.native.intrinsics import (
     window,
     without_lowest_bit,
 )
-from bpe_scale.native.kernels import I32, I64, U8, inline, kernel
+from bpe_scale.native.kernels import I32, U8, inline, kernel
+from bpe_scale.splitting.chunks import Chunks, Scratch
+from bpe_scale.splitting.utf8 import REPLACEMENT, decode
 
-PADDING = 128  # spare elements that every array needs past its last used one
-CONTINUATION = 128  # the column of a character's later bytes
+CONTINUATION = 128  # the column of a character's later bytes; an ASCII byte is its own column
 CHUNK_START = 128  # the bit of a forward state that marks the first byte of a chunk
-REPLACEMENT = 0xFFFD
 LANES = 8
 
 
 class CompiledPattern(NamedTuple):
-    """A pattern as tables. Each byte of text becomes a column, then a backward state, then a forward state.
-
-    An ASCII byte is its own column. A piece is a stretch that the pattern sees as a whole text.
-    """
-
     column_of: U8  # [code point above 127] -> the column of its first byte, above CONTINUATION
-    restart: U8  # [column] -> the column that says the same and also that a piece starts here
+    restart: U8  # [column] -> the column that says the same and also that a segment starts here
     backward: U8  # [column << 8 | state at the next byte] -> state; 0 is the state at the text's end
     forward: U8  # [backward state << 8 | state at the byte before] -> state; a text starts in state 0
-
-
-class Scratch(NamedTuple):
-    """Two arrays as long as the text and its padding."""
-
-    columns: U8
-    states: U8
-
-
-@inline
-def decode(text: U8, at: int, end: int) -> int:
-    """The code point << 3 | the length of the non-ASCII character at `at`. An invalid byte is U+FFFD."""
-    lead, second, third = text[at], text[at + 1] ^ 0x80, text[at + 2] ^ 0x80
-    if lead >> 4 == 0xE:
-        point, length = (lead & 15) << 12 | second << 6 | third, 3
-        valid = ((second | third) < 64) & (point >= 0x800) & (point >> 11 != 0x1B)
-    elif lead >> 5 == 6:
-        point, length = (lead & 31) << 6 | second, 2
-        valid = (second < 64) & (point >= 0x80)
-    else:
-        fourth = text[at + 3] ^ 0x80
-        point, length = (lead & 7) << 18 | second << 12 | third << 6 | fourth, 4
-        valid = (lead >> 3 == 0x1E) & ((second | third | fourth) < 64) & (0x10000 <= point <= 0x10FFFF)
-    return point << 3 | length if valid and at + length <= end else REPLACEMENT << 3 | 1
 
 
 @inline
@@ -64,9 +46,8 @@ def _classify(text: U8, size: int, column_of: U8, columns: U8) -> None:
         while high:
             at = max(block + lowest_bit(high), done)
             while at < size and text[at] >= 0x80:
-                character = decode(text, at, size)
-                length = character & 7
-                columns[at] = column_of[character >> 3]
+                point, length = decode(text, at, size)
+                columns[at] = column_of[point]
                 for later in range(1, length):
                     columns[at + later] = CONTINUATION
                 at += length
@@ -75,10 +56,10 @@ def _classify(text: U8, size: int, column_of: U8, columns: U8) -> None:
 
 
 @inline
-def _mark_pieces(automaton: CompiledPattern, ends: I32, size: int, columns: U8) -> None:
-    invalid = automaton.column_of[REPLACEMENT]
-    for piece in range(len(ends)):  # a character that a piece's end cuts in two is invalid bytes
-        at = ends[piece]
+def _mark_segments(pattern: CompiledPattern, ends: I32, size: int, columns: U8) -> None:
+    invalid = pattern.column_of[REPLACEMENT]
+    for segment in range(len(ends)):  # a character that a segment's end cuts in two is invalid bytes
+        at = ends[segment]
         if at < size and columns[at] == CONTINUATION:
             while columns[at] == CONTINUATION:
                 at -= 1
@@ -87,10 +68,10 @@ def _mark_pieces(automaton: CompiledPattern, ends: I32, size: int, columns: U8) 
                 at += 1
                 columns[at] = invalid
     start = 0
-    for piece in range(len(ends)):
-        if ends[piece] > start:
-            columns[start] = automaton.restart[columns[start]]
-            start = ends[piece]
+    for segment in range(len(ends)):
+        if ends[segment] > start:
+            columns[start] = pattern.restart[columns[start]]
+            start = ends[segment]
 
 
 @inline
@@ -102,7 +83,7 @@ def _step(table: U8, state: int, source: U8, target: U8, at: int) -> int:
 
 @inline
 def _run_lanes(table: U8, state: int, source: U8, target: U8, first: int, step: int, lane: int) -> int:
-    """Run LANES stretches at once, which hides the latency of the look-ups.
+    """Run LANES spans of the text at once, which hides the latency of the look-ups.
 
     All but the first start from a guess, and are then redone until they meet the states that they had.
     """
@@ -140,17 +121,14 @@ def _run(table: U8, source: U8, target: U8, first: int, step: int, size: int) ->
 
 
 @kernel
-def scan(automaton: CompiledPattern, text: U8, ends: I32, count: I64, scratch: Scratch, starts: I32) -> int:
-    """Split the count[0] pieces that end at `ends`, which tile the text from 0. Return the number of chunks.
-
-    `starts` gets each chunk's start and then the text's end. It may be the array that `ends` is a view of.
-    """
-    size = ends[count[0] - 1] if count[0] else 0
-    columns, states = scratch
-    _classify(text, size, automaton.column_of, columns)
-    _mark_pieces(automaton, window(ends, 0, count[0]), size, columns)
-    _run(automaton.backward, columns, states, size - 1, -1, size)
-    _run(automaton.forward, states, columns, 0, 1, size)
+def scan(pattern: CompiledPattern, chunks: Chunks, scratch: Scratch) -> int:
+    """The step that splits each chunk by the pattern."""
+    starts, columns, states = chunks.starts, scratch.text, scratch.states
+    size = starts[chunks.sizes.chunks]
+    _classify(chunks.text, size, pattern.column_of, columns)
+    _mark_segments(pattern, window(starts, 1, chunks.sizes.chunks), size, columns)
+    _run(pattern.backward, columns, states, size - 1, -1, size)
+    _run(pattern.forward, states, columns, 0, 1, size)  # the forward states replace the columns
     for at in range(64):
         columns[size + at] = 0
     found = 0
@@ -162,5 +140,5 @@ def scan(automaton: CompiledPattern, text: U8, ends: I32, count: I64, scratch: S
                 starts[at + slot] = block + lowest_bit(bits)
                 bits = without_lowest_bit(bits)
             at += 8
-    starts[found] = size
-    return found
+    starts[found], chunks.sizes.chunks = size, found
+    return 0

@@ -20,7 +20,7 @@ _ESCAPE = (
     r"\\(?:[pPN]\{[-\w &.:=/^]*\}|[pP][CLMNPSZ]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}"
     r"|0[0-7]{0,2}|[0-7]{3}|[0-9]{2}|.)"
 )
-TOKEN = re.compile(
+LEXEME = re.compile(
     r"(?P<flags>\(\?[a-zA-Z]*(?:-[a-zA-Z]+)?\))"
     r"|(?P<open>\((?:\?(?:<[=!]|P?<\w+>|[a-zA-Z]*(?:-[a-zA-Z]+)?:|[^()]?)|\*)?)"
     r"|(?P<close>\))|(?P<bar>\|)"
@@ -38,8 +38,8 @@ class Unsupported(Exception):
     """A valid pattern that is beyond the compiler. The message completes "it has ..."."""
 
 
-class Token(NamedTuple):
-    kind: str  # a group name of TOKEN
+class Lexeme(NamedTuple):
+    kind: str  # a group name of LEXEME
     text: str
 
 
@@ -91,8 +91,8 @@ def quoted(pattern: str) -> str:
     return f'"{shown}..."' if len(pattern) > 60 else f'"{shown}"'
 
 
-def tokens(pattern: str) -> Iterator[Token]:
-    return (Token(str(match.lastgroup), match[0]) for match in TOKEN.finditer(pattern))
+def lexemes(pattern: str) -> Iterator[Lexeme]:
+    return (Lexeme(str(match.lastgroup), match[0]) for match in LEXEME.finditer(pattern))
 
 
 def check_length(pattern: str) -> None:
@@ -118,7 +118,7 @@ def check(pattern: str) -> None:
 def _check_size(pattern: str) -> None:
     verbose = re.search(r"\(\?[a-zA-Z0-9]*x", pattern)
     groups = [[0]]  # the unrolled size of each item of each open group
-    for kind, text in tokens(re.sub(r"(?<!\\)(?:\s|#.*)", "", pattern) if verbose else pattern):
+    for kind, text in lexemes(re.sub(r"(?<!\\)(?:\s|#.*)", "", pattern) if verbose else pattern):
         if kind == "open":
             groups.append([1])
         elif kind == "close" and len(groups) > 1:
@@ -172,12 +172,12 @@ def _can_be_empty(tree: Tree) -> bool:
 
 def parse(pattern: str) -> Tree:
     """The tree of a pattern that has passed `check`."""
-    if len({text for kind, text in tokens(pattern) if kind in ("set", "single")}) > MAX_ITEMS:
+    if len({text for kind, text in lexemes(pattern) if kind in ("set", "single")}) > MAX_ITEMS:
         raise Unsupported(f"over {MAX_ITEMS} different characters and sets")
-    return _group(tokens(pattern), frozenset())
+    return _group(lexemes(pattern), frozenset())
 
 
-def _group(stream: Iterator[Token], flags: frozenset[str]) -> Tree:
+def _group(stream: Iterator[Lexeme], flags: frozenset[str]) -> Tree:
     branches: list[list[Tree]] = [[]]
     for kind, text in stream:
         items = branches[-1]
@@ -200,7 +200,7 @@ def _group(stream: Iterator[Token], flags: frozenset[str]) -> Tree:
     return Either(tuple(Series(tuple(items)) for items in branches))
 
 
-def _enclosed(opener: str, stream: Iterator[Token], flags: frozenset[str]) -> Tree:
+def _enclosed(opener: str, stream: Iterator[Lexeme], flags: frozenset[str]) -> Tree:
     if opener in ("(?<=", "(?<!"):
         raise Unsupported(f"the look-behind {opener}")
     if opener not in ("(", "(?=", "(?!") and opener[-1] not in ":>":

@@ -1,11 +1,14 @@
-"""The work of `dialect`: rewrite a pattern token by token, and refuse what would change its meaning."""
+"""The work of `dialect`: rewrite a pattern lexeme by lexeme, and refuse what would change its meaning.
+
+For example, our possessive `a{1,3}+` is written as `(?>a{1,3})`, and Oniguruma's is read as `(?:a{1,3})+`.
+"""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpe_scale.splitting.pattern import syntax, translation_sets
-from bpe_scale.splitting.pattern.syntax import Token, Unsupported
+from bpe_scale.splitting.pattern.syntax import Lexeme, Unsupported
 from bpe_scale.splitting.pattern.translation_sets import BARE_ONIGURUMA_WORD, WORD
 
 _LOOKS = ("(?=", "(?!", "(?<=", "(?<!")
@@ -36,20 +39,20 @@ _READ_ANCHORS = {
 } | _boundaries(BARE_ONIGURUMA_WORD)
 
 
-class Part(NamedTuple):
+class Subpattern(NamedTuple):
     """Translated text, and what is known of its matches."""
 
     text: str
     empty: bool = False  # one may be empty
-    wide: bool = True  # one may be longer
-    shy: bool = False  # an empty one may come before a longer one, which only `regex` goes on to find
+    nonempty: bool = True  # one may be longer
+    empty_first: bool = False  # an empty one may come before a longer one, which only `regex` then finds
     anchor: bool = False  # it or a branch of it is a lone assertion, which Oniguruma does not repeat
 
 
 def write(pattern: str) -> str:
     syntax.check(pattern)
     whole = _join(_written(pattern), reading=False)
-    if whole.shy:
+    if whole.empty_first:
         raise Unsupported("an empty match that comes before a longer one")
     if len(whole.text) > syntax.MAX_LENGTH:
         raise Unsupported(f"over {syntax.MAX_LENGTH:,} characters once translated")
@@ -59,57 +62,57 @@ def write(pattern: str) -> str:
 def read(pattern: str) -> str:
     syntax.check_length(pattern)
     whole = _join(_read(pattern), reading=True)
-    translated = f"(?>{whole.text})" if whole.shy else whole.text
+    translated = f"(?>{whole.text})" if whole.empty_first else whole.text
     syntax.check(translated)
     return translated
 
 
-def _written(pattern: str) -> Iterator[Token]:
-    """Our tokens in Oniguruma's spelling. Flags are worked into the items that they govern."""
+def _written(pattern: str) -> Iterator[Lexeme]:
+    """Our lexemes in Oniguruma's spelling. Flags are worked into the items that they govern."""
     scopes: list[frozenset[str]] = [frozenset()]
-    for match in syntax.TOKEN.finditer(pattern):
+    for match in syntax.LEXEME.finditer(pattern):
         kind, text, flags = str(match.lastgroup), match[0], scopes[-1]
         anchors = _WRITTEN_LINE_ANCHORS if "m" in flags else _WRITTEN_ANCHORS
         if kind == "flags":
             scopes[-1] = syntax.with_flags(flags, text)
         elif kind == "open" and _PLAIN_CASELESS.match(pattern, match.start()):
             scopes.append(flags - {"i"})
-            yield Token(kind, text)
+            yield Lexeme(kind, text)
         elif kind == "open":
             scopes.append(syntax.with_flags(flags, text))
-            yield Token(kind, "(?:" if text.endswith(":") else _opener(text))
+            yield Lexeme(kind, "(?:" if text.endswith(":") else _opener(text))
         elif kind == "close":
             scopes.pop()
-            yield Token(kind, text)
+            yield Lexeme(kind, text)
         elif kind in ("bar", "repeat"):
-            yield Token(kind, text)
+            yield Lexeme(kind, text)
         elif text in anchors:
-            yield Token("anchor", text if _ends_spaces(match) else anchors[text])
+            yield Lexeme("anchor", text if _ends_spaces(match) else anchors[text])
         elif re.fullmatch(r"\\[1-9]", text) and "i" not in flags:
-            yield Token("reference", text)
+            yield Lexeme("reference", text)
         else:
-            yield Token("single", translation_sets.write(text, flags))
+            yield Lexeme("single", translation_sets.write(text, flags))
 
 
-def _read(pattern: str) -> Iterator[Token]:
-    """Oniguruma's tokens in our spelling."""
+def _read(pattern: str) -> Iterator[Lexeme]:
+    """Oniguruma's lexemes in our spelling."""
     at = 0
-    while match := syntax.TOKEN.match(pattern, at):
+    while match := syntax.LEXEME.match(pattern, at):
         kind, text, at = str(match.lastgroup), match[0], match.end()
         if kind == "open":
             plain = text == "(?:" or _PLAIN_CASELESS.match(pattern, match.start())
-            yield Token(kind, text if plain else _opener(text))
+            yield Lexeme(kind, text if plain else _opener(text))
         elif kind == "flags" or text.startswith("{,}"):
             raise Unsupported(f"the {'flag group' if kind == 'flags' else 'repeat'} {text}")
         elif kind in ("close", "bar", "repeat"):
-            yield Token(kind, text)
+            yield Lexeme(kind, text)
         elif text in _READ_ANCHORS:
-            yield Token("anchor", text if _ends_spaces(match) else _READ_ANCHORS[text])
+            yield Lexeme("anchor", text if _ends_spaces(match) else _READ_ANCHORS[text])
         elif re.fullmatch(r"\\[1-9]", text):
-            yield Token("reference", text)
+            yield Lexeme("reference", text)
         else:
             text, at = translation_sets.read(pattern, match.start())
-            yield Token("single", text)
+            yield Lexeme("single", text)
 
 
 def _ends_spaces(match: re.Match[str]) -> bool:
@@ -125,11 +128,11 @@ def _opener(text: str) -> str:
     return text
 
 
-def _join(tokens: Iterator[Token], reading: bool) -> Part:
-    """Put the tokens together, and rewrite or refuse what depends on the parts around it."""
-    groups: list[tuple[str, list[list[Part]]]] = [("", [[]])]  # each open group's opener and branches
+def _join(lexemes: Iterator[Lexeme], reading: bool) -> Subpattern:
+    """Put the lexemes together, and rewrite or refuse what depends on the parts around it."""
+    groups: list[tuple[str, list[list[Subpattern]]]] = [("", [[]])]  # each open group's opener and branches
     empty_capture, previous = False, "open"
-    for kind, text in tokens:
+    for kind, text in lexemes:
         branches = groups[-1][1]
         plain = (
             kind in ("single", "bar", "close") or text == "(?:" or (kind == "repeat" and text[1:][-1:] != "+")
@@ -154,40 +157,44 @@ def _join(tokens: Iterator[Token], reading: bool) -> Part:
                 raise Unsupported(f"the repeat {text} straight after another, or after nothing")
             branches[-1].append(_repeat(branches[-1].pop(), text, reading))
         elif previous == "reference" and text.isdigit():  # it must not become part of the group's number
-            branches[-1].append(Part(f"[{text}]"))
+            branches[-1].append(Subpattern(f"[{text}]"))
         elif kind == "reference":
-            branches[-1].append(Part(text, empty=empty_capture))
+            branches[-1].append(Subpattern(text, empty=empty_capture))
         else:
-            branches[-1].append(Part(text, True, False, anchor=True) if kind == "anchor" else Part(text))
+            branches[-1].append(
+                Subpattern(text, True, False, anchor=True) if kind == "anchor" else Subpattern(text)
+            )
         previous = kind
     if len(groups) > 1:
         raise Unsupported("a group that is not closed")
     return _either(groups[0][1])
 
 
-def _either(branches: list[list[Part]]) -> Part:
-    empty = wide = shy = False
+def _either(branches: list[list[Subpattern]]) -> Subpattern:
+    empty = nonempty = empty_first = False
     for parts in branches:
-        all_empty, any_wide = all(part.empty for part in parts), any(part.wide for part in parts)
-        shy |= (empty and any_wide) or (all_empty and any(part.shy for part in parts))
-        empty, wide = empty or all_empty, wide or any_wide
+        all_empty, any_nonempty = all(part.empty for part in parts), any(part.nonempty for part in parts)
+        empty_first |= (empty and any_nonempty) or (all_empty and any(part.empty_first for part in parts))
+        empty, nonempty = empty or all_empty, nonempty or any_nonempty
     anchor = any(len(parts) == 1 and parts[0].anchor for parts in branches)
     text = "|".join("".join(part.text for part in parts) for parts in branches)
-    return Part(text, empty, wide, shy, anchor)
+    return Subpattern(text, empty, nonempty, empty_first, anchor)
 
 
-def _enclose(opener: str, body: Part) -> Part:
+def _enclose(opener: str, body: Subpattern) -> Subpattern:
     text = f"{opener}{body.text})"
     if opener in _LOOKS:
-        return Part(text, empty=True, wide=False, anchor=True)
-    return Part(text, body.empty, body.wide, body.shy and opener != "(?>", body.anchor and opener == "(?:")
+        return Subpattern(text, empty=True, nonempty=False, anchor=True)
+    return Subpattern(
+        text, body.empty, body.nonempty, body.empty_first and opener != "(?>", body.anchor and opener == "(?:"
+    )
 
 
-def _repeat(body: Part, repeat: str, reading: bool) -> Part:
+def _repeat(body: Subpattern, repeat: str, reading: bool) -> Subpattern:
     least, most, suffix = syntax.bounds(repeat)
     if max(least, most or 0) > _MAX_COUNT:
         raise Unsupported(f"a count above {_MAX_COUNT:,}")
-    if body.anchor or (body.empty and (most not in (0, 1) or not body.wide)):
+    if body.anchor or (body.empty and (most not in (0, 1) or not body.nonempty)):
         raise Unsupported(f"the repeat {repeat} of something that can be empty")
     counts = repeat[: len(repeat) - len(suffix)]
     if counts[0] == "{" and (suffix == "+" or (suffix == "?" and "," not in counts)):
@@ -196,5 +203,7 @@ def _repeat(body: Part, repeat: str, reading: bool) -> Part:
         if reading:
             return _repeat(_enclose("(?:", inner), suffix, reading)
         return _enclose("(?>", inner) if suffix == "+" and not least == most == 1 else inner
-    shy = suffix != "+" and (body.shy or (suffix == "?" and least == 0))
-    return Part(body.text + repeat.replace("{,}", "{0,}"), body.empty or least == 0, body.wide, shy)
+    empty_first = suffix != "+" and (body.empty_first or (suffix == "?" and least == 0))
+    return Subpattern(
+        body.text + repeat.replace("{,}", "{0,}"), body.empty or least == 0, body.nonempty, empty_first
+    )

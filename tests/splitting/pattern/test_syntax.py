@@ -79,10 +79,10 @@ def test_scrambled_syntax_is_refused_or_split_as_regex_does():
     for _ in range(1500):
         pattern = "".join(source.choices(pieces, k=source.randint(1, 6)))
         try:
-            compiled = tables_of(pattern)
+            dfas = tables_of(pattern)
         except (BpeError, Unsupported):
             continue
         texts = random_texts(source, 5) + ["".join(source.choices(pattern, k=12)) for _ in range(10)]
-        assert scan_texts(compiled, texts) == split_texts(pattern, texts), pattern
+        assert scan_texts(dfas, texts) == split_texts(pattern, texts), pattern
         compiled += 1
     assert compiled > 200
