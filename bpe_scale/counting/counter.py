@@ -12,19 +12,10 @@ from bpe_scale.execution.budget import MIB
 from bpe_scale.native.kernels import kernel
 from bpe_scale.native.memory import allocate
 from bpe_scale.splitting.splitter import Chunks
-from bpe_scale.tables.counts import (
-    ARENA_BYTES,
-    ENTRIES,
-    Rows,
-    Table,
-    add_one,
-    add_rows,
-    gather,
-    order_by_partition,
-)
-from bpe_scale.tables.keys import BLOCK, SLOT, Keys, fill_block, new_keys, rehash
+from bpe_scale.tables.counts import Rows, add_one, add_rows, gather, order_by_partition
+from bpe_scale.tables.table import BLOCK, SLOT_BYTES, Keys, Table, fill_block, new_keys, new_table, resized
 
-SLOT_BYTES = 8 * SLOT + 4  # with its part of the order in which the table is drained
+BYTES_PER_SLOT = SLOT_BYTES + 4  # with its part of the order in which the table is drained
 MOST_BYTES = 1024 * MIB  # a larger table is no faster than spilling
 LEAST_BYTES = 16 * MIB
 BLOCK_BYTES = MIB
@@ -45,7 +36,7 @@ class Counter:
         self._start(max(2 * expected, 1024))
 
     def add_chunks(self, chunks: Chunks) -> None:
-        self._add(add_chunks, chunks, chunks.starts, int(chunks.sizes.chunks))
+        self._add(add_chunks, chunks, chunks.starts, chunks.sizes.chunks)
 
     def add_rows(self, rows: Rows) -> None:
         self._add(add_rows, rows, rows.offsets, len(rows.counts))
@@ -55,7 +46,7 @@ class Counter:
         for partition, rows in self.drain(runs.PARTITIONS):
             self._sink(partition, rows)
         self.spills += 1
-        self._start(len(self._table.slots) // SLOT)
+        self._start(len(self._table.slots))
 
     def shrink(self, memory: int) -> None:
         if memory < self._memory:
@@ -64,7 +55,7 @@ class Counter:
 
     def drain(self, partitions: int) -> Iterator[tuple[int, Rows]]:
         """The rows by partition, in blocks that each overwrite the one before."""
-        table, entries = self._table, int(self._table.used[ENTRIES])
+        table, entries = self._table, self._table.used.entries
         ends, order = np.zeros(partitions, np.int64), allocate(entries, np.int32)
         order_by_partition(table.slots, self._level, ends, allocate(entries + 1, np.int32), order)
         most = min(entries, BLOCK_ROWS)
@@ -74,34 +65,29 @@ class Counter:
             while at < end:
                 rows = block
                 if not (count := gather(table, order[at:end], rows)):  # one long row
-                    rows = block._replace(data=allocate(int(table.slots[order[at] + 1]) + 16, np.uint8))
+                    rows = block._replace(data=allocate(table.slots[order[at]].high + 16, np.uint8))
                     count = gather(table, order[at : at + 1], rows)
                 yield partition, Rows(rows.data, rows.offsets[: count + 1], rows.counts[:count])
                 at += count
 
     def _start(self, slots: int, arena: int = 0) -> None:
-        slots = 1 << max(min(slots, self._memory * 2 // (3 * SLOT_BYTES)), 2).bit_length() - 1
-        arena = max(self._memory - slots * SLOT_BYTES, arena)
-        self._table = Table(
-            allocate(SLOT * slots, np.int64), allocate(arena, np.uint8), np.zeros(2, np.int64)
-        )
+        slots = 1 << max(min(slots, self._memory * 2 // (3 * BYTES_PER_SLOT)), 2).bit_length() - 1
+        self._table = new_table(slots, max(self._memory - slots * BYTES_PER_SLOT, arena))
 
     def _add(self, add: Callable[..., int], source: Any, starts: Any, count: int) -> None:
         done = 0
         while (done := add(self._table, self._keys, source, done)) < count:
-            if not self._table.used[ENTRIES]:
+            if not self._table.used.entries:
                 self._start(2, arena=int(starts[done + 1] - starts[done]))
             elif not self._grow():
                 self.spill()
 
     def _grow(self) -> bool:
-        old, arena, used = self._table
-        slots = len(old) // SLOT
-        for factor in (4, 2) if 2 * used[ENTRIES] >= slots else ():
-            if (factor + 1) * slots * SLOT_BYTES + used[ARENA_BYTES] <= self._memory:
-                room = self._memory - factor * slots * SLOT_BYTES
-                self._table = Table(allocate(factor * len(old), np.int64), arena[:room], used)
-                rehash(old, self._table.slots)
+        table, slots = self._table, len(self._table.slots)
+        for factor in (4, 2) if 2 * table.used.entries >= slots else ():
+            if (factor + 1) * slots * BYTES_PER_SLOT + table.used.arena_bytes <= self._memory:
+                room = self._memory - factor * slots * BYTES_PER_SLOT
+                self._table = resized(table._replace(arena=table.arena[:room]), factor * slots)
                 return True
         return False
 
@@ -144,7 +130,7 @@ def add_chunks(table: Table, keys: Keys, chunks: Chunks, chunk: int) -> int:
                 fill_block(keys, table.slots, text, starts, first, last)
             stop = min(end, starts[last])
             while starts[chunk] < stop:
-                if not add_one(table, keys, chunk - first, text, starts[chunk], 1):
+                if not add_one(table, keys.block[chunk - first], text, starts[chunk], 1):
                     return chunk
                 chunk += 1
     return chunk

@@ -69,10 +69,8 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
     budget = Budget(options, held=HELD_PER_TOKEN * sizes[0])
     # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
     rules = dict.fromkeys((base.own_rules, base.rules))
-    lacks_bytes = base.row == "chunks" and base.byte_ids.min() < 0
-    alphabet = (
-        Alphabet(base.byte_ids, options.drop_missing_bytes or base.drops_missing) if lacks_bytes else None
-    )
+    model = base.model
+    alphabet = Alphabet(model.byte_ids, model.drops_missing) if model.byte_ids.min() < 0 else None
     jobs = [CountJob(shards, reading, each, folder, alphabet) for each in rules]
     for job in jobs:
         job.check(budget, also=_least_memory(sizes[0]))
@@ -146,9 +144,8 @@ class _Search:
         if (unknown := base.unknown(counts) / counts.sum()) >= NOTABLE_UNKNOWN:
             log.warning("%.0f%% of the tokens are [UNK], and no piece is learned from those.", 100 * unknown)
 
-        rounds = Rounds(self._folder, self._pool, base.byte_ids, base.tokens)
-        with base.share(growth, corpus.folder) as shared:
-            rounds.start(lambda out: encode_table(self._pool, corpus.table, shared, out))
+        rounds = Rounds(self._folder, self._pool, base.model.byte_ids, base.tokens)
+        rounds.start(lambda out: encode_table(self._pool, corpus.table, base.model, out))
         least_count = max(1, options.min_frequency)
         for size in sizes:
             self._budget.require(_least_memory(size))
@@ -185,8 +182,7 @@ class _Search:
 
     def _add_point(self, corpus: _Corpus, growth: Growth, totals: dict[str, Any]) -> I64:
         """The merges' counts cannot stand in for this pass: "aaa" holds a pair twice and merges it once."""
-        with self._base.share(growth, corpus.folder) as shared:
-            counts = count_tokens(self._pool, corpus.table, shared, corpus.folder)
+        counts = count_tokens(self._pool, corpus.table, self._base.grown(growth), corpus.folder)
         for receipt in corpus.receipts:
             for id, count in receipt["added"].items():
                 counts[int(id)] += count
@@ -205,7 +201,7 @@ def _pieces(base: Base, growth: Growth) -> list[dict[str, Any]]:
     for id, (left, right, _) in enumerate(growth.merges, len(base.tokens)):
         pieces[id] = pieces.get(left, [left]) + pieces.get(right, [right])
     return [
-        {"id": id, "token": base.spell(token), "pieces": ids}
+        {"id": id, "token": base.model.family.spell(token), "pieces": ids}
         for (id, ids), token in zip(pieces.items(), growth.tokens, strict=True)
     ]
 

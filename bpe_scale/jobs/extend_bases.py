@@ -3,33 +3,32 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.jobs.extend_passes import Shared, normalize_table, open_model, open_pieces
+from bpe_scale.jobs.extend_passes import normalize_table
 from bpe_scale.learning.learner import Merge
-from bpe_scale.learning.passes import TableFile, save_arrays
+from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.native.kernels import I64
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.store.files import checksum, fingerprint, local_path
+from bpe_scale.tokenizer.families.spelling import unspell
+from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
 from bpe_scale.tokenizer.families.wordpiece.words import Normalizing
 from bpe_scale.tokenizer.formats import folder as model_folder
 from bpe_scale.tokenizer.formats import hf, hub, load_model
 from bpe_scale.tokenizer.formats import wordpiece_folder as piece_folder
 from bpe_scale.tokenizer.formats.checks import about
-from bpe_scale.tokenizer.formats.spelling import spell, unspell
 from bpe_scale.tokenizer.formats.steps import same_patterns
-from bpe_scale.tokenizer.formats.vocab_txt import UNKNOWN, Vocabulary, find_vocabulary, spell_piece
+from bpe_scale.tokenizer.formats.vocab_txt import UNKNOWN, VocabFile, find_vocabulary
 from bpe_scale.tokenizer.model import Model
-from bpe_scale.tokenizer.ranks import token_rows, unreachable_tokens
-from bpe_scale.tokenizer.snapshot import shared_with_workers
+from bpe_scale.tokenizer.ranks import unreachable_tokens
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
 log = logging.getLogger(__name__)
@@ -51,7 +50,6 @@ class ByteLevelBase:
     """
 
     row = "chunks"
-    spell = staticmethod(spell)
     stored_facts = staticmethod(model_folder.stored_facts)
 
     def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
@@ -59,12 +57,11 @@ class ByteLevelBase:
         if patterns is not None and not same_patterns(patterns, model.rules.patterns):
             prefix_space = None if model.rules.prefix_space is None else 0
             self.rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
-        self._model = dataclasses.replace(model, rules=self.rules)
-        hf.write_tokenizer(self._model)  # refuses now what could not be saved later
-        self.tokens, self.byte_ids = [token or b"" for token in model.tokens], model.byte_ids
-        self.drops_missing = model.drops_missing
+        self.model = dataclasses.replace(model, rules=self.rules)
+        hf.write_tokenizer(self.model)  # refuses now what could not be saved later
+        self.tokens = [token or b"" for token in model.tokens]
         dropping = ["drops missing bytes"] * model.drops_missing
-        self.key = fingerprint(model.fingerprint, self._model.fingerprint, hf.roles(model), *dropping)
+        self.key = fingerprint(model.fingerprint, self.model.fingerprint, hf.roles(model), *dropping)
         # An added token is stored as its text, which can also be the spelling of other bytes.
         texts = [token.text for token in model.rules.added]
         unreachable = (self.tokens[id] for id in unreachable_tokens(model))
@@ -73,13 +70,6 @@ class ByteLevelBase:
     def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
         """The table to learn from."""
         return chunks
-
-    @contextmanager
-    def share(self, growth: Growth, folder: Path) -> Iterator[Shared]:
-        model = self._grown(growth)
-        with shared_with_workers(model, folder) as path:
-            yield Shared(open_model, path, len(model.tokens))
-        path.unlink()
 
     def unknown(self, counts: I64) -> int:
         return 0
@@ -90,14 +80,14 @@ class ByteLevelBase:
     def save(
         self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]
     ) -> None:
-        model_folder.save_folder(self._grown(growth), folder, overwrite, facts, extra)
+        model_folder.save_folder(self.grown(growth), folder, overwrite, facts, extra)
 
-    def _grown(self, growth: Growth) -> Model:
+    def grown(self, growth: Growth) -> Model:
         rows = [(left, right, id) for id, (left, right, _) in enumerate(growth.merges, len(self.tokens))]
         return dataclasses.replace(
-            self._model,
-            tokens=[*self._model.tokens, *growth.tokens],
-            merges=np.vstack([self._model.merges, np.array(rows, np.int32).reshape(-1, 3)]),
+            self.model,
+            tokens=[*self.model.tokens, *growth.tokens],
+            merges=np.vstack([self.model.merges, np.array(rows, np.int32).reshape(-1, 3)]),
             counts=[merge.frequency for merge in growth.merges],  # the base's are of another corpus
         )
 
@@ -109,19 +99,20 @@ class WordPieceBase:
     """
 
     row = "words"
-    spell = staticmethod(spell_piece)
     stored_facts = staticmethod(piece_folder.stored_facts)
     check_replaceable = staticmethod(piece_folder.check_replaceable)
     taken = frozenset[bytes]()
-    drops_missing = False
 
-    def __init__(self, vocabulary: Vocabulary, cased: bool) -> None:
+    def __init__(self, vocabulary: VocabFile, cased: bool) -> None:
         if vocabulary.folder:
             piece_folder.check_base(vocabulary.folder)
         self._vocabulary, self._normalizing = vocabulary, _normalizing(vocabulary, cased)
         added = tuple(AddedToken(text, id) for text, id in vocabulary.special.items())
         self.own_rules = self.rules = Rules((self._normalizing.chunk_pattern(),), added)
-        self.tokens, self.byte_ids = vocabulary.pieces, np.full(256, -1, np.int32)
+        self.tokens, unknown = vocabulary.pieces, np.full(256, vocabulary.special[UNKNOWN], np.int32)
+        self.model = Model(
+            self.tokens, unknown, np.zeros((0, 3), np.int32), self.rules, family=WordPiece(None)
+        )
         options = self._normalizing.config()
         self.key = fingerprint(
             checksum(vocabulary.content), not options.pop("do_lower_case"), *options.items()
@@ -130,12 +121,9 @@ class WordPieceBase:
     def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
         return normalize_table(pool, chunks, self._normalizing, folder)
 
-    @contextmanager
-    def share(self, growth: Growth, folder: Path) -> Iterator[Shared]:
-        pieces, unknown = [*self.tokens, *growth.tokens], np.array(self._vocabulary.special[UNKNOWN])
-        path = save_arrays(folder / f"pieces-{len(pieces)}", unknown=unknown, **token_rows(pieces)._asdict())
-        yield Shared(open_pieces, path, len(pieces))
-        path.unlink()
+    def grown(self, growth: Growth) -> Model:
+        """For the table that `prepare` gives, whose rows are normalized words."""
+        return dataclasses.replace(self.model, tokens=[*self.tokens, *growth.tokens])
 
     def unknown(self, counts: I64) -> int:
         return int(counts[self._vocabulary.special[UNKNOWN]])
@@ -147,7 +135,7 @@ class WordPieceBase:
         piece_folder.save_folder(vocab, self._normalizing, folder, overwrite, facts, extra)
 
 
-def _normalizing(vocabulary: Vocabulary, cased: bool) -> Normalizing:
+def _normalizing(vocabulary: VocabFile, cased: bool) -> Normalizing:
     """What the base's files say, unless --cased overrules them."""
     stated = vocabulary.normalizing
     if cased and stated.get("lowercase"):

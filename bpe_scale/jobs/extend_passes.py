@@ -1,10 +1,9 @@
 """The passes that `extend` makes over a table of distinct chunks or words, and their tasks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,38 +18,12 @@ from bpe_scale.native.kernels import I32, I64, U32
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.tables.counts import Rows
-from bpe_scale.tokenizer.families.wordpiece import matching, words
-from bpe_scale.tokenizer.snapshot import worker_encoder
+from bpe_scale.tokenizer.families.wordpiece import words
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.snapshot import shared_with_workers, worker_encoder
 
 ROW_BYTES = words.SCRATCH_PER_BYTE  # for each byte of a block; encoding one needs less than normalizing it
 TOKEN_BYTES = 300  # for a worker's copy of the vocabulary, and its counts
-
-Encode = Callable[[Rows], tuple[U32, I32]]  # the ids of all the rows, and each row's offset in them
-
-
-class Shared(NamedTuple):
-    """A vocabulary as workers get it."""
-
-    open: Callable[[Path], Encode]
-    path: Path
-    size: int
-
-
-def open_model(path: Path) -> Encode:
-    encoder, splitter = worker_encoder(path, 0), Splitter(Rules(), False)  # no chunk repeats, so no cache
-
-    def encode(rows: Rows) -> tuple[U32, I32]:
-        chunks = splitter.split(rows.data[: rows.offsets[-1]], rows.offsets.astype(np.int64))
-        ids, ends = encoder.encode(chunks)
-        return ids, np.r_[0, ends].astype(np.int32)
-
-    return encode
-
-
-def open_pieces(path: Path) -> Encode:
-    saved = passes.load_arrays(path)
-    unknown = int(saved.pop("unknown"))
-    return partial(matching.match, matching.index_pieces(Rows(**saved), unknown))
 
 
 def pass_memory(longest: int, size: int) -> int:
@@ -73,20 +46,20 @@ def normalize_table(
     return parts
 
 
-def encode_table(
-    pool: WorkerPool, table: Sequence[TableFile], shared: Shared, folder: Path
-) -> list[TableFile]:
+def encode_table(pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path) -> list[TableFile]:
     """The table as ids, for the learner."""
-    other = pass_memory(_longest(table), shared.size)
-    _, parts = pool.over_files("encoding", partial(_encode, shared), table, shared.path, folder, other)
+    other = pass_memory(_longest(table), len(model.tokens))
+    with shared_with_workers(model, folder) as shared:
+        _, parts = pool.over_files("encoding", _encode, table, shared, folder, other)
     return [*chain.from_iterable(parts)]
 
 
-def count_tokens(pool: WorkerPool, table: Sequence[TableFile], shared: Shared, folder: Path) -> I64:
+def count_tokens(pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path) -> I64:
     """How often each id occurs in the text that the table stands for."""
-    other = pass_memory(_longest(table), shared.size)
-    sources, _ = pool.over_files("scoring", partial(_count, shared), table, shared.path, folder, other)
-    counts = np.zeros(shared.size, np.int64)
+    counts = np.zeros(len(model.tokens), np.int64)
+    other = pass_memory(_longest(table), len(counts))
+    with shared_with_workers(model, folder) as shared:
+        sources, _ = pool.over_files("scoring", partial(_count, len(counts)), table, shared, folder, other)
     for source in sources:
         counts += passes.load_arrays(source.path)["counts"]
     return counts
@@ -114,22 +87,28 @@ def _normalize(
         counter.spill()
 
 
-def _encode(shared: Shared, parts: Sequence[TableFile], given: Path, _: int, out: Path) -> list[TableFile]:
-    encode = shared.open(given)
+def _encoded(parts: Sequence[TableFile], shared: Path) -> Iterator[tuple[U32, I32, I64]]:
+    """For each block: its ids, each row's offset in them, and each row's count."""
+    encoder, splitter = worker_encoder(shared, 0), Splitter(Rules(), False)  # no chunk repeats, so no cache
+    for rows in _blocks(*parts):
+        chunks = splitter.split(rows.data[: rows.offsets[-1]], rows.offsets.astype(np.int64))
+        ids, ends = encoder.encode(chunks)
+        yield ids, np.r_[0, ends].astype(np.int32), rows.counts
 
-    def as_ids(rows: Rows) -> Rows:
-        ids, offsets = encode(rows)
-        return Rows(ids.view(np.uint8), 4 * offsets, rows.counts)
+
+def _encode(parts: Sequence[TableFile], shared: Path, _: int, out: Path) -> list[TableFile]:
+    def as_ids(part: TableFile) -> Iterator[Rows]:
+        for ids, offsets, counts in _encoded([part], shared):
+            yield Rows(ids.view(np.uint8), 4 * offsets, counts)
 
     return [
-        passes.write_table_file(out.with_suffix(f".{number}.table"), 4, map(as_ids, _blocks(part)))
+        passes.write_table_file(out.with_suffix(f".{number}.table"), 4, as_ids(part))
         for number, part in enumerate(parts)
     ]
 
 
-def _count(shared: Shared, parts: Sequence[TableFile], given: Path, _: int, out: Path) -> None:
-    encode, counts = shared.open(given), np.zeros(shared.size, np.int64)
-    for rows in _blocks(*parts):
-        ids, offsets = encode(rows)
-        np.add.at(counts, ids, rows.counts.repeat(np.diff(offsets)))
-    passes.save_arrays(out, counts=counts)
+def _count(size: int, parts: Sequence[TableFile], shared: Path, _: int, out: Path) -> None:
+    totals = np.zeros(size, np.int64)
+    for ids, offsets, counts in _encoded(parts, shared):
+        np.add.at(totals, ids, counts.repeat(np.diff(offsets)))
+    passes.save_arrays(out, counts=totals)

@@ -144,10 +144,10 @@ def least_of(b: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @_gives_nothing
-def unpack_ids(b: Any, target: Any, at: Any, source: Any, index: Any) -> None:
-    """Spread the three 21-bit fields of each of two words over target[at : at + 6], and spoil two more."""
-    words = source.load(index, b.vector(b.word, 2), 16)
+def unpack_ids(b: Any, target: Any, at: Any, first: Any, second: Any, bits: Any) -> None:
+    """Spread three fields of `bits` from each of two words over target[at : at + 6], and spoil two more."""
+    words = b.insert_element(_splat(b, first, 2), second, b.half(1))
     spread = b.shuffle_vector(words, words, b.vector(b.half, 8)([0, 0, 0, 1, 1, 1, 1, 1]))
-    fields = b.lshr(spread, b.vector(b.word, 8)([0, 21, 42, 0, 21, 42, 42, 42]))
-    ids = b.vector(b.half, 8)
-    target.store(at, b.and_(b.trunc(fields, ids), ids([(1 << 21) - 1] * 8)), 32)
+    shifts = b.mul(b.vector(b.word, 8)([0, 1, 2, 0, 1, 2, 2, 2]), _splat(b, bits, 8))
+    mask = _splat(b, b.trunc(b.sub(b.shl(b.word(1), bits), b.word(1)), b.half), 8)
+    target.store(at, b.and_(b.trunc(b.lshr(spread, shifts), mask.type), mask), 32)

@@ -1,31 +1,27 @@
-"""The kernels of the table that counts byte strings: chunks, and in rounds also pairs and fragments."""
+"""Counting byte strings in a table: chunks, and in rounds also pairs and fragments."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from bpe_scale.native.intrinsics import copy, likely, prefetch, store64
+import numpy as np
+
+from bpe_scale.native.intrinsics import copy, likely, prefetch, store64, swap
 from bpe_scale.native.kernels import I32, I64, U8, inline, kernel
-from bpe_scale.tables.keys import (
+from bpe_scale.native.records import Records
+from bpe_scale.tables.table import (
     BLOCK,
     SHORT,
-    SLOT,
+    Key,
     Keys,
+    Slot,
+    Table,
+    chunk_size,
     fill_block,
+    find,
     hash_key,
-    move_home,
-    next_slot,
-    same_bytes,
+    new_keys,
+    new_table,
 )
-
-COUNT, PLACE = 2, 3  # a slot's own words: the count, and where a long chunk's bytes are in the arena
-ENTRIES, ARENA_BYTES = 0, 1
-
-
-class Table(NamedTuple):
-    """Open addressing, at most half full."""
-
-    slots: I64  # a power of two of them; see `keys`
-    arena: U8
-    used: I64  # [ENTRIES], [ARENA_BYTES]
 
 
 class Rows(NamedTuple):
@@ -36,46 +32,47 @@ class Rows(NamedTuple):
     counts: I64
 
 
-@inline
-def find(table: Table, text: U8, start: int, low: int, high: int, home: int) -> int:
-    """The slot that holds the chunk, or else the empty one where it belongs."""
-    slots, slot = table.slots, home
-    while slots[slot + 1] and not (
-        slots[slot] == low
-        and slots[slot + 1] == high
-        and (high >= SHORT or same_bytes(text, start, table.arena, slots[slot + PLACE], high))
-    ):
-        slot = next_slot(slots, slot)
-    return slot
+def token_rows(tokens: Sequence[bytes | None], without: Sequence[int] = ()) -> Rows:
+    """The tokens as rows whose counts are their ids."""
+    kept = list(tokens)
+    for id in without:
+        kept[id] = None
+    lengths = np.array([len(token) if token else 0 for token in kept], np.int64)
+    ids = np.flatnonzero(lengths)
+    data = np.frombuffer(b"".join(filter(None, kept)) + bytes(16), np.uint8)
+    return Rows(data, np.cumsum(np.r_[0, lengths[ids]], dtype=np.int32), ids)
+
+
+def table_of(rows: Rows) -> Table:
+    """A table of distinct rows, for look-ups that mostly miss. A slot's value is its row's count."""
+    table = new_table(4 << len(rows.counts).bit_length(), len(rows.data))
+    add_rows(table, new_keys(), rows, 0)
+    return table
 
 
 @inline
-def add_one(table: Table, keys: Keys, index: int, text: U8, start: int, count: int) -> bool:
-    """Count the chunk at `index` of the block. False if there is no room for it."""
+def add_one(table: Table, key: Key, text: U8, start: int, count: int) -> bool:
+    """Count the chunk at `start`. False if there is no room for it."""
     slots, arena, used = table
-    low, high, home = keys.block[3 * index], keys.block[3 * index + 1], keys.block[3 * index + 2]
-    if likely(((slots[home] ^ low) | (slots[home + 1] ^ high) == 0) & (high >= SHORT)):
-        slots[home + COUNT] += count
+    low, high, home = key.low, key.high, slots[key.home]
+    if likely(((home.low ^ low) | (home.high ^ high) == 0) & (high >= SHORT)):
+        home.value += count
         return True
-    slot = find(table, text, start, low, high, home)
-    if slots[slot + 1]:
-        slots[slot + COUNT] += count
-        if slots[slot + COUNT] > slots[home + COUNT]:
-            move_home(slots, slot, home)
+    index = find(table, text, start, low, high)
+    slot = slots[index]
+    if slot.high:
+        slot.value += count
+        if slot.value > home.value:  # the more frequent chunk gets the slot that is tried first
+            swap(slots, index, key.home)
         return True
     size = high if high < SHORT else 0
-    if 2 * SLOT * used[ENTRIES] >= len(slots) or used[ARENA_BYTES] + size > len(arena):
+    if 2 * used.entries >= len(slots) or used.arena_bytes + size > len(arena):
         return False
-    slots[slot], slots[slot + 1], slots[slot + COUNT], slots[slot + PLACE] = (
-        low,
-        high,
-        count,
-        used[ARENA_BYTES],
-    )
+    slot.low, slot.high, slot.value, slot.stored_at = low, high, count, used.arena_bytes
     if size:
-        copy(arena, used[ARENA_BYTES], text, start, size)
-    used[ENTRIES] += 1
-    used[ARENA_BYTES] += size
+        copy(arena, used.arena_bytes, text, start, size)
+    used.entries += 1
+    used.arena_bytes += size
     return True
 
 
@@ -86,54 +83,53 @@ def add_rows(table: Table, keys: Keys, rows: Rows, row: int) -> int:
         last = min(first + BLOCK, len(rows.counts))
         fill_block(keys, table.slots, rows.data, rows.offsets, first, last)
         for at in range(first, last):
-            if not add_one(table, keys, at - first, rows.data, rows.offsets[at], rows.counts[at]):
+            if not add_one(table, keys.block[at - first], rows.data, rows.offsets[at], rows.counts[at]):
                 return at
     return len(rows.counts)
 
 
 @kernel
-def order_by_partition(slots: I64, level: int, ends: I64, found: I32, order: I32) -> int:
+def order_by_partition(slots: Records[Slot], level: int, ends: I64, found: I32, order: I32) -> int:
     """Fill `order` with the used slots by partition, and `ends` (zeros, a power of two) with their ends.
 
     Each level partitions by a hash of its own. `found` is scratch, one longer than `order`.
     """
     entries = 0
-    for slot in range(0, len(slots), SLOT):
+    for slot in range(len(slots)):
         found[entries] = slot
-        entries += slots[slot + 1] != 0
+        entries += slots[slot].high != 0
     for entry in range(entries):
-        ends[_partition(slots, found[entry], level, len(ends))] += 1
+        ends[_partition(slots[found[entry]], level, len(ends))] += 1
     start = 0
     for partition in range(len(ends)):
         ends[partition], start = start, start + ends[partition]
     for entry in range(entries):
-        partition = _partition(slots, found[entry], level, len(ends))
+        partition = _partition(slots[found[entry]], level, len(ends))
         order[ends[partition]] = found[entry]
         ends[partition] += 1
     return entries
 
 
 @inline
-def _partition(slots: I64, slot: int, level: int, partitions: int) -> int:
-    return hash_key(hash_key(slots[slot], slots[slot + 1]), level) >> 24 & (partitions - 1)
+def _partition(slot: Slot, level: int, partitions: int) -> int:
+    return hash_key(hash_key(slot.low, slot.high), level) >> 24 & (partitions - 1)
 
 
 @kernel
 def gather(table: Table, order: I32, rows: Rows) -> int:
     """Copy as many of those slots as fit into `rows`. Return how many did."""
-    slots, at = table.slots, 0
+    at = 0
     for row in range(min(len(order), len(rows.counts))):
-        prefetch(slots, order[min(row + 16, len(order) - 1)])
-        slot = order[row]
-        high = slots[slot + 1]
-        size = high if high < SHORT else high >> 56
+        prefetch(table.slots, order[min(row + 16, len(order) - 1)])
+        slot = table.slots[order[row]]
+        size = chunk_size(slot.high)
         if at + size + 16 > len(rows.data):
             return row
-        if high < SHORT:
-            copy(rows.data, at, table.arena, slots[slot + PLACE], size)
+        if slot.high < SHORT:
+            copy(rows.data, at, table.arena, slot.stored_at, size)
         else:
-            store64(rows.data, at, slots[slot])
-            store64(rows.data, at + 8, high)
+            store64(rows.data, at, slot.low)
+            store64(rows.data, at + 8, slot.high)
         at += size
-        rows.offsets[row + 1], rows.counts[row] = at, slots[slot + COUNT]
+        rows.offsets[row + 1], rows.counts[row] = at, slot.value
     return min(len(order), len(rows.counts))

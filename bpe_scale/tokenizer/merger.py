@@ -1,64 +1,79 @@
 """Apply merges to rows of symbols: in each, always the earliest merge, at its leftmost place.
 
-A merge waits for the look-ups of the one before, which leaves the processor idle. So rows are cut into
-stretches at the places that no merge bridges, and many stretches take their steps in turn.
+A token covers the places of the symbols that it is made of, so a merge moves nothing. With the merges
+0: (l, o), 1: (lo, w) and 2: (e, r), the row "lower" goes like this, where - is NO_RANK or GONE:
+
+    symbols   l  o  w  e  r        lo -  w  e  r        low -  -  e  r        low -  -  er -
+    ranks     0  -  -  2  |        1  -  -  2  |        -   -  -  2  |        -   -  -  |  -
+    far       0  1  2  3  4        1  0  2  3  4        2   0  0  3  4        2   0  0  4  3
+
+Each step finds the least rank, joins that pair, and looks up the ranks on its two sides. At the end the
+tokens are packed together. | is APART, which marks a row's end.
+
+A step waits for the look-ups of the one before, which leaves the processor idle. So rows are cut into
+segments, by APART at the places that no merge ever bridges, and many segments take their steps in turn.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.native.intrinsics import fold, least_of, likely, lowest_bit, prefetch, window, words_near
+from bpe_scale.native.intrinsics import fold, least_of, likely, lowest_bit, prefetch, words_near
 from bpe_scale.native.kernels import I32, I64, U8, U32, inline, kernel
 from bpe_scale.native.memory import allocate
+from bpe_scale.native.records import Int32, Records, record
+from bpe_scale.tables.ids import ID_BITS, ID_MASK
 
-NO_RANK = (1 << 21) - 1
-APART = 1 << 21  # a bit in a place's rank: its token ends a stretch
-GONE = (1 << 21) - 1  # the symbol of a place inside a token
+NO_RANK = ID_MASK
+APART = 1 << ID_BITS  # a bit in a place's rank: its token ends a segment
+GONE = ID_MASK  # the symbol of a place inside a token
 EMPTY = (1 << 63) - 1
 SPREAD = 0x61C8864680B583EB
 BUCKET = 8
 FAN = 32  # ranks that one vector minimum covers
-SCANNED = 8 * FAN  # a longer stretch finds its next merge in a tree
-GROUP = 2048  # places whose stretches take turns
+SCANNED = 8 * FAN  # a longer segment finds its next merge in a tree
+GROUP = 2048  # places whose segments take turns
 
 
 class Merges(NamedTuple):
     """A merge list, where a look-up nearly always reads one cache line."""
 
-    slots: I64  # (left << 21 | right) << 21 | rank, or EMPTY, in buckets; a full one overflows into the next
+    slots: I64  # left, right and rank in one word, or EMPTY. A full bucket overflows into the next
     results: I32  # [rank] -> the id that the merge makes
     bridges: U8  # [hash of two unmerged symbols] -> 0 if no merge ever joins what ends and starts with them
 
 
-class Merging(NamedTuple):
-    """Rows of symbols, none of them empty, which `merge_rows` shortens in place.
+@record
+class Span:
+    """A range of `Merging.ranks`."""
 
-    A token covers the places of the symbols that it is made of.
-    """
+    start: Int32
+    size: Int32
+
+
+class Merging(NamedTuple):
+    """Rows of symbols, none of them empty, which `merge_rows` shortens in place."""
 
     symbols: U32  # at a token's first place: its id; elsewhere GONE
     ranks: I32  # at its first place: the rank of its pair with the next token; elsewhere NO_RANK
     far: I32  # at its first place: its last, and the reverse
     offsets: I32  # one more than there are rows, from 0
-    rows: I32  # [0]: how many there are
-    group: I32  # for each stretch that is taking turns: its start and its number of pairs
-    changed: I32  # for each of those: the two places whose ranks its step changes
+    segments: Records[Span]  # the pairs of each segment that is taking turns
+    best: I32  # for each of those: the place of its next merge
+    changed: I32  # the places whose ranks those merges change
+    levels: Records[Span]  # of the tree over a long segment
 
 
 def index_merges(merges: I32, symbols: int) -> Merges:
     """`merges` has rows of (left, right, result), all below `symbols`."""
+    left, right, result = np.ascontiguousarray(merges.T, np.int32)
     first, last = np.arange(symbols), np.arange(symbols)
-    first[merges[:, 2]], last[merges[:, 2]] = merges[:, 0], merges[:, 1]
-    ends = []
-    for edge, side in ((last, 0), (first, 1)):
-        edge = _roots(edge)
-        ends.append(edge[merges[:, side]].astype(np.int32))
-    flat = np.ascontiguousarray(merges, np.int32).ravel()
+    first[result], last[result] = left, right
     table = empty_merges(len(merges))
-    _insert_all(table, flat, ends[0], ends[1])
+    table.results[:] = result
+    table.bridges[_bridge(_roots(last)[left], _roots(first)[right])] = 1
+    _insert_all(table, left, right)
     return table
 
 
@@ -78,25 +93,22 @@ def empty_merges(count: int) -> Merges:
     return Merges(slots, np.zeros(count, np.int32), np.zeros(1 << 16, np.uint8))
 
 
-def new_merging(symbols: U32, offsets: I32, empty: Callable[..., Any] = np.empty) -> Merging:
-    """`symbols` must have a spare place after the last row. `empty` allocates."""
-    ranks, far = empty(len(symbols) * 17 // 16 + 4 * FAN, np.int32), empty(len(symbols), np.int32)
-    rows = np.array([len(offsets) - 1], np.int32)
-    return Merging(symbols, ranks, far, offsets, rows, *np.empty((2, GROUP + 4), np.int32))
+def new_merging(symbols: U32, offsets: I32) -> Merging:
+    """`symbols` must have a spare place after the last row."""
+    ranks, far = allocate(len(symbols) * 17 // 16 + 4 * FAN, np.int32), allocate(len(symbols), np.int32)
+    best, changed = np.empty((2, GROUP + 4), np.int32)
+    return Merging(symbols, ranks, far, offsets, Records(Span, GROUP), best, changed, Records(Span, 8))
 
 
 def merge_all(merges: Merges, symbols: U32, offsets: I32) -> None:
-    merging = new_merging(symbols, offsets)
-    _rank_places(merges, symbols[: offsets[-1]], merging.ranks)
-    merge_rows(merges, merging)
+    _merge_all(merges, new_merging(symbols, offsets))
 
 
-def rank_grid(merges: Merges, byte_ids: I32) -> I32:
-    """[byte << 8 | next byte] -> the rank to start with. Unlike a hash table's, its hot part is small."""
-    ids = np.where(byte_ids < 0, GONE, byte_ids).astype(np.uint32)
-    ranks = np.empty(2 << 16, np.int32)
-    _rank_places(merges, np.stack(np.broadcast_arrays(ids[:, None], ids), -1).ravel(), ranks)
-    return ranks[::2].copy()
+def first_ranks(merges: Merges, symbols: U32) -> I32:
+    """For each place but the last, the rank that merging starts with."""
+    ranks = np.empty(len(symbols), np.int32)
+    _first_ranks(merges, symbols, ranks)
+    return ranks
 
 
 @inline
@@ -107,87 +119,98 @@ def _bucket_of(slots: I64, pair: int) -> int:
 @inline
 def rank_of(slots: I64, left: int, right: int) -> int:
     """Another pair's slot, or an empty one, leaves high bits standing and so loses to NO_RANK."""
-    key = (left << 21 | right) << 21
-    bucket = _bucket_of(slots, key >> 21)
+    pair = left << ID_BITS | right
+    key, bucket = pair << ID_BITS, _bucket_of(slots, pair)
     while True:
-        found = words_near(slots, bucket, key, 21)
+        found = words_near(slots, bucket, key, ID_BITS)
         if likely((slots[bucket + BUCKET - 1] == EMPTY) | (found != 0)):
             return int(min(slots[bucket + (lowest_bit(found) & BUCKET - 1)] ^ key, NO_RANK))
         bucket = (bucket + BUCKET) & (len(slots) - BUCKET)
 
 
 @inline
-def _bridge(left: int, right: int) -> int:
+def _bridge(left: Any, right: Any) -> Any:
+    """Of two ids, or of two arrays of them."""
     return (left * 40503 + right) & 0xFFFF
 
 
 @inline
 def insert(merges: Merges, left: int, right: int, rank: int) -> None:
-    slots, pair = merges.slots, left << 21 | right
+    slots, pair = merges.slots, left << ID_BITS | right
     bucket = _bucket_of(slots, pair)
     while slots[bucket + BUCKET - 1] != EMPTY:
         bucket = (bucket + BUCKET) & (len(slots) - BUCKET)
-    slots[bucket + lowest_bit(words_near(slots, bucket, EMPTY, 0))] = pair << 21 | rank
+    slots[bucket + lowest_bit(words_near(slots, bucket, EMPTY, 0))] = pair << ID_BITS | rank
 
 
 @kernel
-def _insert_all(merges: Merges, rows: I32, lasts: I32, firsts: I32) -> int:
-    for rank in range(len(lasts)):
-        insert(merges, rows[3 * rank], rows[3 * rank + 1], rank)
-        merges.results[rank] = rows[3 * rank + 2]
-        merges.bridges[_bridge(lasts[rank], firsts[rank])] = 1
+def _insert_all(merges: Merges, left: I32, right: I32) -> int:
+    for rank in range(len(left)):
+        insert(merges, left[rank], right[rank], rank)
     return 0
 
 
-@kernel
-def _rank_places(merges: Merges, symbols: U32, ranks: I32) -> int:
-    for at in range(len(symbols) - 1):
+@inline
+def rank_places(merges: Merges, symbols: U32, ranks: I32, size: int) -> None:
+    for at in range(size - 1):
         left, right = symbols[at], symbols[at + 1]
         ranks[at] = rank_of(merges.slots, left, right) if merges.bridges[_bridge(left, right)] else APART
+
+
+@kernel
+def _first_ranks(merges: Merges, symbols: U32, ranks: I32) -> int:
+    rank_places(merges, symbols, ranks, len(symbols))
     return 0
 
 
 @kernel
-def merge_rows(merges: Merges, merging: Merging) -> int:
+def _merge_all(merges: Merges, merging: Merging) -> int:
+    rows = len(merging.offsets) - 1
+    rank_places(merges, merging.symbols, merging.ranks, merging.offsets[rows])
+    merge_rows(merges, merging, rows)
+    return 0
+
+
+@inline
+def merge_rows(merges: Merges, merging: Merging, rows: int) -> None:
     """The ranks inside each row must be set."""
-    symbols, ranks, far, offsets, rows, group, _ = merging
-    size, start = offsets[rows[0]], 0
+    symbols, ranks, far, offsets = merging.symbols, merging.ranks, merging.far, merging.offsets
+    size, start = offsets[rows], 0
     symbols[size], ranks[size] = GONE, APART
     for at in range(size + 1):
         far[at] = at
-    for row in range(rows[0]):
+    for row in range(rows):
         ranks[offsets[row + 1] - 1] = APART
     for first in range(0, size, GROUP):
         count = 0
         for at in range(first, min(first + GROUP, size)):
-            group[count], group[count + 1] = start, at - start
+            merging.segments[count].start, merging.segments[count].size = start, at - start
             ends = ranks[at] >= APART
-            count += 2 * (ends & (at > start))
+            count += ends & (at > start)
             start = at + 1 if ends else start
         while count:
-            count = _take_turns(merges, merging, count)
+            count = _take_turns(merges, merging, count, size + 1)
     kept = 0
     for at in range(size + 1):
         far[at], symbols[kept] = kept, symbols[at]
         kept += symbols[at] != GONE
-    for row in range(rows[0]):
+    for row in range(rows):
         offsets[row + 1] = far[offsets[row + 1]]
-    return kept
 
 
 @inline
-def _take_turns(merges: Merges, merging: Merging, count: int) -> int:
-    """One merge in each stretch of group[:count]. Keep those that had one, and return the new count.
+def _take_turns(merges: Merges, merging: Merging, count: int, spare: int) -> int:
+    """One merge in each of `count` segments. Keep those that had one, and return the new count.
 
-    Short loops have more look-ups under way at once than one long loop would.
+    Short loops have more look-ups under way at once than one long loop. `ranks` is free from `spare` on.
     """
-    ranks, group, changed = merging.ranks, merging.group, merging.changed
+    ranks, segments, changed = merging.ranks, merging.segments, merging.changed
     going = 0
-    for index in range(0, count, 2):
-        start, pairs = group[index], group[index + 1]
+    for index in range(count):
+        start, pairs = segments[index].start, segments[index].size
         best, block = least_of(ranks, start, pairs), start
         if pairs > SCANNED:
-            _merge_long(merges, merging, start, pairs)
+            _merge_long(merges, merging, start, pairs, spare)
             continue
         for at in range(start + FAN, start + pairs, FAN):
             other = least_of(ranks, at, start + pairs - at)
@@ -195,11 +218,11 @@ def _take_turns(merges: Merges, merging: Merging, count: int) -> int:
             best = other if other < best & -FAN else best
         goes_on = best >> 5 < NO_RANK
         prefetch(merges.results, best >> 5 if goes_on else 0)
-        group[going], group[going + 1], changed[going] = start, pairs, block + (best & FAN - 1)
-        going += 2 * goes_on
+        segments[going], merging.best[going] = segments[index], block + (best & FAN - 1)
+        going += goes_on
     count = 0
-    for index in range(0, going, 2):
-        place = changed[index]
+    for index in range(going):
+        place = merging.best[index]
         before = _join(merges, merging, place)
         changed[count] = place
         count += ranks[place] < APART
@@ -207,7 +230,7 @@ def _take_turns(merges: Merges, merging: Merging, count: int) -> int:
         count += ranks[before] < APART
     for index in range(count):
         place = changed[index]
-        pair = merging.symbols[place] << 21 | merging.symbols[merging.far[place] + 1]
+        pair = merging.symbols[place] << ID_BITS | merging.symbols[merging.far[place] + 1]
         prefetch(merges.slots, _bucket_of(merges.slots, pair))
     for index in range(count):
         _rank_again(merges, merging, changed[index])
@@ -232,34 +255,34 @@ def _rank_again(merges: Merges, merging: Merging, place: int) -> None:
 
 
 @inline
-def _merge_long(merges: Merges, merging: Merging, start: int, pairs: int) -> None:
-    """In n log n: each level of a tree holds the least of every FAN ranks below it."""
-    ranks = merging.ranks
-    levels = window(ranks, len(ranks) - FAN, FAN)  # for each: where it starts in `ranks`, and where it ends
-    top, free, levels[0], levels[1] = 0, merging.offsets[merging.rows[0]] + 1, start, start + pairs
-    while levels[2 * top + 1] - levels[2 * top] > 1:
-        width = (levels[2 * top + 1] - levels[2 * top] + FAN - 1) >> 5
+def _merge_long(merges: Merges, merging: Merging, start: int, pairs: int, spare: int) -> None:
+    """In n log n: each level of a tree holds the least of every FAN ranks of the level below."""
+    ranks, levels, top = merging.ranks, merging.levels, 0
+    levels[0].start, levels[0].size = start, pairs
+    while levels[top].size > 1:
+        width = (levels[top].size + FAN - 1) >> 5
         for block in range(width):
-            ranks[free + block] = _least_in(ranks, levels, top, block) >> 5
+            ranks[spare + block] = _least_in(ranks, levels[top], block) >> 5
         top += 1
-        levels[2 * top], levels[2 * top + 1], free = free, free + width, free + width
-    while ranks[levels[2 * top]] < NO_RANK:
+        levels[top].start, levels[top].size, spare = spare, width, spare + width
+    while ranks[levels[top].start] < NO_RANK:
         place = 0
         for level in range(top - 1, -1, -1):
-            place = place * FAN + (_least_in(ranks, levels, level, place) & FAN - 1)
+            place = place * FAN + (_least_in(ranks, levels[level], place) & FAN - 1)
         gone = min(merging.far[start + place] + 1 - start, pairs - 1)
         before = max(_join(merges, merging, start + place) - start, 0)
         _rank_again(merges, merging, start + before)
         _rank_again(merges, merging, start + place)
         for level in range(top):
+            below, above = levels[level], levels[level + 1].start
             before, place, gone = before >> 5, place >> 5, gone >> 5
-            ranks[levels[2 * level + 2] + place] = _least_in(ranks, levels, level, place) >> 5
+            ranks[above + place] = _least_in(ranks, below, place) >> 5
             if before != gone:
-                ranks[levels[2 * level + 2] + before] = _least_in(ranks, levels, level, before) >> 5
-                ranks[levels[2 * level + 2] + gone] = _least_in(ranks, levels, level, gone) >> 5
+                ranks[above + before] = _least_in(ranks, below, before) >> 5
+                ranks[above + gone] = _least_in(ranks, below, gone) >> 5
 
 
 @inline
-def _least_in(ranks: I32, levels: I32, level: int, block: int) -> int:
-    at = levels[2 * level] + block * FAN
-    return least_of(ranks, at, levels[2 * level + 1] - at)
+def _least_in(ranks: I32, level: Span, block: int) -> int:
+    """As `least_of` gives it: the rank << 5 | its offset in the block."""
+    return least_of(ranks, level.start + block * FAN, level.size - block * FAN)

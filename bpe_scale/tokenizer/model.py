@@ -1,4 +1,4 @@
-"""A byte-level BPE model as plain data: what formats read and write, and what the encoder applies."""
+"""A model as plain data: what formats read and write, and what the encoder applies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from bpe_scale.lazy import lazy
 from bpe_scale.native.kernels import I32
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.store.files import checksum, fingerprint
-
-_PRINTABLE = (*range(33, 127), *range(161, 173), *range(174, 256))
-BYTE_ORDERS = {"value": tuple(range(256)), "gpt2": (*_PRINTABLE, *sorted({*range(256)} - {*_PRINTABLE}))}
+from bpe_scale.tokenizer.families import Family
+from bpe_scale.tokenizer.families.byte_bpe import ByteBPE
+from bpe_scale.tokenizer.families.spelling import BYTE_ORDERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +28,15 @@ class Model:
     counts: Sequence[int] = ()  # how often each of the last len(counts) merges applied in training
     adds_bos: str | None = None  # the token that transformers puts before a text, and we only when asked
     drops_missing: bool = False  # a byte without an id is left out, where it would be an error
+    family: Family = ByteBPE()
 
     @lazy
     def fingerprint(self) -> str:
         """Equal for models that give the same ids for the same reasons."""
         lengths = np.array([len(token) if token else 0 for token in self.tokens], "<i4")
         parts = b"".join(filter(None, self.tokens)), lengths.tobytes(), self.merges.astype("<i4").tobytes()
-        rules = self.rules.identity()
-        return fingerprint([*map(checksum, parts)], self.byte_ids.tolist(), rules, self.ignore_merges)
+        options = self.rules.identity(), self.ignore_merges, *self.family.identity()
+        return fingerprint([*map(checksum, parts)], self.byte_ids.tolist(), *options)
 
 
 def model_from_pairs(

@@ -6,22 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bpe_scale.native.kernels import I32, I64, U8, U32, kernel
-from bpe_scale.tables.counts import Rows
+from bpe_scale.tables.counts import token_rows
 from bpe_scale.tokenizer.merger import GONE, Merges, empty_merges, index_merges, insert, merge_all
 from bpe_scale.tokenizer.model import Model
 
 LACKING = GONE - 1  # stands for a byte that has no id; no merge takes it
-
-
-def token_rows(tokens: Sequence[bytes | None], without: Sequence[int] = ()) -> Rows:
-    """The tokens as rows whose counts are their ids."""
-    kept = list(tokens)
-    for id in without:
-        kept[id] = None
-    lengths = np.array([len(token) if token else 0 for token in kept], np.int64)
-    ids = np.flatnonzero(lengths)
-    data = np.frombuffer(b"".join(filter(None, kept)) + bytes(16), np.uint8)
-    return Rows(data, np.cumsum(np.r_[0, lengths[ids]], dtype=np.int32), ids)
 
 
 def merges_from_ranks(tokens: Sequence[bytes | None]) -> I32:

@@ -1,20 +1,15 @@
 """Hand a model to workers: a scratch file that takes milliseconds, and one warm encoder in each of them."""
 
-import dataclasses
-import json
+import hashlib
+import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
-
-import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB
-from bpe_scale.splitting.rules import AddedToken, Rules
-from bpe_scale.store.files import atomic_file, explained
+from bpe_scale.store.files import explained, write_atomically
 from bpe_scale.tokenizer.encoder import Encoder
 from bpe_scale.tokenizer.model import Model
 
@@ -45,17 +40,16 @@ _held = _Held()
 @contextmanager
 def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
     """Gives the path to pass to `worker_encoder`. Forked workers inherit the tables and never read it."""
-    path = folder / f"model-{model.fingerprint}{'-dropping' * model.drops_missing}.npz"
-    ends = np.cumsum([0, *(len(token) if token else 0 for token in model.tokens)])
-    settings = json.dumps([dataclasses.asdict(model.rules), model.ignore_merges, model.drops_missing])
-    data = np.frombuffer(b"".join(filter(None, model.tokens)), np.uint8)
-    with atomic_file(path) as file:
-        np.savez(file, data=data, ends=ends, byte_ids=model.byte_ids, merges=model.merges, settings=settings)
+    content = pickle.dumps(model)
+    path = folder / _name_of(content)
+    write_atomically(path, content)
+    del content
     _held.key, _held.encoder = path, Encoder(model, 0)
     try:
         yield path
     finally:
         _held.__dict__.clear()
+        path.unlink(missing_ok=True)
 
 
 def worker_encoder(path: Path, cache_size: int) -> Encoder:
@@ -67,27 +61,15 @@ def worker_encoder(path: Path, cache_size: int) -> Encoder:
     return _held.encoder
 
 
+def _name_of(content: bytes) -> str:
+    return f"model-{hashlib.sha256(content).hexdigest()}.pickle"
+
+
 def _read(path: Path) -> Model:
-    try:
-        return _unpack(path)
-    except (BadZipFile, ValueError, KeyError, EOFError, NotImplementedError) as error:
-        raise BpeError(f"The work file {path} is damaged ({error}). Run the job again.") from None
-
-
-def _unpack(path: Path) -> Model:
+    """The name comes with the task, so only the very bytes that the coordinator pickled are ever loaded."""
     with explained(path, "read"):
-        with ZipFile(path) as archive:  # NumPy would parse an array's header before checking its CRC
-            if name := archive.testzip():
-                raise BadZipFile(f"{name} has the wrong checksum")
-        with np.load(path) as arrays:
-            saved = dict(arrays)
-        rules, ignore_merges, drops = json.loads(str(saved["settings"]))
-        rules |= {
-            "patterns": (*rules["patterns"],),
-            "added": (*(AddedToken(**token) for token in rules["added"]),),
-        }
-        data = saved["data"].tobytes()
-        tokens = [data[start:end] or None for start, end in pairwise(saved["ends"].tolist())]
-        return Model(
-            tokens, saved["byte_ids"], saved["merges"], Rules(**rules), ignore_merges, drops_missing=drops
-        )
+        content = path.read_bytes()
+    if _name_of(content) != path.name:
+        raise BpeError(f"The work file {path} is damaged. Run the job again.")
+    model: Model = pickle.loads(content)
+    return model

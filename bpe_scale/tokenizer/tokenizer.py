@@ -25,7 +25,6 @@ from bpe_scale.tokenizer.decoder import Decoder, Ids, listed
 from bpe_scale.tokenizer.encoder import Encoder
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.formats.folder import save_folder
-from bpe_scale.tokenizer.formats.spelling import spell
 from bpe_scale.tokenizer.formats.tiktoken import to_encoding
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.offsets import in_characters, token_spans
@@ -146,7 +145,10 @@ class Tokenizer:
     def tokenize(self, text: Text, parse_special: bool = False) -> list[str]:
         """The tokens in GPT-2's spelling, such as ["Hello", "ĠWorld"]. An added token is its own text."""
         tokens, added = self._model.tokens, self._added_texts
-        return [added.get(id) or spell(tokens[id] or b"") for id in self.encode(text, parse_special)]
+        return [
+            added.get(id) or self._model.family.spell(tokens[id] or b"")
+            for id in self.encode(text, parse_special)
+        ]
 
     def decode(self, ids: Ids, skip_special: bool = False) -> str:
         """Bytes that are not valid UTF-8 become U+FFFD."""

@@ -15,7 +15,7 @@ from bpe_scale.jobs import learn
 from bpe_scale.learning.learner import Capacity
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.splitting.patterns import NAMED
-from bpe_scale.tokenizer.formats.spelling import spell
+from bpe_scale.tokenizer.families.spelling import spell
 from tests import reference
 from tests.jobs.extending import SAMPLE, check_point, extend, listed, sample_texts, shard
 

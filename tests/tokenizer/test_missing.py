@@ -13,8 +13,8 @@ from bpe_scale import Tokenizer
 from bpe_scale.corpus.batch import joined
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.tokenizer.encoder import Encoder
+from bpe_scale.tokenizer.families.spelling import spell
 from bpe_scale.tokenizer.formats import hf
-from bpe_scale.tokenizer.formats.spelling import spell
 from bpe_scale.tokenizer.missing import MissingByte
 from bpe_scale.tokenizer.tokenizer import model_of
 from tests.tokenizer.formats.samples import document, their_ids, trained

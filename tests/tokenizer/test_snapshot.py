@@ -32,7 +32,7 @@ def test_a_worker_drops_missing_bytes_too(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: bytes(len(data)), lambda data: data[:-30], lambda data: data.replace(b"xyz", b"xzz")],
+    [lambda data: bytes(len(data)), lambda data: data[:-30], lambda data: data.replace(b"ab", b"ba")],
 )
 def test_a_damaged_snapshot_is_refused(damage, tmp_path):
     with snapshot.shared_with_workers(MODEL, tmp_path) as path:

@@ -1,1 +1,40 @@
-"""What differs between kinds of model."""
+"""A family is what differs between kinds of model. Everything else serves all of them alike.
+
+A new family needs:
+
+1. A module here with a subclass of `Family`. `byte_bpe.py` is the one to copy.
+2. A reader in `formats/` that returns a `Model` with that family, and a line in `formats/loading.py`.
+3. A test in `tests/tokenizer/families/` that compares its ids with those of the library that owns the format.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from bpe_scale.tokenizer.cache import Misses
+
+if TYPE_CHECKING:
+    from bpe_scale.tokenizer.model import Model
+
+# Given one encoder's `Misses`, it returns the call that encodes them, each time that they are filled anew.
+# That call returns 0, or 1 if a chunk holds a byte that the model has no id for.
+MissHandler = Callable[[Misses], Callable[[], int]]
+
+
+class Family(ABC):
+    """Subclasses are frozen dataclasses of their few options, and are pickled with the model."""
+
+    @abstractmethod
+    def miss_handler(self, model: "Model") -> MissHandler:
+        """Build the model's read-only tables, which threads and forked workers then share.
+
+        A chunk's ids must depend on that chunk alone, and be no more than its bytes.
+        """
+
+    @abstractmethod
+    def spell(self, token: bytes) -> str:
+        """How the family's files write this token."""
+
+    def identity(self) -> list[object]:
+        """What the family adds to a model's fingerprint, which is stored."""
+        return []

@@ -27,10 +27,10 @@ from bpe_scale.store.files import (
     write_atomically,
     write_json,
 )
+from bpe_scale.tokenizer.families.spelling import ALPHABET
 from bpe_scale.tokenizer.formats import hf
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, field, read_content
 from bpe_scale.tokenizer.formats.config import LEGACY, Config, read_config
-from bpe_scale.tokenizer.formats.spelling import ALPHABET
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.formats.vocabulary import collision, spells_other_text
 from bpe_scale.tokenizer.model import Model

@@ -7,10 +7,10 @@ from typing import Any
 from bpe_scale.errors import BpeError
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.tokenizer.families.spelling import ALPHABET
 from bpe_scale.tokenizer.formats import hf, sidecar
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, read_content, shown
 from bpe_scale.tokenizer.formats.config import Config, read_config
-from bpe_scale.tokenizer.formats.spelling import ALPHABET
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.ranks import unreachable_tokens

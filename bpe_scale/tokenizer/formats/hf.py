@@ -8,7 +8,7 @@ from typing import Any
 from bpe_scale.errors import BpeError
 from bpe_scale.splitting.rules import AddedToken
 from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown
-from bpe_scale.tokenizer.formats.config import CONFIG
+from bpe_scale.tokenizer.formats.config import CONFIG as CONFIG
 from bpe_scale.tokenizer.formats.config import FLAGS, Config
 from bpe_scale.tokenizer.formats.steps import first_token, not_implemented, read_steps, write_steps
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import MAX_VOCAB_SIZE
 from bpe_scale.store.files import explained, read_json
-from bpe_scale.tokenizer.families.wordpiece.matching import MOST_CHARACTERS
+from bpe_scale.tokenizer.families.wordpiece.family import MOST_CHARACTERS, spell_piece
 from bpe_scale.tokenizer.formats import hf
 from bpe_scale.tokenizer.formats.checks import about, by_id, field, read_content, shown, utf8
 from bpe_scale.tokenizer.formats.config import GENERIC_CLASSES, Config, read_config
@@ -33,7 +33,7 @@ _OPTIONS = {  # a field of `Normalizing` -> its name in tokenizer.json, and in t
 }
 
 
-class Vocabulary(NamedTuple):
+class VocabFile(NamedTuple):
     content: bytes  # the file
     pieces: list[bytes]  # by id; empty for a line that no word can match
     special: dict[str, int]
@@ -47,11 +47,7 @@ class Vocabulary(NamedTuple):
         return self.content + (b"" if self.content.endswith(b"\n") else end) + lines
 
 
-def spell_piece(piece: bytes) -> str:
-    return piece[1:].decode() if piece.startswith(b" ") else "##" + piece.decode()
-
-
-def find_vocabulary(path: Path) -> Vocabulary | None:
+def find_vocabulary(path: Path) -> VocabFile | None:
     """The WordPiece vocabulary in that file or folder. None if it holds a model of another kind."""
     with explained(path, "read"):
         if path.is_dir():  # as in transformers, tokenizer.json comes first
@@ -74,7 +70,7 @@ def find_vocabulary(path: Path) -> Vocabulary | None:
             return None
         config = read_config(folder) if folder else Config()
     with about(path):
-        return Vocabulary(content, *_read(content, added, config), _normalizing(document, config), folder)
+        return VocabFile(content, *_read(content, added, config), _normalizing(document, config), folder)
 
 
 def _document_in(folder: Path | None) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from bpe_scale.errors import BpeError
 from bpe_scale.native.kernels import I32
 from bpe_scale.splitting.rules import Rules
+from bpe_scale.tokenizer.families.spelling import ALPHABET, spell_all, unspell, unspell_all
 from bpe_scale.tokenizer.formats.checks import (
     RESTORE,
     by_id,
@@ -20,7 +21,6 @@ from bpe_scale.tokenizer.formats.checks import (
     place,
     shown,
 )
-from bpe_scale.tokenizer.formats.spelling import ALPHABET, spell_all, unspell, unspell_all
 from bpe_scale.tokenizer.model import Model
 
 

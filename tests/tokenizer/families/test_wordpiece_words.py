@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers.models import WordPiece
+from tokenizers import models
 from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
+from bpe_scale import Tokenizer
+from bpe_scale.splitting.rules import Rules
 from bpe_scale.tables.counts import Rows
-from bpe_scale.tokenizer.families.wordpiece import matching
+from bpe_scale.tokenizer.families.wordpiece.family import WordPiece, spell_piece
 from bpe_scale.tokenizer.families.wordpiece.words import Normalizing, words_of
-from bpe_scale.tokenizer.formats.vocab_txt import spell_piece
-from bpe_scale.tokenizer.ranks import token_rows
+from bpe_scale.tokenizer.model import Model
 from tests import reference
 
 # Marks that survive and reorder, a dropped mark that stops that, controls that join words, and the like.
@@ -76,10 +77,10 @@ def test_invalid_bytes_are_dropped_and_never_join_two_chunks():
 
 def matched(pieces, words):
     pieces = [b" [UNK]", *pieces]
-    index = matching.index_pieces(token_rows(pieces), unknown=0)
-    ids, offsets = matching.match(index, rows_of([f" {word}".encode() for word in words]))
-    library = WordPiece({spell_piece(piece): id for id, piece in enumerate(pieces)}, unk_token="[UNK]")
-    found = [ids[start:end].tolist() for start, end in pairwise(offsets)]
+    family = WordPiece(Normalizing(False, False))
+    model = Model(pieces, np.zeros(256, np.int32), np.zeros((0, 3), np.int32), Rules(), family=family)
+    library = models.WordPiece({spell_piece(piece): id for id, piece in enumerate(pieces)}, unk_token="[UNK]")
+    found = Tokenizer(model).encode_batch(words)
     assert found == [[token.id for token in library.tokenize(word)] for word in words]
     return found
 

@@ -7,8 +7,9 @@ from collections import Counter
 
 from bpe_scale import Tokenizer
 from bpe_scale.splitting.patterns import NAMED
+from bpe_scale.tokenizer.families.spelling import BYTE_ORDERS
 from bpe_scale.tokenizer.formats import hf
-from bpe_scale.tokenizer.model import BYTE_ORDERS, model_from_pairs
+from bpe_scale.tokenizer.model import model_from_pairs
 from tests import reference
 
 PROSE = (

@@ -7,9 +7,9 @@ from huggingface_hub.errors import EntryNotFoundError
 from bpe_scale import BpeError, Tokenizer
 from bpe_scale.settings import MAX_TOKEN_BYTES, MAX_VOCAB_SIZE
 from bpe_scale.splitting.patterns import NAMED
+from bpe_scale.tokenizer.families.spelling import spell, unspell_all
 from bpe_scale.tokenizer.formats import gpt2, load_model
 from bpe_scale.tokenizer.formats.folder import save_folder
-from bpe_scale.tokenizer.formats.spelling import spell, unspell_all
 from tests.tokenizer.formats.samples import TEXTS, added, document, our_ids, their_ids, trained, written
 
 HUB = [

@@ -6,7 +6,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from bpe_scale.tokenizer.model import BYTE_ORDERS
+_PRINTABLE = (*range(33, 127), *range(161, 173), *range(174, 256))
+BYTE_ORDERS = {"value": tuple(range(256)), "gpt2": (*_PRINTABLE, *sorted({*range(256)} - {*_PRINTABLE}))}
 
 _VISIBLE = 188  # so many bytes, the first in GPT-2's order, spell themselves; the rest start at U+0100
 _STAND_INS = {byte: code for code, byte in enumerate(BYTE_ORDERS["gpt2"][_VISIBLE:], 0x100)}

@@ -1,0 +1,163 @@
+"""The hash table of chunks under both the counts and the encoder's cache: open addressing, linear probing.
+
+Most chunks are short, so a slot holds the chunk itself and a look-up reads one cache line. The key is two
+words, little-endian:
+
+    " the"                   low = 0x65687420      high = 4 << 56    bytes 0-7; bytes 8-14 and the length
+    " internationalization"  low = a hash of it    high = 21         its bytes are in the arena
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_scale.native.intrinsics import fold, likely, load64, prefetch
+from bpe_scale.native.kernels import I32, U8, inline, kernel
+from bpe_scale.native.memory import allocate
+from bpe_scale.native.records import Records, record
+
+SHORT = 1 << 56  # `high` is at least this for a chunk of up to 15 bytes
+KEY_BITS = (1 << 60) - 1  # of `high`; the cache keeps its own facts in the bits above
+SLOT_BYTES = 32
+BLOCK = 128  # chunks whose slots are all prefetched before any is read
+SALT_LOW, SALT_HIGH = 0x2D358DCCAA6C78A5, 0x4B33A62ED433D4A3
+
+
+@record
+class Slot:
+    low: int
+    high: int  # 0 in an empty slot
+    value: int  # such as a count
+    stored_at: int  # where the entry's bytes are in the arena
+
+
+@record
+class Usage:
+    entries: int = 0
+    arena_bytes: int = 0
+    overflowed: int = 0  # 1 once an entry has found no room in the cache
+
+
+class Table(NamedTuple):
+    slots: Records[Slot]  # a power of two of them, at most half in use
+    arena: U8
+    used: Usage
+
+
+@record
+class Key:
+    low: int
+    high: int
+    home: int  # the slot where probing starts
+
+
+class Keys(NamedTuple):
+    """Scratch space for making keys."""
+
+    masks: Records[Key]  # [length] -> which bits of `low` and `high` are a short chunk's
+    block: Records[Key]  # for each chunk of the current block
+
+
+def new_table(slots: int, arena_bytes: int) -> Table:
+    return Table(Records(Slot, slots), allocate(arena_bytes, np.uint8), Usage())
+
+
+def resized(table: Table, slots: int) -> Table:
+    """The same entries and arena, in that many slots."""
+    larger = table._replace(slots=Records(Slot, slots))
+    _rehash(table.slots, larger.slots)
+    return larger
+
+
+def new_keys() -> Keys:
+    masks = (np.arange(24) < np.arange(16)[:, None]) * np.uint8(255)
+    return Keys(Records(Key, masks.ravel()), Records(Key, np.zeros(3 * BLOCK, np.int64)))
+
+
+@inline
+def hash_key(low: int, high: int) -> int:
+    return fold(low ^ SALT_LOW, high ^ SALT_HIGH)
+
+
+@inline
+def key_of(keys: Keys, text: U8, start: int, size: int) -> tuple[int, int]:
+    """Reads up to 15 bytes past the chunk."""
+    if likely(size < 16):
+        mask = keys.masks[size]
+        return load64(text, start) & mask.low, load64(text, start + 8) & mask.high | size << 56
+    low, last = size, start + size - 16
+    for at in range(start, last, 16):
+        low ^= hash_key(load64(text, at) ^ low, load64(text, at + 8))
+    return low ^ hash_key(load64(text, last) ^ low, load64(text, last + 8)), size
+
+
+@inline
+def chunk_size(high: int) -> int:
+    return high if high < SHORT else high >> 56
+
+
+@inline
+def home_slot(slots: Records[Slot], low: int, high: int) -> int:
+    return hash_key(low, high) >> 2 & len(slots) - 1
+
+
+@inline
+def next_slot(slots: Records[Slot], slot: int) -> int:
+    """Probing is linear so that a frequent entry can be swapped into its home slot.
+
+    The entry that it displaces moves further along its own probe sequence, where it is still found.
+    """
+    return slot + 1 & len(slots) - 1
+
+
+@inline
+def free_slot(slots: Records[Slot], home: int) -> int:
+    slot = home
+    while slots[slot].high:
+        slot = next_slot(slots, slot)
+    return slot
+
+
+@inline
+def fill_block(keys: Keys, slots: Records[Slot], text: U8, starts: I32, first: int, last: int) -> None:
+    """Make the keys of chunks `first` to `last`, and prefetch their home slots."""
+    start = starts[first]
+    for index in range(last - first):
+        end, key = starts[first + index + 1], keys.block[index]
+        low, high = key_of(keys, text, start, end - start)
+        home = home_slot(slots, low, high)
+        prefetch(slots, home)
+        key.low, key.high, key.home = low, high, home
+        start = end
+
+
+@inline
+def same_bytes(text: U8, start: int, arena: U8, at: int, size: int) -> bool:
+    """For chunks of at least 8 bytes."""
+    differences = load64(text, start + size - 8) ^ load64(arena, at + size - 8)
+    for step in range(0, size - 8, 8):
+        differences |= load64(text, start + step) ^ load64(arena, at + step)
+    return differences == 0
+
+
+@inline
+def find(table: Table, text: U8, start: int, low: int, high: int) -> int:
+    """The slot that holds the chunk at `start`, or else the empty one where it belongs."""
+    slots = table.slots
+    slot = home_slot(slots, low, high)
+    while slots[slot].high and not (
+        slots[slot].low == low
+        and slots[slot].high & KEY_BITS == high
+        and (high >= SHORT or same_bytes(text, start, table.arena, slots[slot].stored_at, high))
+    ):
+        slot = next_slot(slots, slot)
+    return slot
+
+
+@kernel
+def _rehash(old: Records[Slot], slots: Records[Slot]) -> int:
+    for index in range(len(old)):
+        entry = old[index]
+        if entry.high:
+            slots[free_slot(slots, home_slot(slots, entry.low, entry.high & KEY_BITS))] = entry
+    return 0

@@ -1,0 +1,252 @@
+"""The encoder's cache from chunks to ids, and how a cache miss becomes ids.
+
+Misses are encoded thousands at a time, which is several times faster than one by one. Take the chunks
+"the", " zyx" and " end", of which " zyx" is not in the cache:
+
+1. `look_up` writes the ids of the hits. For the miss it leaves a gap of one place for each byte, since no
+   chunk has more ids than bytes, and it copies the chunk to `misses`.
+
+       ids = [1169, _, _, _, _, 886]      gaps = [(start 1, end 5, miss 0)]      misses.text = " zyx"
+
+2. It pauses when the text ends or it has many gaps. The model's family then encodes the misses.
+
+       misses.ids = [1976, 28391]         misses.offsets = [0, 2]
+
+3. `fill_gaps` adds them to the cache, writes them into the gaps, and closes up what is left over.
+
+       ids = [1169, 1976, 28391, 886]
+
+`Encoder` repeats these steps until `look_up` reaches the end with no gap.
+
+A slot holds up to 6 ids itself, packed into `value` and `stored_at`, with their number in bits 60 to 62 of
+`high`. With more ids or a long chunk, bit 63 is set and `value` is their number. The arena then holds the
+chunk's bytes, if it is long, and the ids.
+"""
+
+from typing import NamedTuple
+
+from bpe_scale.native.intrinsics import copy, likely, prefetch, swap, unpack_ids
+from bpe_scale.native.kernels import I32, I64, U8, U32, inline, kernel
+from bpe_scale.native.records import Records, record
+from bpe_scale.splitting.chunks import Chunks
+from bpe_scale.tables.ids import ID_BITS, ID_MASK
+from bpe_scale.tables.table import (
+    BLOCK,
+    SHORT,
+    Key,
+    Keys,
+    Slot,
+    Table,
+    chunk_size,
+    fill_block,
+    find,
+    free_slot,
+    same_bytes,
+)
+
+IDS_IN_SLOT = 6
+NUMBER_BITS = 7 << 60
+IN_ARENA = -1 << 63
+MOST_GAPS = 4096  # `look_up` pauses at about this many
+MOST_MISSED_BYTES = 1 << 16  # or when its misses are this long together
+PAUSED = -1
+
+
+@record
+class Pending:
+    """What `look_up` has left to be done."""
+
+    misses: int = 0
+    gaps: int = 0
+    first_document: int = 0  # the first that may hold a gap
+
+
+class Misses(NamedTuple):
+    """The distinct chunks that the cache lacks. The first three fields are input; a family fills the rest."""
+
+    pending: Pending
+    text: U8  # the chunks end to end, then at least 16 spare bytes
+    starts: I32  # each chunk's start, then the last one's end
+    ids: U32  # as long as `text`
+    offsets: I32  # where each chunk's ids start, then where the last one's end
+
+
+@record
+class Gap:
+    start: int
+    end: int
+    miss: int
+
+
+@record
+class Cursor:
+    """Where `look_up` goes on after a pause."""
+
+    document: int = 0
+    piece: int = 0
+    chunk: int = 0
+    written: int = 0  # ids and gaps
+
+
+@record
+class Delimiters:
+    """The ids before and after each document that is not empty; -1 for none."""
+
+    bos: int
+    eos: int
+
+
+class Encoded(NamedTuple):
+    ids: U32
+    ends: I64  # how many ids there are up to each document's end
+    delimiters: Delimiters
+    cursor: Cursor
+    gaps: Records[Gap]
+    misses: Misses
+    missed_keys: Records[Key]
+
+
+@kernel
+def look_up(cache: Table, keys: Keys, chunks: Chunks, out: Encoded) -> int:
+    """Return the number of ids, or PAUSED if there are gaps to fill first."""
+    starts, ids, cursor, pending = chunks.starts, out.ids, out.cursor, out.misses.pending
+    document, piece, chunk, at = cursor.document, cursor.piece, cursor.chunk, cursor.written
+    first = last = pending.gaps = pending.misses = 0
+    pending.first_document, resuming = document, chunk > 0
+    while document < chunks.sizes.documents:
+        has_text = piece < chunks.document_ends[document]
+        ids[at] = out.delimiters.bos
+        at, resuming = at + (has_text & (out.delimiters.bos >= 0) & (not resuming)), False
+        while piece < chunks.document_ends[document]:
+            end = chunks.piece_ends[piece]
+            if chunks.piece_tokens[piece] >= 0:
+                ids[at] = chunks.piece_tokens[piece]
+                at += 1
+                while starts[chunk] < end:
+                    chunk += 1
+            while starts[chunk] < end:
+                if chunk >= last:
+                    if pending.gaps > MOST_GAPS or out.misses.starts[pending.misses] > MOST_MISSED_BYTES:
+                        return _pause(cursor, document, piece, chunk, at)
+                    first, last = chunk, min(chunk + BLOCK, chunks.sizes.chunks)
+                    fill_block(keys, cache.slots, chunks.text, starts, first, last)
+                stop = min(end, starts[last])
+                while starts[chunk] < stop:
+                    key = keys.block[chunk - first]
+                    slot = cache.slots[key.home]
+                    difference = slot.high ^ key.high
+                    if likely((slot.low ^ key.low) | (difference & ~NUMBER_BITS) == 0):
+                        unpack_ids(ids, at, slot.value, slot.stored_at, ID_BITS)
+                        at += difference >> 60
+                    else:
+                        at += _probe(cache, key, chunks.text, starts[chunk], out, at)
+                    chunk += 1
+            piece += 1
+        ids[at] = out.delimiters.eos
+        at += has_text & (out.delimiters.eos >= 0)
+        out.ends[document] = at
+        document += 1
+    if pending.gaps:
+        return _pause(cursor, document, piece, chunk, at)
+    _pause(cursor, 0, 0, 0, 0)
+    return at
+
+
+@inline
+def _pause(cursor: Cursor, document: int, piece: int, chunk: int, written: int) -> int:
+    cursor.document, cursor.piece, cursor.chunk, cursor.written = document, piece, chunk, written
+    return PAUSED
+
+
+@inline
+def _probe(cache: Table, key: Key, text: U8, start: int, out: Encoded, at: int) -> int:
+    """For a chunk that is not plainly in its home slot: write its ids or leave a gap. Return the length."""
+    index = find(cache, text, start, key.low, key.high)
+    slot = cache.slots[index]
+    if slot.high == 0:
+        return _leave_gap(slot, key, text, start, out, at)
+    if slot.high & IN_ARENA:
+        ids_at = slot.stored_at + (key.high if key.high < SHORT else 0)
+        for step in range(0, slot.value, 16):
+            copy(out.ids, at + step, cache.arena, ids_at + 4 * step, 64)
+        return slot.value
+    count = slot.high >> 60
+    unpack_ids(out.ids, at, slot.value, slot.stored_at, ID_BITS)
+    swap(cache.slots, index, key.home)  # next time it is found at the first try
+    return count
+
+
+@inline
+def _leave_gap(empty: Slot, key: Key, text: U8, start: int, out: Encoded, at: int) -> int:
+    """An empty slot's `value` names the last miss that ended there, so a repeated miss is encoded once."""
+    misses, pending, size = out.misses, out.misses.pending, chunk_size(key.high)
+    miss = empty.value
+    if not (
+        miss < pending.misses
+        and (out.missed_keys[miss].low, out.missed_keys[miss].high) == (key.low, key.high)
+        and (key.high >= SHORT or same_bytes(text, start, misses.text, misses.starts[miss], size))
+    ):
+        miss = empty.value = pending.misses
+        pending.misses += 1
+        out.missed_keys[miss] = key
+        copy(misses.text, misses.starts[miss], text, start, 16)  # a fixed size needs no call
+        if size > 16:
+            copy(misses.text, misses.starts[miss], text, start, size)
+        misses.starts[miss + 1] = misses.starts[miss] + size
+    gap = out.gaps[pending.gaps]
+    gap.start, gap.end, gap.miss = at, at + size, miss
+    pending.gaps += 1
+    return size
+
+
+@kernel
+def fill_gaps(cache: Table, out: Encoded) -> int:
+    """Once the misses are encoded: cache them, put their ids in place, and close up what follows."""
+    ids, gaps, misses, pending = out.ids, out.gaps, out.misses, out.misses.pending
+    for miss in range(pending.misses):
+        prefetch(cache.slots, out.missed_keys[min(miss + 8, pending.misses - 1)].home)
+        _remember(cache, out.missed_keys[miss], misses, miss)
+    at, document = gaps[0].start, pending.first_document
+    gaps[pending.gaps].start = out.cursor.written
+    for index in range(pending.gaps):
+        miss, after, until = gaps[index].miss, gaps[index].end, gaps[index + 1].start
+        count = misses.offsets[miss + 1] - misses.offsets[miss]
+        copy(ids, at, misses.ids, misses.offsets[miss], count)
+        at += count
+        copy(ids, at, ids, after, until - after)
+        while document < out.cursor.document and out.ends[document] <= until:
+            out.ends[document] -= after - at if out.ends[document] >= after else 0
+            document += 1
+        at += until - after
+    out.cursor.written = at
+    return 0
+
+
+@inline
+def _remember(cache: Table, key: Key, misses: Misses, miss: int) -> None:
+    slots, arena, used = cache
+    at, count = misses.offsets[miss], misses.offsets[miss + 1] - misses.offsets[miss]
+    size = key.high if key.high < SHORT else 0
+    needed = size + 4 * count + 64  # `_probe` reads 64 bytes at a time
+    if needed > len(arena) >> 2:
+        return  # it would push out too many others
+    if 2 * used.entries >= len(slots) or used.arena_bytes + needed > len(arena):
+        used.overflowed = 1
+        return
+    used.entries += 1
+    slot = slots[free_slot(slots, key.home)]
+    slot.low = key.low
+    if count <= IDS_IN_SLOT and not size:
+        slot.high = key.high | count << 60
+        slot.value, slot.stored_at = _pack(misses.ids, at), _pack(misses.ids, at + 3)
+    else:
+        slot.high, slot.value, slot.stored_at = key.high | IN_ARENA, count, used.arena_bytes
+        copy(arena, used.arena_bytes, misses.text, misses.starts[miss], size)
+        copy(arena, used.arena_bytes + size, misses.ids, at, count)
+        used.arena_bytes += size + 4 * count
+
+
+@inline
+def _pack(ids: U32, at: int) -> int:
+    first, second, third = ids[at] & ID_MASK, ids[at + 1] & ID_MASK, ids[at + 2] & ID_MASK
+    return int(first | second << ID_BITS | third << 2 * ID_BITS)

@@ -1,0 +1,90 @@
+"""WordPiece's rule: the longest token that fits, again and again, or else [UNK] for the whole word."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_scale.native.kernels import I32, U8, U32, inline, kernel
+from bpe_scale.tables.counts import Rows, table_of, token_rows
+from bpe_scale.tables.table import Keys, Table, find, key_of, new_keys
+from bpe_scale.tokenizer.cache import Misses
+from bpe_scale.tokenizer.families import Family, MissHandler
+from bpe_scale.tokenizer.families.wordpiece.words import Normalizing, words_of
+from bpe_scale.tokenizer.model import Model
+
+MOST_CHARACTERS = 100  # a longer word is unknown
+
+
+class Tables(NamedTuple):
+    tokens: Table  # a slot's value is the token's id
+    keys: Keys
+    longest: int  # bytes
+    unknown: int
+
+
+@dataclass(frozen=True)
+class WordPiece(Family):
+    """A model of this family has no merges, and the id of every byte is that of [UNK]."""
+
+    normalizing: Normalizing | None  # None where each chunk is one normalized word already
+
+    def miss_handler(self, model: Model) -> MissHandler:
+        rows = token_rows(model.tokens)
+        tables = Tables(table_of(rows), new_keys(), int(np.diff(rows.offsets).max()), int(model.byte_ids[0]))
+        return lambda misses: partial(self._encode, tables, misses)
+
+    def spell(self, token: bytes) -> str:
+        return spell_piece(token)
+
+    def identity(self) -> list[object]:
+        return ["wordpiece", self.normalizing]
+
+    def _encode(self, tables: Tables, misses: Misses) -> int:
+        count = misses.pending.misses
+        chunks = Rows(misses.text, misses.starts[: count + 1], np.arange(count))
+        words = words_of(chunks, self.normalizing) if self.normalizing else chunks
+        return _match_words(tables, words, misses.ids, misses.offsets[: count + 1])
+
+
+def spell_piece(token: bytes) -> str:
+    return token[1:].decode() if token.startswith(b" ") else "##" + token.decode()
+
+
+@kernel
+def _match_words(tables: Tables, words: Rows, ids: U32, offsets: I32) -> int:
+    """A word's count is the number of its chunk, and `offsets` gets each chunk's end in `ids`."""
+    found = word = 0
+    for chunk in range(len(offsets) - 1):
+        while word < len(words.counts) and words.counts[word] == chunk:
+            found = _match_word(tables, words.data, words.offsets[word], words.offsets[word + 1], ids, found)
+            word += 1
+        offsets[chunk + 1] = found
+    return 0
+
+
+@inline
+def _match_word(tables: Tables, text: U8, start: int, end: int, ids: U32, first: int) -> int:
+    """Write the word's ids from `first` on, and return where they end."""
+    characters = 0
+    for at in range(start + 1, end):
+        characters += text[at] >> 6 != 2
+    size, found = int(characters <= MOST_CHARACTERS), first
+    while size and start < end:
+        size, ids[found] = _longest_token(tables, text, start, end)
+        start, found = start + size, found + 1
+    if start < end:
+        ids[first], found = tables.unknown, first + 1
+    return found
+
+
+@inline
+def _longest_token(tables: Tables, text: U8, start: int, end: int) -> tuple[int, int]:
+    """Its size, or 0, and its id. Tokens are whole characters, so none ends inside one."""
+    for size in range(min(tables.longest, end - start), 0, -1):
+        low, high = key_of(tables.keys, text, start, size)
+        slot = tables.tokens.slots[find(tables.tokens, text, start, low, high)]
+        if slot.high:
+            return size, slot.value
+    return 0, 0
