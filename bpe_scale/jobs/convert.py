@@ -13,6 +13,7 @@ from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.files import checksum, explained, file_checksum, local_path, write_atomically
 from bpe_scale.tokenizer.formats import folder, gpt2, hf, sidecar, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, shown
+from bpe_scale.tokenizer.formats.config import CONFIG
 from bpe_scale.tokenizer.formats.cut import cut_model
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import model_of
@@ -37,7 +38,7 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
         model = _cut(model, options.vocab_size)
     if to == "hf":
         folder.save_folder(model, path, options.overwrite)
-        written = [path / name for name in (hf.TOKENIZER, hf.CONFIG, folder.MANIFEST)]
+        written = [path / name for name in (hf.TOKENIZER, CONFIG, folder.MANIFEST)]
     else:
         with explained(path):
             if path.exists() and path.is_dir() != (to == "gpt2"):

@@ -27,8 +27,9 @@ from bpe_scale.splitting.chunks import Chunks
 from bpe_scale.splitting.cuts import cuts_for
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter, growth
-from bpe_scale.store.files import fingerprint, local_path
-from bpe_scale.store.outputs import Output, Receipt, describe_file, write_receipt
+from bpe_scale.store.files import describe_file, fingerprint, local_path
+from bpe_scale.store.outputs import Receipt
+from bpe_scale.store.task_outputs import TaskOutput, write_receipt
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import missing
 
@@ -48,7 +49,7 @@ def count_shards(options: CountOptions) -> dict[str, Any]:
     if (stored := COUNTS.stored_job(folder)) not in (None, job.key) and not options.overwrite:
         job = released if (released := job.as_released()).key == stored else job
     job.check(budget)
-    output = Output(folder, COUNTS, job.keys, job.key, options)
+    output = TaskOutput(folder, COUNTS, job.keys, options)
     with output.claim(options.overwrite), open_engine(options) as engine:
         receipts = job.run(output, ".parquet", engine, budget)
         sources = [Source(output.stem(index).with_suffix(".parquet")) for index in receipts]
@@ -113,12 +114,12 @@ class CountJob:
         """Refuse now a budget that is too small for counting, joining, or what `also` needs."""
         require_memory(budget, self.plan.tasks, self._per_byte, also=max(LEAST_MEMORY, also))
 
-    def run(self, output: Output, suffix: str, engine: Engine, budget: Budget) -> dict[int, Receipt]:
+    def run(self, output: TaskOutput, suffix: str, engine: Engine, budget: Budget) -> dict[int, Receipt]:
         Splitter(self._rules, parse_special=True).load()
         work = Work("counting", _count_task, (self._rules, self._alphabet, suffix), self._per_byte)
         receipts = run_tasks(work, self.plan.tasks, self._reading, output, engine, budget)
         special = [token.text for token in self._rules.added]
-        output.commit({"patterns": self._rules.patterns, "special": special}, receipts)
+        output.commit_tasks({"patterns": self._rules.patterns, "special": special}, receipts)
         return receipts
 
 

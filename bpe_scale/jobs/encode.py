@@ -21,7 +21,8 @@ from bpe_scale.splitting import splitter
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.store.files import fingerprint, local_path
-from bpe_scale.store.outputs import Output, Receipt, write_receipt
+from bpe_scale.store.outputs import Receipt
+from bpe_scale.store.task_outputs import TaskOutput, write_receipt
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import encoder, snapshot
 from bpe_scale.tokenizer.formats import load_model
@@ -91,7 +92,7 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
     budget = Budget(options, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
     require_memory(budget, plan.tasks, per_byte)
-    output = Output(folder, TOKENS, job.keys, job.key, options)
+    output = TaskOutput(folder, TOKENS, job.keys, options)
     splitter.Splitter(model.rules, layout.parse_special).load()
     with (
         output.claim(options.overwrite),
@@ -102,7 +103,7 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
         work = Work("encoding", _encode_task, (shared, model.rules, layout, cache), per_byte)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
-        output.commit(job.facts, receipts)
+        output.commit_tasks(job.facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])
     tokens = sum(receipt["tokens"] for receipt in receipts.values())
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}

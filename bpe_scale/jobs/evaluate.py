@@ -22,12 +22,13 @@ from bpe_scale.jobs.encode import FeedEncoder, cache_for, scratch_per_byte
 from bpe_scale.jobs.feed import Feed, least_memory, require_memory
 from bpe_scale.jobs.options import EvaluateOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
-from bpe_scale.settings import PathLike, Ranks, Reading
+from bpe_scale.settings import PathLike, Reading
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
-from bpe_scale.store.files import fingerprint, local_path, write_atomically
-from bpe_scale.store.outputs import Output, Receipt, describe_file, write_receipt
+from bpe_scale.store.files import describe_file, fingerprint, local_path, write_atomically
+from bpe_scale.store.outputs import Receipt
+from bpe_scale.store.task_outputs import TaskOutput, write_receipt
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import snapshot
 from bpe_scale.tokenizer.model import Model
@@ -165,7 +166,7 @@ def _count(
         (tally.TALLIES.identity(), model.fingerprint, model.drops_missing, corpus.by),
     )
     keys = [fingerprint(task.key, *identity) for task in tasks]
-    output = Output(scratch / model.fingerprint, tally.TALLIES, keys, fingerprint(keys), Ranks())
+    output = TaskOutput(scratch / model.fingerprint, tally.TALLIES, keys)
     Splitter(model.rules, False).load()
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
         told = _Pass(

@@ -11,12 +11,14 @@ from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import progress_bar
 from bpe_scale.jobs.options import ExportOptions, takes
 from bpe_scale.store.files import fingerprint, local_path
+from bpe_scale.store.outputs import Format, Output
 from bpe_scale.tokens.layout import DTYPES, Layout, read_layout
 from bpe_scale.tokens.order import Shuffle, held_out
 from bpe_scale.tokens.stacks import STACKS, Split, Writer, place_delimiter
-from bpe_scale.tokens.staging import Staging, staged_export
 from bpe_scale.tokens.stream import Block, read_blocks, read_lengths
 
+EXPORT = Format("export", 1, "export")
+EXPORT_FILE = r"(train/|val/)?(train|val|tokens_(train|val)_\d+)\.(bin|idx|ds(\.index|\.metadata)?)"
 NANOGPT_IDS, LLMC_IDS = 50_304, 50_257  # the vocabularies that their models have unless told otherwise
 
 log = logging.getLogger(__name__)
@@ -41,13 +43,15 @@ def export_tokens(options: ExportOptions) -> dict[str, Any]:
     counts = {split.name: split.tokens for split in splits}
     facts = {"to": to, "dtype": dtype, "shuffle": options.shuffle, "documents": documents, "tokens": counts}
     job = fingerprint(layout.fingerprint(), facts, options.tokenizer_name)
-    with staged_export(folder, job, facts, options.overwrite) as staging:
-        _copy(layout, to, splits, options, staging)
+    output = Output(folder, EXPORT, job, EXPORT_FILE)
+    with output.claim(options.overwrite):
+        _copy(layout, to, splits, options, output)
+        output.commit(facts, clear_first=True)
     empty = sum(part.documents for part in layout.parts) - sum(documents.values())
     summary: dict[str, Any] = {}
     for split in splits:
         summary |= {f"{split.name} documents": split.documents, f"{split.name} tokens": split.tokens}
-    rest = {"dtype": dtype, "files": len(staging.staged), "output": str(out)}
+    rest = {"dtype": dtype, "files": len(output.staged), "output": str(out)}
     return summary | {"empty, left out": empty or None} | rest
 
 
@@ -129,12 +133,12 @@ def _plan_splits(layout: Layout, options: ExportOptions, dtype: np.dtype[Any]) -
     ]
 
 
-def _copy(layout: Layout, to: str, splits: list[Split], options: ExportOptions, staging: Staging) -> None:
+def _copy(layout: Layout, to: str, splits: list[Split], options: ExportOptions, output: Output) -> None:
     stack = STACKS[to]
     total, held = sum(split.documents for split in splits), sum(split.documents for split in splits[1:])
-    writers = [stack.writer(split, staging.create) for split in splits]
+    writers = [stack.writer(split, output.create) for split in splits]
     shuffles = [
-        Shuffle(options.shuffle, staging.scratch / split.name)
+        Shuffle(options.shuffle, output.staging / split.name)
         for split in splits
         if options.shuffle is not None
     ]

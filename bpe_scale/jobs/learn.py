@@ -14,9 +14,10 @@ from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.count import CountJob
 from bpe_scale.learning.learner import Capacity, Goal
 from bpe_scale.learning.rounds import Rounds, least_pass_memory
-from bpe_scale.settings import MAX_TOKEN_BYTES, Ranks, Running
+from bpe_scale.settings import MAX_TOKEN_BYTES, Running
 from bpe_scale.store.files import explained
-from bpe_scale.store.outputs import Output, Receipt
+from bpe_scale.store.outputs import Receipt
+from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
 
 HELD_PER_TOKEN = 600  # bytes of Python objects that the coordinator comes to hold, the saved files included
@@ -31,7 +32,7 @@ def least_learning_memory(symbols: int) -> int:
 def count_for_learning(
     job: CountJob, work: Path, engine: Engine, budget: Budget
 ) -> tuple[list[Source], list[Receipt]]:
-    output = Output(work / "counts", COUNTS, job.keys, job.key, Ranks())
+    output = TaskOutput(work / "counts", COUNTS, job.keys, job=job.key)
     with explained(output.folder):
         for manifest in COUNTS.manifests(output.folder):
             manifest.unlink()  # the receipts say the same, and they have checksums

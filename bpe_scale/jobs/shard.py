@@ -6,12 +6,10 @@ A row's weight is its bytes of text and one more, and it goes to the shard in wh
 """
 
 import functools
-import re
 import struct
 import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,24 +34,26 @@ from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.execution.progress import advance
 from bpe_scale.jobs.options import ShardOptions, takes
 from bpe_scale.jobs.room import Room
-from bpe_scale.settings import Reading, parse_size
+from bpe_scale.settings import Reading, Running, parse_size
 from bpe_scale.store.files import (
     atomic_file,
+    describe_file,
     explained,
     fingerprint,
+    is_intact,
     local_path,
     read_sealed,
-    write_json,
     write_sealed,
 )
-from bpe_scale.store.outputs import STATE, Receipt, describe_file, locked
+from bpe_scale.store.outputs import Output, Receipt
+from bpe_scale.store.workspace import workspace
 
 ROW_GROUP_BYTES = 8 * MIB
 MAX_SHARDS = 1_000_000
 WORKING_BYTES = 80 * MIB  # a row group, the writer's buffers and what Arrow's allocator keeps
 COPIES = 10  # of a large document, between its file and its page
 FRAME = struct.Struct("<qq")  # its rows' weight, and the length of the Arrow stream that holds them
-WORK_FILE = re.compile(r"\.?(part-\d+-)?[0-9a-f]{16}\.(rows|parquet)\b.*")
+FIELDS = {"documents": int, "bytes": int, "skipped": int, "files": dict, "replaces": list}  # of the manifest
 
 
 class Stretch(NamedTuple):
@@ -72,40 +72,31 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
     """
     began = time.perf_counter()
     folder, size = local_path(options.out).absolute(), parse_size(options.shard_size, "--shard-size")
-    given, reading, out = given_paths(options.shards), options.reading, options.out
+    given, reading = given_paths(options.shards), options.reading
     plan = plan_tasks(given, reading, exclude=[folder])
     _require_apart(folder, given, plan)
     job = _job_key(plan, size)
-    outputs = folder / STATE / "shards"
-    work = outputs
-    if options.work_dir is not None:
-        work = local_path(options.work_dir, "--work-dir").absolute() / STATE / fingerprint(str(folder))
-    path = folder / f"{SHARDS.stem}.json"
-
-    with locked(folder), explained(folder):
-        manifest = _read_manifest(path) if path.exists() else {}
-        if manifest and manifest.get("job") != job and not options.overwrite:
-            job = _job_key(plan.as_released(reading), size)  # tasks do not change what is written
-            if manifest.get("job") != job:
-                raise BpeError(
-                    f"{out} holds shards of other input or settings. "
-                    "Pass --overwrite to replace them, or pick another --out."
-                )
-        old = manifest.get("files", {})
-        if manifest.get("job") != job or not all(_is_sound(folder / name, old[name]) for name in old):
-            outputs.mkdir(exist_ok=True)
-            work.mkdir(parents=True, exist_ok=True)
+    if SHARDS.stored_job(folder) not in (None, job) and not options.overwrite:
+        job = _job_key(plan.as_released(reading), size)  # version 0.1 planned other tasks for the same files
+    output = Output(folder, SHARDS, job, SHARD_FILE.pattern)
+    with (
+        output.claim(options.overwrite),
+        workspace(folder, options, "rows") as rows,
+        workspace(folder, Running(), "shards") as written,  # on the output's disk, whatever --work-dir says
+    ):
+        manifest = output.previous
+        if manifest and not all(isinstance(manifest.get(key), kind) for key, kind in FIELDS.items()):
+            raise BpeError(f"{output.manifest_path} is damaged. Remove the folder, or pick another --out.")
+        output.old.update(map(str, manifest.get("replaces", ())))
+        if manifest.get("job") == job and all(
+            is_intact(folder / n, file) for n, file in manifest["files"].items()
+        ):
+            output.clear(keep={*manifest["files"]})
+        else:
             with open_engine(options) as engine:
-                facts = _build(plan, reading, Budget(options), engine, job, size, work, outputs)
-            for name in facts["files"]:
-                (outputs / name).replace(folder / name)
-            stale = {*old, *manifest.get("replaces", ())} - {*facts["files"]}
-            manifest = {**SHARDS.header(), "job": job, **facts, "replaces": sorted(stale)}
-            write_json(path, manifest)
-        for name in filter(SHARD_FILE.fullmatch, manifest["replaces"]):
-            (folder / name).unlink(missing_ok=True)
-        _clear(work)
-        _clear(outputs)
+                manifest = _build(plan, reading, Budget(options), engine, job, size, rows, written)
+            output.staged = {name: written / name for name in manifest["files"]}
+            output.commit({"job": job, **manifest, "replaces": sorted(output.old - {*output.staged})})
     return {
         "shards": plan.shards,
         "documents": manifest["documents"],
@@ -113,7 +104,7 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
         "bytes": manifest["bytes"],
         "shards written": len(manifest["files"]),
         "seconds": time.perf_counter() - began,
-        "output": str(out),
+        "output": str(options.out),
     }
 
 
@@ -129,14 +120,6 @@ def _require_apart(folder: Path, given: list[str], plan: Plan) -> None:
         real.is_relative_to(Path(place_of(path).path).resolve()) for path in given
     ):
         raise BpeError(f"--out {folder} is among the input, which would then be there twice. Pick another.")
-
-
-def _read_manifest(path: Path) -> dict[str, Any]:
-    manifest = SHARDS.read(path)
-    kinds = {"documents": int, "bytes": int, "skipped": int, "files": dict, "replaces": list}
-    if not all(isinstance(manifest.get(key), kind) for key, kind in kinds.items()):
-        raise BpeError(f"{path} is damaged. Remove it and its shards, or pick another --out.")
-    return manifest
 
 
 def _build(
@@ -196,16 +179,12 @@ def _stage_all(
             return _run_missing(engine, "Reading", calls, share.workers), share.workers
 
 
-def _is_sound(path: Path, description: object) -> bool:
-    return path.is_file() and describe_file(path) == description
-
-
 def _run_missing(engine: Engine, label: str, calls: Sequence[Call], workers: int) -> list[Receipt]:
     """Each call's first argument is the file that it writes, with a receipt beside it."""
     receipts: dict[int, Receipt] = {}
     for index, call in enumerate(calls):
         receipt = read_sealed(Path(f"{call.arguments[0]}.json"))
-        if receipt and _is_sound(call.arguments[0], receipt["file"]):
+        if receipt and is_intact(call.arguments[0], receipt["file"]):
             receipts[index] = receipt
     missing = [index for index in range(len(calls)) if index not in receipts]
     receipts.update(
@@ -218,14 +197,6 @@ def _finish(path: Path, receipt: Receipt) -> Receipt:
     receipt["file"] = describe_file(path)
     write_sealed(Path(f"{path}.json"), receipt)
     return receipt
-
-
-def _clear(folder: Path) -> None:
-    with suppress(OSError):
-        for path in folder.iterdir():
-            if WORK_FILE.fullmatch(path.name):
-                path.unlink()
-        folder.rmdir()
 
 
 def _stage(path: Path, task: Task, reading: Reading, allowance: Allowance) -> Receipt:

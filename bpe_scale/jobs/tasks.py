@@ -13,7 +13,8 @@ from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.feed import Feed, least_memory, new_feed
 from bpe_scale.jobs.room import Room
 from bpe_scale.settings import Reading
-from bpe_scale.store.outputs import Output, Receipt, is_sound
+from bpe_scale.store.outputs import Receipt
+from bpe_scale.store.task_outputs import TaskOutput, matches_receipt
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def share_of(tasks: Sequence[Task], rank: int, world_size: int) -> list[int]:
 
 
 def run_tasks(
-    work: Work, tasks: Sequence[Task], reading: Reading, output: Output, engine: Engine, budget: Budget
+    work: Work, tasks: Sequence[Task], reading: Reading, output: TaskOutput, engine: Engine, budget: Budget
 ) -> dict[int, Receipt]:
     """The receipts of this rank's tasks, by index."""
     mine = share_of(tasks, output.rank, output.world_size)
@@ -52,7 +53,7 @@ def run_tasks(
         return new_feed(tasks[index], reading, spare, work.scratch_per_byte, room.reader_memory)
 
     def unfinished(indices: list[int]) -> list[int]:
-        kept = output.kept([index for index in indices if index not in receipts])
+        kept = output.reusable([index for index in indices if index not in receipts])
         kept = {
             i: receipt for i, receipt in kept.items() if not feed(i, room.share(1)).would_read_more(receipt)
         }
@@ -86,10 +87,15 @@ def run_tasks(
     return receipts
 
 
-def _sound(kept: dict[int, Receipt], output: Output, engine: Engine, workers: int) -> dict[int, Receipt]:
+def _sound(kept: dict[int, Receipt], output: TaskOutput, engine: Engine, workers: int) -> dict[int, Receipt]:
     """Those whose files have the right checksums. Reading them is a phase, since they can be terabytes."""
     calls = [
-        Call(is_sound, (stem, receipt), stem.name, sum(file["bytes"] for file in receipt["files"].values()))
+        Call(
+            matches_receipt,
+            (stem, receipt),
+            stem.name,
+            sum(file["bytes"] for file in receipt["files"].values()),
+        )
         for stem, receipt in zip(map(output.stem, kept), kept.values(), strict=True)
     ]
     return dict(compress(kept.items(), engine.run("checking", calls, workers)))

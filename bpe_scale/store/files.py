@@ -32,6 +32,17 @@ def file_checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
+def describe_file(path: Path) -> dict[str, Any]:
+    """A file's entry in a receipt or a manifest."""
+    return {"bytes": path.stat().st_size, "checksum": file_checksum(path)}
+
+
+def is_intact(path: Path, description: object) -> bool:
+    with suppress(OSError):
+        return describe_file(path) == description
+    return False
+
+
 def fingerprint(*facts: object) -> str:
     """A name for JSON-like facts: equal facts give equal names, on any machine.
 
@@ -86,6 +97,11 @@ def temporary_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
 
 
+def real_name(path: Path) -> str:
+    """For a temporary file, the name that it was to get."""
+    return path.name[1:].rsplit(".", 2)[0] if TEMPORARY.fullmatch(path.name) else path.name
+
+
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """Write under a temporary name, and take the real one only if the block ends well.
@@ -107,8 +123,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def json_bytes(value: object) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, json.dumps(value, indent=1).encode() + b"\n")
+    write_atomically(path, json_bytes(value))
 
 
 def read_json(path: Path) -> Any:

@@ -1,21 +1,22 @@
-"""Output folders that tasks fill one by one, and that a manifest makes whole.
+"""The one commit protocol, which every output folder goes through. A new kind of output needs only this:
 
-    00007-<key>.bin            a task's file: its place in the job, and a fingerprint of all that decides it
-    manifest.json              written last; under --rank, manifest.00002-of-00016.json for each rank
-    .bpe_scale/<key>.json      the receipt of a finished task, which lets a later run keep its files
-    .bpe_scale/tokens-*.names  the names that a job may write, noted before it starts
-    .bpe_scale/lock
+    output = Output(folder, Format("notes", 1), job=fingerprint(all that decides the result))
+    with output.claim(overwrite):               # 1. lock the folder; 2. refuse another job's finished work
+        output.create("a.txt").write(b"...")    # 3. write under .bpe_scale/, where no reader looks
+        output.commit({"notes": 1})             # 4. journal the old and new names; 5. move the files in;
+                                                # 6. write the manifest; 7. delete the old files
 
-A new job's files go in beside the old ones, so the old output stays whole until the manifest is replaced.
-Only noted names and our temporary files are ever deleted.
+A folder without a manifest does not open. After a kill, the journal (.bpe_scale/notes-*.names) tells the next
+run which files are ours, and no other file is ever deleted. `TaskOutput` adds ranks and resuming.
 """
 
 import errno
 import fcntl
 import os
 import re
+import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -23,21 +24,19 @@ from weakref import WeakSet
 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
-from bpe_scale.settings import Ranks
 from bpe_scale.store.files import (
-    TEMPORARY,
     explained,
-    file_checksum,
     fingerprint,
+    json_bytes,
     read_json,
-    read_sealed,
+    real_name,
+    write_atomically,
     write_json,
-    write_sealed,
 )
 
 STATE = ".bpe_scale"
 TASK_FILE = re.compile(r"\d{5,}-([0-9a-f]{16})(\.[a-z]+)")
-LOCK_PATIENCE = 3.0  # seconds; a job that was just killed holds its lock for a moment
+LOCK_TIMEOUT = 3.0  # seconds; a job that was just killed holds its lock for a moment
 
 Receipt = dict[str, Any]  # a task's result; its "files" is {suffix: {"bytes": size, "checksum": hex}}
 
@@ -45,6 +44,8 @@ _lock_files: WeakSet[BinaryIO] = WeakSet()
 
 
 class Format(NamedTuple):
+    """A kind of output. Its manifest is STEM.json, or STEM.00002-of-00016.json for each rank."""
+
     name: str  # such as "tokens"
     version: int
     stem: str = "manifest"
@@ -88,7 +89,7 @@ def read_manifest(folder: Path, format: Format) -> dict[str, Any]:
             )
         cause = f"has no {format.stem}.json" if folder.is_dir() else "is not a folder"
         raise BpeError(f"{folder} {cause}. Give a folder of {format.name} that bpe_scale wrote.")
-    try:
+    with checking_manifest(folder):
         first = manifests[0]
         if other := next((other for other in manifests if _job_of(other) != _job_of(first)), None):
             raise BpeError(
@@ -114,9 +115,17 @@ def read_manifest(folder: Path, format: Format) -> dict[str, Any]:
             raise ValueError("a task is repeated or missing")
         if any(Path(task["name"]).name != task["name"] for task in tasks):
             raise ValueError("a file's name leads out of the folder")
-    except (KeyError, TypeError, ValueError) as error:
-        raise BpeError(f"The manifest of {folder} is damaged ({error}). Make the folder again.") from None
     return {**first, "tasks": tasks}
+
+
+@contextmanager
+def checking_manifest(folder: Path) -> Iterator[None]:
+    """Turn the errors of a block that reads a manifest's fields into a refusal."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise BpeError(f"The manifest of {folder} is damaged ({cause}). Make the folder again.") from None
 
 
 def _job_of(manifest: dict[str, Any]) -> tuple[object, object]:
@@ -124,16 +133,16 @@ def _job_of(manifest: dict[str, Any]) -> tuple[object, object]:
 
 
 @contextmanager
-def locked(folder: Path, name: str = "lock", shared: bool = False, rival: str = "job") -> Iterator[None]:
+def locked(folder: Path, name: str = "lock", shared: bool = False, holder: str = "job") -> Iterator[None]:
     """Create the folder, and keep other jobs out. The system lifts the lock when its holders die."""
-    path, deadline = folder / STATE / name, time.monotonic() + LOCK_PATIENCE
+    path, deadline = folder / STATE / name, time.monotonic() + LOCK_TIMEOUT
     with ExitStack() as held:
         with explained(folder):
             while not _try_lock(path, shared, held):
                 held.close()
                 if time.monotonic() > deadline:
                     raise BpeError(
-                        f"Another {rival} is writing to {str(folder).partition(f'/{STATE}/')[0]}. "
+                        f"Another {holder} is writing to {str(folder).partition(f'/{STATE}/')[0]}. "
                         "Wait for it, or pick another --out."
                     )
                 time.sleep(0.05)
@@ -164,169 +173,122 @@ def _close_lock_files() -> None:
 os.register_at_fork(after_in_child=_close_lock_files)
 
 
-def describe_file(path: Path) -> dict[str, Any]:
-    """A receipt's entry for a file."""
-    return {"bytes": path.stat().st_size, "checksum": file_checksum(path)}
-
-
-def is_sound(stem: Path, receipt: Receipt) -> bool:
-    """Whether a task's files are as its receipt says."""
-    with suppress(OSError):
-        return all(describe_file(stem.with_suffix(end)) == entry for end, entry in receipt["files"].items())
-    return False
-
-
-def write_receipt(stem: Path, receipt: Receipt) -> Receipt:
-    """A task's last step. `stem` is what `Output.stem` gave it."""
-    write_sealed(stem.parent / STATE / f"{stem.name.partition('-')[2]}.json", receipt)
-    return receipt
-
-
 class Output:
-    """One job's, or one rank's, hold on a folder. `keys` has a fingerprint for each task of the whole job."""
+    """One job's hold on a folder. Its files' names match `names`; a manifest cannot have others deleted."""
 
-    def __init__(self, folder: Path, format: Format, keys: Sequence[str], job: str, ranking: Ranks) -> None:
-        self.folder, self.format, self.keys, self.job = folder.absolute(), format, keys, job
-        self.rank, self.world_size = ranking.rank or 0, ranking.world_size or 1
-        self._share = f".{self.rank:05}-of-{self.world_size:05}" if self.world_size > 1 else ""
-        self._files: dict[tuple[str, str], Path] = {}  # by key and suffix
-        self._receipts: dict[str, Receipt] = {}  # by key, from the manifests that are there
-        self._mine: set[str] = set()  # the keys that this rank has asked about
+    def __init__(self, folder: Path, format: Format, job: str = "", names: str = r"\w[^/]*") -> None:
+        self.folder, self.format, self._names = folder.absolute(), format, re.compile(names)
+        self.manifest_path = self.folder / f"{format.stem}.json"
+        self.staging = self.folder / STATE / "staged"  # emptied whenever the lock is taken or lifted
+        self.job: dict[str, Any] = {"job": job}  # the manifest's fields that tell one job from another
+        self.previous: dict[str, Any] = {}  # the manifest that `claim` found
+        self.old: set[str] = set()  # the names of the output that is being replaced
+        self.staged: dict[str, Path] = {}  # the new files, in the order in which they get those names
+        self._open_files = ExitStack()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with locked(self.folder), explained(self.folder), self._open_files:
+            shutil.rmtree(self.staging, ignore_errors=True)
+            self.staging.mkdir()
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.staging, ignore_errors=True)
 
     @contextmanager
     def claim(self, overwrite: bool) -> Iterator[None]:
         """Lock the folder, and refuse it if it holds another job's finished work."""
-        with ExitStack() as locks:
-            locks.enter_context(locked(self.folder, shared=self.world_size > 1))
-            if self.world_size > 1:
-                self._lock_rank(locks)
+        with self.locked():
             for path in self.format.manifests(self.folder):
-                self._inherit(path, overwrite)
-            self._note(self._stems())
-            self._note({receipt["name"] for receipt in self._receipts.values()} - self._stems())
-            with explained(self.folder, "read"):
-                paths = [*self.folder.iterdir()]
-            self._files = {(m[1], m[2]): path for path in paths if (m := TASK_FILE.fullmatch(path.name))}
-            self._sweep()
-            locks.callback(self._sweep)
+                if manifest := self._read_previous(path, overwrite):
+                    self._inherit(manifest)
             yield
 
-    def stem(self, index: int) -> Path:
-        """Where a task writes: this path with a suffix for each of its files."""
-        return self.folder / f"{index:0{max(5, len(str(len(self.keys))))}}-{self.keys[index]}"
+    def create(self, name: str) -> BinaryIO:
+        """Open a new file, which `commit` closes. Refuse to take the name of someone else's."""
+        if os.path.lexists(self.folder / name) and name not in self.old | self._journalled():
+            raise BpeError(
+                f"{self.folder / name} exists and is not from an earlier {self.format.name} job. "
+                "Move it, or pick another --out."
+            )
+        self.staged[name] = self.staging / str(len(self.staged))  # a name that no reader's pattern matches
+        return self._open_files.enter_context(self.staged[name].open("xb"))
 
-    def kept(self, indices: Sequence[int]) -> dict[int, Receipt]:
-        """The receipts that earlier runs left for these tasks of ours, to be checked with `is_sound`.
+    def commit(self, facts: dict[str, Any], clear_first: bool = False) -> None:
+        """Publish the staged files, with a manifest of `facts`, the job and the files' names."""
+        files = facts.get("files", [*self.staged])
+        self.publish(json_bytes({**self.format.header(), **facts, **self.job, "files": files}), clear_first)
 
-        Where a task's place in the job has changed, its files gain their new names.
-        """
-        self._mine.update(self.keys[index] for index in indices)
-        self._sweep()
-        receipts = {}
-        for index in indices:
-            key = self.keys[index]
-            with suppress(BpeError, OSError, KeyError, TypeError, ValueError):
-                receipt = read_sealed(self.folder / STATE / f"{key}.json") or self._receipts[key]
-                for suffix, entry in dict(receipt["files"]).items():
-                    path = self.stem(index).with_suffix(suffix)
-                    if not path.exists():
-                        os.link(self._files[key, suffix], path)
-                    if path.stat().st_size != entry["bytes"]:
-                        raise ValueError
-                if receipt["files"]:
-                    receipts[index] = receipt
-        return receipts
+    def publish(self, manifest: bytes, clear_first: bool = False) -> None:
+        """`clear_first` is for readers that ignore the manifest, and must never see two outputs mixed."""
+        self._open_files.close()
+        self._journal(self.old | {*self.staged})
+        if clear_first:
+            self.manifest_path.unlink(missing_ok=True)
+            self._delete(self._journalled())
+        for name, path in self.staged.items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            path.replace(self.folder / name)
+        write_atomically(self.manifest_path, manifest)
+        self.clear(keep={*self.staged})
 
-    def commit(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> None:
-        """Write the manifest. Once the folder is whole, clear away what earlier jobs left."""
-        tasks = [{**receipts[i], "index": i, "name": self.stem(i).name} for i in sorted(receipts)]
-        place = {
-            "job": self.job,
-            "rank": self.rank,
-            "world_size": self.world_size,
-            "task_count": len(self.keys),
-        }
-        ours = self.folder / f"{self.format.stem}{self._share}.json"
-        write_json(ours, {**self.format.header(), **facts, **place, "tasks": tasks})
-        manifests = self.format.manifests(self.folder)
-        peers = [
-            path for path in manifests if path.name.partition("-of-")[2] == ours.name.partition("-of-")[2]
-        ]
-        self._remove({*manifests} - {*peers})  # a peer replaces its own
-        if len(peers) == self.world_size:
-            try:
-                whole = read_manifest(self.folder, self.format)
-            except BpeError:
-                return  # some ranks are still the earlier job's
-            self._clear({suffix for task in whole["tasks"] for suffix in task["files"]})
+    def clear(self, keep: set[str]) -> None:
+        """Delete what earlier runs wrote, but for those names, and then the journal."""
+        self._delete((self.old | self._journalled()) - keep)
+        ours = {*keep, self.manifest_path.name}
+        self._remove(path for path in self.folder.glob(".*.partial") if real_name(path) in ours)
+        self._remove(self._journals())
 
-    def _lock_rank(self, locks: ExitStack) -> None:
-        """Ranks share the folder, but only with the other ranks of their own job."""
-        name = f"ranks-{fingerprint(self.job, self.world_size)}"
-        locks.enter_context(locked(self.folder, name, shared=True))
-        for other in {path.name for path in (self.folder / STATE).glob("ranks-*")} - {name}:
-            with locked(self.folder, other, rival="job, with other shards, settings or --world-size,"):
-                pass
-        locks.enter_context(locked(self.folder, f"lock-{self.rank}", rival=f"job with --rank {self.rank}"))
-
-    def _inherit(self, path: Path, overwrite: bool) -> None:
+    def _read_previous(self, path: Path, overwrite: bool) -> dict[str, Any] | None:
         try:
             manifest = self.format.read(path)
         except BpeError as error:
             if not path.exists():
-                return  # another rank has just cleared it away
-            if not (isinstance(error.__context__, ValueError) and self._notes()):
+                return None  # another rank has just deleted it
+            if not (isinstance(error.__context__, ValueError) and self._journals()):
                 raise  # it may be someone else's, or a later release's
             if not overwrite:
                 raise BpeError(f"{path} is damaged. Pass --overwrite to write it again.") from None
-            return
-        if _job_of(manifest) != (self.job, self.world_size) and not overwrite:
+            return None
+        if not overwrite and any(manifest.get(field, ours) != ours for field, ours in self.job.items()):
             raise BpeError(
-                f"{self.folder} holds {self.format.name} of other shards, settings or ranks. "
-                "Pass --overwrite to replace them, or pick another --out."
+                f"{self.folder} holds the {self.format.name} of another job: its input, settings or ranks "
+                "differ. Pass --overwrite to replace that, or pick another --out."
             )
-        with suppress(AttributeError, KeyError, TypeError):
-            self._receipts |= {task["name"].partition("-")[2]: task for task in manifest["tasks"]}
+        return manifest
 
-    def _stems(self) -> set[str]:
-        return {self.stem(index).name for index in range(len(self.keys))}
+    def _inherit(self, manifest: dict[str, Any]) -> None:
+        files = manifest.get("files")
+        if not isinstance(files, list | dict) or not all(self._names.fullmatch(str(name)) for name in files):
+            raise BpeError(f"{self.manifest_path} is damaged. Remove the folder, or pick another --out.")
+        self.previous, self.old = manifest, {*map(str, files)}
 
-    def _note(self, stems: set[str]) -> Path:
-        path = self.folder / STATE / f"{self.format.name}-{fingerprint(sorted(stems))}.names"
-        if stems and not path.exists():
-            write_json(path, sorted(stems))
+    def _journal(self, names: set[str]) -> Path:
+        """Each set of names has a file of its own, so that ranks need not take turns."""
+        path = self.folder / STATE / f"{self.format.name}-{fingerprint(sorted(names))}.names"
+        if names and not path.exists():
+            write_json(path, sorted(names))
         return path
 
-    def _notes(self) -> set[Path]:
+    def _journals(self) -> set[Path]:
         return {*(self.folder / STATE).glob(f"{self.format.name}-*.names")}
 
-    def _clear(self, suffixes: set[str]) -> None:
-        stems, stale = self._stems(), set[str]()
-        notes = self._notes() - {self._note(stems)}
-        for note in notes:
+    def _journalled(self) -> set[str]:
+        names = set[str]()
+        for path in self._journals():
             with suppress(BpeError, TypeError):
-                stale |= {*map(str, read_json(note))} - stems
-        files = {stem + suffix for stem in stale for suffix in suffixes}
-        receipts = {f"{key}.json" for key in {stem.partition("-")[2] for stem in stale} - {*self.keys}}
-        for folder, names in ((self.folder, files), (self.folder / STATE, receipts)):
-            self._remove(path for path in folder.iterdir() if _real_name(path) in names)
-        self._remove(notes)
+                names.update(map(str, read_json(path)))
+        return names
 
-    def _sweep(self) -> None:
-        """Delete half-written files, but for those that another rank may be writing."""
-        with suppress(OSError):
-            for path in [*self.folder.iterdir(), *(self.folder / STATE).iterdir()]:
-                if TEMPORARY.fullmatch(path.name):
-                    stem = _real_name(path).rpartition(".")[0]
-                    if stem.endswith(self._share) or stem.rpartition("-")[2] in self._mine:
-                        path.unlink(missing_ok=True)
+    def _delete(self, names: set[str]) -> None:
+        paths = [self.folder / name for name in names if self._names.fullmatch(name)]
+        self._remove(paths)
+        for parent in {path.parent for path in paths} - {self.folder}:
+            with suppress(OSError):  # it holds other files
+                parent.rmdir()
 
     def _remove(self, paths: Iterable[Path]) -> None:
         with explained(self.folder):
             for path in [*paths]:
                 path.unlink(missing_ok=True)
-
-
-def _real_name(path: Path) -> str:
-    """For a temporary file, the name that it was to get."""
-    return path.name[1:].rsplit(".", 2)[0] if TEMPORARY.fullmatch(path.name) else path.name

@@ -14,7 +14,7 @@ import numpy as np
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike
 from bpe_scale.store.files import fingerprint, local_path
-from bpe_scale.store.outputs import Format, read_manifest
+from bpe_scale.store.outputs import Format, checking_manifest, read_manifest
 
 TOKENS = Format("tokens", 1)
 IDS, OFFSETS = ".bin", ".offsets"
@@ -66,7 +66,7 @@ class Layout(NamedTuple):
 def read_layout(tokens: PathLike) -> Layout:
     folder = local_path(tokens, "--tokens").absolute()
     manifest = read_manifest(folder, TOKENS)
-    try:
+    with checking_manifest(folder):
         dtype = DTYPES[manifest["dtype"]]
         vocab_size = _whole(manifest, "vocab_size", 1 << 31)
         eos, bos = (
@@ -75,9 +75,6 @@ def read_layout(tokens: PathLike) -> Layout:
         )
         parts = [_part(task, dtype) for task in manifest["tasks"]]
         return Layout(folder, dtype, vocab_size, eos, bos, str(manifest["tokenizer"]), parts)
-    except (KeyError, TypeError, ValueError) as error:
-        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
-        raise BpeError(f"The manifest of {folder} is damaged ({cause}). Make the folder again.") from None
 
 
 def _whole(facts: dict[str, Any], name: str, limit: int = 1 << 60) -> int:

@@ -98,7 +98,7 @@ def test_a_block_can_log_and_start_threads_while_a_fork_waits_for_it():
 
 
 def test_a_child_neither_keeps_nor_lifts_a_folders_lock(tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "LOCK_PATIENCE", 0)
+    monkeypatch.setattr(outputs, "LOCK_TIMEOUT", 0)
     child = FORK.Process(target=chores.linger, args=(tmp_path / "pid",))
     try:
         with locked(tmp_path):

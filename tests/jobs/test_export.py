@@ -212,7 +212,7 @@ def test_only_overwrite_replaces_another_export_and_other_files_stay(tokens, out
 def test_a_file_of_ours_by_name_alone_is_never_replaced(tokens, out):
     out.mkdir()
     (out / "train.bin").write_bytes(b"theirs")
-    with pytest.raises(BpeError, match="is not from an export"):
+    with pytest.raises(BpeError, match="is not from an earlier export"):
         export_tokens(tokens, "nanogpt", out, overwrite=True)
     assert contents(out) == {"train.bin": b"theirs"}
 
@@ -241,17 +241,18 @@ def test_an_export_that_stops_between_renames_mixes_nothing_and_runs_again(
 ):
     export_tokens(tokens, "megatron", tmp_path / "expected", shuffle=1)
     export_tokens(tokens, "megatron", out, val_fraction=0.5)
-    rename = Path.rename
+    replace = Path.replace
 
     def fill_disk(path, target):
         if target.suffix == ".idx":
             raise OSError(errno.ENOSPC, "")
-        return rename(path, target)
+        return replace(path, target)
 
     with monkeypatch.context() as patch, pytest.raises(BpeError, match="disk or a quota is full"):
-        patch.setattr(Path, "rename", fill_disk)
+        patch.setattr(Path, "replace", fill_disk)
         export_tokens(tokens, "megatron", out, shuffle=1, overwrite=True)
-    assert contents(out).items() < contents(tmp_path / "expected").items()
+    visible = {name: content for name, content in contents(out).items() if not name.startswith(".")}
+    assert visible.items() < contents(tmp_path / "expected").items()
     export_tokens(tokens, "megatron", out, shuffle=1)
     assert contents(out) == contents(tmp_path / "expected")
 

@@ -215,15 +215,15 @@ def test_a_finished_or_edited_output_is_replaced_only_with_overwrite(tmp_path):
 
 
 def test_a_save_that_was_cut_short_has_no_vocabulary_and_is_finished_by_the_same_job(tmp_path, monkeypatch):
-    real = stored.write_atomically
+    real = Path.replace
 
-    def interrupted(path, content):
-        if path.name == "vocab.txt":
+    def interrupted(path, target):
+        if target.name == "vocab.txt":
             raise KeyboardInterrupt
-        real(path, content)
+        real(path, target)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(stored, "write_atomically", interrupted)
+        patch.setattr(Path, "replace", interrupted)
         extend_tiny(tmp_path)
     assert not (tmp_path / "out/vocab.txt").exists()
     extend_tiny(tmp_path)

@@ -70,7 +70,7 @@ def test_a_missing_or_repeated_rank_is_caught(tmp_path, tokenizer):
 def test_ranks_of_different_jobs_never_make_a_whole(tmp_path, tokenizer):
     run_ranks(tmp_path, tokenizer, [0], 2)
     for world_size, shards in ((3, DATA), (2, DATA / "sample-0.parquet")):
-        with pytest.raises(BpeError, match="other shards, settings or ranks"):
+        with pytest.raises(BpeError, match="input, settings or ranks differ"):
             run_ranks(tmp_path, tokenizer, [1], world_size, shards)
     run_ranks(tmp_path, tokenizer, [1], 2, DATA / "sample-0.parquet", overwrite=True)
     refused(tmp_path, "rank 0 of 2 and rank 1 of 2 differ")

@@ -9,21 +9,22 @@ import pytest
 from bpe_scale import BpeError
 from bpe_scale.settings import Ranks, Running
 from bpe_scale.store import outputs
-from bpe_scale.store.files import fingerprint, temporary_beside, write_atomically
-from bpe_scale.store.outputs import STATE, Format, Output, describe_file, locked, read_manifest
+from bpe_scale.store.files import describe_file, fingerprint, temporary_beside, write_atomically
+from bpe_scale.store.outputs import STATE, Format, locked, read_manifest
+from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, write_receipt
 from bpe_scale.store.workspace import workspace
 
 NOTES = Format("notes", 1)
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(outputs, "LOCK_PATIENCE", 0)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(outputs, "LOCK_TIMEOUT", 0)
 
 
 def output_for(folder, letters, rank=None, world_size=None):
     keys = [fingerprint(letter) for letter in letters]
-    return Output(folder, NOTES, keys, fingerprint(keys), Ranks(rank=rank, world_size=world_size))
+    return TaskOutput(folder, NOTES, keys, Ranks(rank=rank, world_size=world_size))
 
 
 def write(folder, letters, *ranking, overwrite=False, finish=True):
@@ -32,16 +33,14 @@ def write(folder, letters, *ranking, overwrite=False, finish=True):
     with output.claim(overwrite):
         mine = range(output.rank, len(letters), output.world_size)
         receipts = {
-            i: kept for i, kept in output.kept(mine).items() if outputs.is_sound(output.stem(i), kept)
+            i: kept for i, kept in output.reusable(mine).items() if matches_receipt(output.stem(i), kept)
         }
         for index in sorted({*mine} - {*receipts}):
             write_atomically(path := output.stem(index).with_suffix(".txt"), letters[index].encode())
-            receipts[index] = outputs.write_receipt(
-                output.stem(index), {"files": {".txt": describe_file(path)}}
-            )
+            receipts[index] = write_receipt(output.stem(index), {"files": {".txt": describe_file(path)}})
             written += letters[index]
         if finish:
-            output.commit({}, receipts)
+            output.commit_tasks({}, receipts)
     return written
 
 
@@ -195,9 +194,9 @@ def test_a_lock_that_its_holder_deletes_is_taken_anew(tmp_path, monkeypatch):
         flock(*arguments)
 
     monkeypatch.setattr(fcntl, "flock", flock_too_late)
-    monkeypatch.setattr(outputs, "LOCK_PATIENCE", 60)
+    monkeypatch.setattr(outputs, "LOCK_TIMEOUT", 60)
     with locked(tmp_path):
-        monkeypatch.setattr(outputs, "LOCK_PATIENCE", 0)
+        monkeypatch.setattr(outputs, "LOCK_TIMEOUT", 0)
         with pytest.raises(BpeError, match="Another job"), locked(tmp_path):
             pass
 

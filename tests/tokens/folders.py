@@ -4,9 +4,8 @@ import json
 
 import numpy as np
 
-from bpe_scale.settings import Ranks
 from bpe_scale.store.files import fingerprint
-from bpe_scale.store.outputs import Output
+from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.tokens.layout import TOKENS
 from bpe_scale.tokens.writer import write_tokens
 
@@ -21,11 +20,11 @@ def make_folder(folder, parts, dtype="uint32", eos=None, bos=None, vocab_size=10
     before, after = ([] if id is None else [id] for id in (bos, eos))
     parts = [[[*before, *document, *after] if document else [] for document in part] for part in parts]
     keys = [fingerprint(index, part, dtype) for index, part in enumerate(parts)]
-    output = Output(folder, TOKENS, keys, fingerprint(keys), Ranks())
+    output = TaskOutput(folder, TOKENS, keys)
     facts = {"dtype": dtype, "vocab_size": vocab_size, "eos": eos, "bos": bos, "parse_special": False}
     with output.claim(overwrite=True):
         receipts = {i: write_tokens(output.stem(i), dtype, [as_batch(part)]) for i, part in enumerate(parts)}
-        output.commit({**facts, "tokenizer": "0123456789abcdef"}, receipts)
+        output.commit_tasks({**facts, "tokenizer": "0123456789abcdef"}, receipts)
     return folder
 
 

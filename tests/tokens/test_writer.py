@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bpe_scale import BpeError
-from bpe_scale.store.outputs import describe_file
+from bpe_scale.store.files import describe_file
 from bpe_scale.tokens.writer import write_tokens
 from tests.tokens.folders import as_batch
 

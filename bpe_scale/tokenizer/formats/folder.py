@@ -17,27 +17,19 @@ from pathlib import Path
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.store import outputs
-from bpe_scale.store.files import (
-    TEMPORARY,
-    checksum,
-    explained,
-    file_checksum,
-    read_json,
-    write_atomically,
-    write_json,
-)
+from bpe_scale.store.files import checksum, explained, file_checksum, read_json, write_json
+from bpe_scale.store.outputs import STATE, Format, Output
 from bpe_scale.tokenizer.families.spelling import ALPHABET
 from bpe_scale.tokenizer.formats import hf
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, field, read_content
-from bpe_scale.tokenizer.formats.config import LEGACY, Config, read_config
+from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, Config, read_config
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.formats.vocabulary import collision, spells_other_text
 from bpe_scale.tokenizer.model import Model
 
-FORMAT = outputs.Format("tokenizer", 1, stem="bpe_scale")
+FORMAT = Format("tokenizer", 1, stem="bpe_scale")
 MANIFEST = f"{FORMAT.stem}.json"
-SAVING = f"{outputs.STATE}/saving"
+SAVING = f"{STATE}/saving"
 
 log = logging.getLogger(__name__)
 
@@ -49,18 +41,20 @@ def check_special(texts: Iterable[str]) -> None:
             raise BpeError(collision(text))
 
 
-def check_replaceable(folder: Path, overwrite: bool) -> None:
+def check_replaceable(
+    folder: Path, overwrite: bool, format: Format = FORMAT, names: Iterable[str] = (hf.TOKENIZER, CONFIG)
+) -> None:
     """The quick refusal before a long job, whose result is not known yet."""
     with explained(folder):
         if folder.exists() and not folder.is_dir():
             raise BpeError(f"{folder} is a file, and a tokenizer is a folder. Pick another --out.")
         if not overwrite and not (folder / SAVING).exists():
-            _refuse_conflicts(folder, dict.fromkeys((hf.TOKENIZER, hf.CONFIG), ""))
+            _refuse_conflicts(folder, format, dict.fromkeys(names, ""))
 
 
-def stored_facts(folder: Path) -> dict[str, Any] | None:
+def stored_facts(folder: Path, format: Format = FORMAT) -> dict[str, Any] | None:
     """What the job that finished this folder recorded; None if no job did, or a file has changed since."""
-    manifest = _whole_manifest(folder)
+    manifest = _intact_manifest(folder, format)
     return manifest["facts"] if manifest else None
 
 
@@ -74,8 +68,8 @@ def save_folder(
     """`extra` is further files, by name."""
     # tokenizer.json is what makes a folder open, so it follows the files that go with it.
     with about(f"Cannot write {folder}"):
-        files = {**extra, hf.CONFIG: hf.write_config(model), hf.TOKENIZER: hf.write_tokenizer(model)}
-    checksums = {name: checksum(content) for name, content in files.items()}
+        files = {**extra, CONFIG: hf.write_config(model), hf.TOKENIZER: hf.write_tokenizer(model)}
+    checksums = checksums_of(files)
     manifest = {
         **FORMAT.header(),
         "files": checksums,
@@ -85,26 +79,40 @@ def save_folder(
         **({"adds_bos": model.adds_bos} if model.adds_bos else {}),
         "counts": [*map(int, model.counts)],
     }
+    members = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in manifest.items())
     check_replaceable(folder, overwrite=True)
-    with outputs.locked(folder), explained(folder):
-        old = _whole_manifest(folder)
+    output = Output(folder, FORMAT)
+    with output.locked():
+        old = _intact_manifest(folder, FORMAT)
         same = old and checksums.items() <= old["files"].items() and manifest["counts"] in ([], old["counts"])
         if same and not facts:
             (folder / SAVING).unlink(missing_ok=True)
             return  # the same model, and the manifest that is there says more about it
-        if not overwrite:
-            _refuse_conflicts(folder, checksums)
-        write_json(folder / SAVING, checksums)
-        for name, content in files.items():
-            write_atomically(folder / name, content)
-        members = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in manifest.items())
-        write_atomically(folder / MANIFEST, f"{{\n{members}\n}}\n".encode())
-        (folder / SAVING).unlink()
-        for path in [*folder.iterdir()]:
-            superseded = old and path.name in old["files"] and path.name not in files
-            if superseded or (TEMPORARY.fullmatch(path.name) and path.name[1:-21] in (*files, MANIFEST)):
-                path.unlink()
-        warn_of_leftovers(folder)
+        save_files(output, files, f"{{\n{members}\n}}\n".encode(), overwrite)
+
+
+def checksums_of(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: checksum(content) for name, content in files.items()}
+
+
+def save_files(
+    output: Output, files: Mapping[str, bytes], manifest: bytes, overwrite: bool, absent: Iterable[str] = ()
+) -> None:
+    """Commit a tokenizer of any family to a locked folder, where the files named in `absent` must not stay.
+
+    Other libraries write these folders too, so the files' contents decide whether it takes --overwrite.
+    """
+    folder, checksums = output.folder, checksums_of(files) | dict.fromkeys(absent, "")
+    if not overwrite:
+        _refuse_conflicts(folder, output.format, checksums)
+    old = _intact_manifest(folder, output.format)
+    output.old = {*checksums, *(old["files"] if old else ())}
+    for name, content in files.items():
+        output.create(name).write(content)
+    write_json(folder / SAVING, checksums)
+    output.publish(manifest)
+    (folder / SAVING).unlink()
+    warn_of_leftovers(folder)
 
 
 def read_folder(folder: Path, content_checksum: str, read: Callable[[Config], Model]) -> Model:
@@ -118,8 +126,8 @@ def read_folder(folder: Path, content_checksum: str, read: Callable[[Config], Mo
         config = read_config(folder)
         return config.with_roles(read(config))
     # During a save, tokenizer_config.json can be the next model's.
-    beside = folder / hf.CONFIG
-    if saving or not beside.is_file() or checksum(read_content(beside)) == manifest["files"].get(hf.CONFIG):
+    beside = folder / CONFIG
+    if saving or not beside.is_file() or checksum(read_content(beside)) == manifest["files"].get(CONFIG):
         config = Config(manifest["roles"])
         warn_of_leftovers(folder)
     else:
@@ -153,37 +161,38 @@ def warn_of_leftovers(folder: Path) -> None:
         )
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
-    manifest = FORMAT.read(path)
+def _read_manifest(path: Path, format: Format = FORMAT) -> dict[str, Any]:
+    manifest = format.read(path)
     with about(path):
-        for name in ("files", "facts", "roles"):
+        for name in ("files", "facts"):
             field(manifest, name, dict)
-        for name, kind in (("patterns", str), ("counts", int)):
-            if {*map(type, field(manifest, name, list))} - {kind}:
-                raise BpeError(f'"{name}" holds a value of the wrong kind. {RESTORE}')
+        if format == FORMAT:
+            field(manifest, "roles", dict)
+            for name, kind in (("patterns", str), ("counts", int)):
+                if {*map(type, field(manifest, name, list))} - {kind}:
+                    raise BpeError(f'"{name}" holds a value of the wrong kind. {RESTORE}')
     return manifest
 
 
-def _whole_manifest(folder: Path) -> dict[str, Any] | None:
-    """The manifest, if it is ours and every file is as it says."""
+def _intact_manifest(folder: Path, format: Format) -> dict[str, Any] | None:
+    """The manifest, if it is ours, every file is as it says, and no other tokenizer.json would be read."""
     with suppress(BpeError, OSError):
-        manifest = _read_manifest(folder / MANIFEST)
-        found = {
-            path.name: file_checksum(path) for path in folder.iterdir() if path.name in manifest["files"]
-        }
-        if hf.TOKENIZER in found and found == manifest["files"]:
+        manifest = _read_manifest(folder / MANIFEST, format)
+        names = {*manifest["files"], hf.TOKENIZER}
+        found = {path.name: file_checksum(path) for path in folder.iterdir() if path.name in names}
+        if found and found == manifest["files"]:
             return manifest
     return None
 
 
-def _refuse_conflicts(folder: Path, checksums: dict[str, str]) -> None:
+def _refuse_conflicts(folder: Path, format: Format, checksums: dict[str, str]) -> None:
     """A file may go if it equals its replacement, or if a save that was cut short wrote it."""
     begun = {}
     with suppress(BpeError):
         begun = read_json(folder / SAVING)
     if begun == checksums:
         return  # this very save, which was allowed when it began
-    if not isinstance(begun, dict) or _whole_manifest(folder):
+    if not isinstance(begun, dict) or _intact_manifest(folder, format):
         begun = {}
     conflicts = [
         name
@@ -192,7 +201,7 @@ def _refuse_conflicts(folder: Path, checksums: dict[str, str]) -> None:
     ]
     if (folder / MANIFEST).exists():
         try:
-            FORMAT.read(folder / MANIFEST)
+            format.read(folder / MANIFEST)
         except BpeError:
             conflicts.append(MANIFEST)
     if conflicts:

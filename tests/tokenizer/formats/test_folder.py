@@ -123,7 +123,7 @@ def save_in_part(model, folder, renames, monkeypatch):
     replace, allowed = files.Path.replace, iter(range(renames))
 
     def counted(path, target):
-        if next(allowed, None) is None:
+        if target.suffix != ".names" and next(allowed, None) is None:
             raise KeyboardInterrupt
         return replace(path, target)
 
@@ -160,7 +160,7 @@ def test_a_replacement_cut_short_is_the_old_model_or_the_new(renames, tmp_path, 
 
 
 def test_a_folder_that_another_job_holds_is_left_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "LOCK_PATIENCE", 0)
+    monkeypatch.setattr(outputs, "LOCK_TIMEOUT", 0)
     with outputs.locked(tmp_path), pytest.raises(BpeError, match="Another job"):
         save_folder(trained(), tmp_path, True)
     assert contents(tmp_path) == {}

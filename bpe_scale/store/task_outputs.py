@@ -1,0 +1,159 @@
+"""Output folders that tasks fill one by one, across ranks and interrupted runs.
+
+    00007-<key>.bin          a task's file: its place in the job, and a fingerprint of all that decides it
+    .bpe_scale/<key>.json    the receipt of a finished task, which lets a later run keep its files
+
+Two jobs' files never share a name unless they are equal. So tasks need no staging: they write beside the old
+output, which stays whole until the manifest is replaced. The journal is written first and lists stems.
+
+Say the shards b and c were encoded as 00000-B and 00001-C. With a further shard a and --overwrite, a task
+writes 00000-A, the two others become 00001-B and 00002-C by hard links, and the commit deletes the old names.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Ranks
+from bpe_scale.store.files import (
+    TEMPORARY,
+    explained,
+    fingerprint,
+    is_intact,
+    read_sealed,
+    real_name,
+    write_json,
+    write_sealed,
+)
+from bpe_scale.store.outputs import STATE, TASK_FILE, Format, Output, Receipt, locked, read_manifest
+
+ONE_RANK = Ranks()
+
+
+def write_receipt(stem: Path, receipt: Receipt) -> Receipt:
+    """A task's last step. `stem` is what `TaskOutput.stem` gave it."""
+    write_sealed(stem.parent / STATE / f"{_key_of(stem.name)}.json", receipt)
+    return receipt
+
+
+def matches_receipt(stem: Path, receipt: Receipt) -> bool:
+    return all(is_intact(stem.with_suffix(suffix), entry) for suffix, entry in receipt["files"].items())
+
+
+class TaskOutput(Output):
+    """`keys` has a fingerprint for each task of the whole job. The job's own is theirs, unless given."""
+
+    def __init__(
+        self, folder: Path, format: Format, keys: Sequence[str], ranks: Ranks = ONE_RANK, job: str = ""
+    ) -> None:
+        super().__init__(folder, format, job or fingerprint(keys))
+        self.keys, self.rank, self.world_size = keys, ranks.rank or 0, ranks.world_size or 1
+        self.job["world_size"] = self.world_size
+        self._rank_suffix = f".{self.rank:05}-of-{self.world_size:05}" if self.world_size > 1 else ""
+        self.manifest_path = self.folder / f"{format.stem}{self._rank_suffix}.json"
+        self._stems = {self.stem(index).name for index in range(len(keys))}
+        self._files: dict[tuple[str, str], Path] = {}  # by key and suffix
+        self._receipts: dict[str, Receipt] = {}  # by key, from the manifests that are there
+        self._own_keys: set[str] = set()  # of the tasks that this rank has asked about
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Ranks share the folder, but only with the other ranks of their own job."""
+        with ExitStack() as locks:
+            locks.enter_context(locked(self.folder, shared=self.world_size > 1))
+            if self.world_size > 1:
+                name = f"ranks-{fingerprint(self.job['job'], self.world_size)}"
+                locks.enter_context(locked(self.folder, name, shared=True))
+                for other in {path.name for path in (self.folder / STATE).glob("ranks-*")} - {name}:
+                    with locked(
+                        self.folder, other, holder="job, with other shards, settings or --world-size,"
+                    ):
+                        pass
+                holder = f"job with --rank {self.rank}"
+                locks.enter_context(locked(self.folder, f"lock-{self.rank}", holder=holder))
+            yield
+
+    @contextmanager
+    def claim(self, overwrite: bool) -> Iterator[None]:
+        with super().claim(overwrite):
+            self._journal(self._stems)
+            self._journal(self.old - self._stems)
+            with explained(self.folder, "read"):
+                paths = [*self.folder.iterdir()]
+            self._files = {(m[1], m[2]): path for path in paths if (m := TASK_FILE.fullmatch(path.name))}
+            try:
+                yield
+            finally:
+                self._delete_temporaries()
+
+    def stem(self, index: int) -> Path:
+        """Where a task writes: this path with a suffix for each of its files."""
+        return self.folder / f"{index:0{max(5, len(str(len(self.keys))))}}-{self.keys[index]}"
+
+    def reusable(self, indices: Sequence[int]) -> dict[int, Receipt]:
+        """The receipts that earlier runs left for these tasks of ours, to be checked with `matches_receipt`.
+
+        Where a task's place in the job has changed, its files gain their new names.
+        """
+        self._own_keys.update(self.keys[index] for index in indices)
+        self._delete_temporaries()
+        receipts = {}
+        for index in indices:
+            key = self.keys[index]
+            with suppress(BpeError, OSError, KeyError, TypeError, ValueError):
+                receipt = read_sealed(self.folder / STATE / f"{key}.json") or self._receipts[key]
+                for suffix, entry in dict(receipt["files"]).items():
+                    path = self.stem(index).with_suffix(suffix)
+                    if not path.exists():
+                        os.link(self._files[key, suffix], path)
+                    if path.stat().st_size != entry["bytes"]:
+                        raise ValueError
+                if receipt["files"]:
+                    receipts[index] = receipt
+        return receipts
+
+    def commit_tasks(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> None:
+        """Write this rank's manifest. The rank that completes the folder deletes what earlier jobs left."""
+        tasks = [{**receipts[i], "index": i, "name": self.stem(i).name} for i in sorted(receipts)]
+        place = {"job": self.job["job"], "rank": self.rank, "world_size": self.world_size}
+        manifest = {**self.format.header(), **facts, **place, "task_count": len(self.keys), "tasks": tasks}
+        write_json(self.manifest_path, manifest)
+        manifests, ending = self.format.manifests(self.folder), self.manifest_path.name.partition("-of-")[2]
+        peers = {path for path in manifests if path.name.partition("-of-")[2] == ending}
+        self._remove({*manifests} - peers)  # a peer replaces its own
+        if len(peers) == self.world_size:
+            try:
+                whole = read_manifest(self.folder, self.format)
+            except BpeError:
+                return  # some ranks are still the earlier job's
+            self._clear_tasks({suffix for task in whole["tasks"] for suffix in task["files"]})
+
+    def _inherit(self, manifest: dict[str, Any]) -> None:
+        with suppress(AttributeError, KeyError, TypeError):
+            self._receipts |= {_key_of(task["name"]): task for task in manifest["tasks"]}
+            self.old |= {task["name"] for task in manifest["tasks"]}
+
+    def _clear_tasks(self, suffixes: set[str]) -> None:
+        """This job's journal stays: it shows that a manifest which no longer parses is ours to replace."""
+        journals, stale = self._journals() - {self._journal(self._stems)}, self._journalled() - self._stems
+        files = {stem + suffix for stem in stale for suffix in suffixes}
+        receipts = {f"{key}.json" for key in {*map(_key_of, stale)} - {*self.keys}}
+        for folder, names in ((self.folder, files), (self.folder / STATE, receipts)):
+            self._remove(path for path in folder.iterdir() if real_name(path) in names)
+        self._remove(journals)
+
+    def _delete_temporaries(self) -> None:
+        """Delete half-written files, but for those that another rank may be writing."""
+        with suppress(OSError):
+            for path in [*self.folder.iterdir(), *(self.folder / STATE).iterdir()]:
+                if TEMPORARY.fullmatch(path.name):
+                    stem = real_name(path).rpartition(".")[0]
+                    if stem.endswith(self._rank_suffix) or stem.rpartition("-")[2] in self._own_keys:
+                        path.unlink(missing_ok=True)
+
+
+def _key_of(stem: str) -> str:
+    return stem.partition("-")[2]
