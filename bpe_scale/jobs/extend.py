@@ -144,7 +144,7 @@ class _Search:
         if (unknown := base.unknown(counts) / counts.sum()) >= NOTABLE_UNKNOWN:
             log.warning("%.0f%% of the tokens are [UNK], and no piece is learned from those.", 100 * unknown)
 
-        rounds = Rounds(self._folder, self._pool, base.model.byte_ids, base.tokens)
+        rounds = Rounds(self._folder, self._pool, base.tokens)
         rounds.start(lambda out: encode_table(self._pool, corpus.table, base.model, out))
         least_count = max(1, options.min_frequency)
         for size in sizes:

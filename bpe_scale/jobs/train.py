@@ -23,6 +23,7 @@ from bpe_scale.jobs.feed import add_totals
 from bpe_scale.jobs.options import TrainOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
+from bpe_scale.learning.alphabets import ByteAlphabet
 from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.learning.workers import WorkerPool
@@ -135,7 +136,7 @@ def _learn(
     summary = corpus_summary(corpus.shards, receipts)
     base = model_from_pairs([], (), byte_order=options.byte_order)
     pool = WorkerPool(engine, budget.share)
-    rounds = Rounds(folder, pool, base.byte_ids, [token or b"" for token in base.tokens])
+    rounds = Rounds(folder, pool, [token or b"" for token in base.tokens], ByteAlphabet(base.byte_ids))
     rounds.start(lambda out: pool.over_partitions("joining", passes.join, sources, out, 1, other=0))
     learn.require_text(rounds.distinct)
     special = [token.text for token in corpus.rules.added]

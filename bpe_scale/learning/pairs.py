@@ -1,29 +1,50 @@
-"""Pairs in their order of rank: the higher count first, then the smaller (left, right)."""
+"""Pairs of symbols: their order of rank, a hash table of them, and a max-heap of them.
+
+A pair is the integer left << ID_BITS | right. The higher count ranks first, and then the smaller pair.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.native.intrinsics import fold
+from bpe_scale.native.intrinsics import fold, swap
 from bpe_scale.native.kernels import I64, inline, kernel
+from bpe_scale.native.records import Records, record
+from bpe_scale.tables.ids import ID_BITS
 
-SYMBOL_BITS = 21
-SYMBOL = (1 << SYMBOL_BITS) - 1  # a pair is left << SYMBOL_BITS | right
-SPREAD = 0x61C8864680B583EB
+HASH_FACTOR = 0x61C8864680B583EB
 NO_PAIR = -1
-ENTRY = 4  # words in a heap entry: count, pair, and where its list of places starts and how long it is
+PAST_ALL_PAIRS = 1 << 2 * ID_BITS
 
 
 class Floor(NamedTuple):
     """The lowest rank that a round may merge."""
 
-    weight: int
-    pair: int = 1 << 2 * SYMBOL_BITS  # by default, below every pair of that count
+    frequency: int
+    pair: int = PAST_ALL_PAIRS  # by default, every pair of that count is above the floor
 
 
 class Ranked(NamedTuple):
     pairs: I64
     counts: I64
+
+
+@record
+class Slot:
+    """Of a pair table: open addressing, at most half full."""
+
+    pair: int  # NO_PAIR in an empty slot, whose value is 0
+    value: int
+
+
+@record
+class Entry:
+    """Of the heap. The pair's occurrences are at positions[start : start + size]."""
+
+    count: int
+    pair: int
+    start: int
+    size: int
 
 
 def top_indices(pairs: I64, counts: I64, keep: int) -> I64:
@@ -37,8 +58,8 @@ def top_indices(pairs: I64, counts: I64, keep: int) -> I64:
     return np.concatenate([above, tied[np.argpartition(pairs[tied], wanted - 1)[:wanted]]])
 
 
-def best_of(parts: list[Ranked], keep: int) -> Ranked:
-    pairs, counts = (np.concatenate([np.empty(0, np.int64), *(part[i] for part in parts)]) for i in (0, 1))
+def best_of(lists: list[Ranked], keep: int) -> Ranked:
+    pairs, counts = (np.concatenate([np.empty(0, np.int64), *(one[i] for one in lists)]) for i in (0, 1))
     chosen = top_indices(pairs, counts, keep)
     return Ranked(pairs[chosen], counts[chosen])
 
@@ -48,79 +69,66 @@ def outranks(count: int, pair: int, other_count: int, other_pair: int) -> bool:
     return (count > other_count) | ((count == other_count) & (pair < other_pair))
 
 
-def pair_slots(pairs: int) -> int:
-    """The length of a pair table for that many: slots of (pair or NO_PAIR, value), at most half full."""
-    return 4 << pairs.bit_length()
+def slots_for(pairs: int) -> Records[Slot]:
+    """Room for that many. It is a pair table once `fill_slots` has run."""
+    return Records(Slot, 2 << pairs.bit_length())
 
 
 @inline
-def home_of(slots: I64, pair: int) -> int:
-    return fold(pair ^ SPREAD >> 8, SPREAD) & (len(slots) - 2)
+def home_of(slots: Records[Slot], pair: int) -> int:
+    return fold(pair ^ HASH_FACTOR >> 8, HASH_FACTOR) >> 1 & (len(slots) - 1)
 
 
 @inline
-def slot_of(slots: I64, pair: int) -> int:
+def find(slots: Records[Slot], pair: int) -> Slot:
     """The pair's slot, or the empty one where it belongs."""
-    slot = home_of(slots, pair)
-    while (slots[slot] != pair) & (slots[slot] != NO_PAIR):
-        slot = (slot + 2) & (len(slots) - 2)
-    return slot
+    index = home_of(slots, pair)
+    while (slots[index].pair != pair) & (slots[index].pair != NO_PAIR):
+        index = (index + 1) & (len(slots) - 1)
+    return slots[index]
 
 
 @kernel
-def fill_slots(slots: I64, pairs: I64, values: I64) -> int:
-    for slot in range(0, len(slots), 2):
-        slots[slot], slots[slot + 1] = NO_PAIR, 0
+def fill_slots(slots: Records[Slot], pairs: I64, values: I64) -> int:
+    for index in range(len(slots)):
+        slots[index].pair, slots[index].value = NO_PAIR, 0
     for index in range(len(pairs)):
-        slot = slot_of(slots, pairs[index])
-        slots[slot], slots[slot + 1] = pairs[index], values[index]
+        slot = find(slots, pairs[index])
+        slot.pair, slot.value = pairs[index], values[index]
     return 0
 
 
 @inline
-def _move(heap: I64, target: int, source: int) -> None:
-    for word in range(ENTRY):
-        heap[ENTRY * target + word] = heap[ENTRY * source + word]
+def _precedes(entry: Entry, other: Entry) -> bool:
+    return outranks(entry.count, entry.pair, other.count, other.pair)
 
 
 @inline
-def _put(heap: I64, node: int, count: int, pair: int, first: int, many: int) -> None:
-    at = ENTRY * node
-    heap[at], heap[at + 1], heap[at + 2], heap[at + 3] = count, pair, first, many
-
-
-@inline
-def sift_up(heap: I64, node: int, count: int, pair: int, first: int, many: int) -> None:
-    """Fill the hole at `node` with that entry."""
-    while node and outranks(count, pair, heap[ENTRY * (node - 1 >> 1)], heap[ENTRY * (node - 1 >> 1) + 1]):
-        _move(heap, node, node - 1 >> 1)
+def sift_up(heap: Records[Entry], node: int) -> None:
+    while node and _precedes(heap[node], heap[node - 1 >> 1]):
+        swap(heap, node, node - 1 >> 1)
         node = node - 1 >> 1
-    _put(heap, node, count, pair, first, many)
 
 
 @inline
-def replace_top(heap: I64, size: int, count: int, pair: int, first: int, many: int) -> None:
-    """The hole sinks to a leaf before the entry rises from there, which needs no unpredictable branch."""
+def replace_top(heap: Records[Entry], size: int) -> None:
+    """Drop the top of heap[:size], and take in heap[size].
+
+    The hole sinks to a leaf before the entry rises from there, which needs no unpredictable branch.
+    """
     node = 0
     while 2 * node + 1 < size:
         child = 2 * node + 1
         if child + 1 < size:
-            at = ENTRY * child
-            child += outranks(heap[at + ENTRY], heap[at + ENTRY + 1], heap[at], heap[at + 1])
-        _move(heap, node, child)
+            child += _precedes(heap[child + 1], heap[child])
+        heap[node] = heap[child]
         node = child
-    sift_up(heap, node, count, pair, first, many)
-
-
-@inline
-def pop_top(heap: I64, size: int) -> None:
-    at = ENTRY * (size - 1)
-    replace_top(heap, size - 1, heap[at], heap[at + 1], heap[at + 2], heap[at + 3])
+    heap[node] = heap[size]
+    sift_up(heap, node)
 
 
 @kernel
-def heapify(heap: I64, size: int) -> int:
+def heapify(heap: Records[Entry], size: int) -> int:
     for node in range(size):
-        at = ENTRY * node
-        sift_up(heap, node, heap[at], heap[at + 1], heap[at + 2], heap[at + 3])
+        sift_up(heap, node)
     return 0

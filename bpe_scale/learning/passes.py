@@ -11,24 +11,24 @@ from bpe_scale.counting.counter import Counter, summed
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import advance
-from bpe_scale.learning.learner import cells_for
-from bpe_scale.learning.pairs import SYMBOL, SYMBOL_BITS, Ranked, best_of, fill_slots, pair_slots
-from bpe_scale.learning.symbols import Words, fragments, merged, pair_rows, pairs_of
-from bpe_scale.native.kernels import I32
-from bpe_scale.native.memory import allocate
+from bpe_scale.learning.alphabets import Alphabet
+from bpe_scale.learning.learner import Goal, cells_for
+from bpe_scale.learning.pairs import Ranked, best_of, fill_slots, slots_for
+from bpe_scale.learning.symbols import Sequences, fragments, pair_rows, pairs_of
 from bpe_scale.store.files import atomic_file
 from bpe_scale.tables.counts import Rows
-from bpe_scale.tokenizer.merger import index_merges
+from bpe_scale.tables.ids import ID_BITS, ID_MASK
+from bpe_scale.tokenizer.merger import index_merges, merge_all
 
 
 class TableFile(NamedTuple):
-    """One file of a table."""
+    """One file of a table: distinct chunks or fragments, with their counts."""
 
     path: Path
     width: int  # bytes a symbol: 1 for chunks as they were counted, 4 for ids
     rows: int
-    cells: int  # that the learner would need
-    longest: int  # symbols in its longest row
+    cells: int  # the most that the learner would need
+    longest: int  # the most symbols in a row
 
 
 def save_arrays(path: Path, **arrays: np.ndarray) -> Path:
@@ -42,10 +42,10 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         return dict(arrays)
 
 
-def read_words(part: TableFile, byte_ids: I32) -> Iterator[Words]:
-    for rows in runs.read_run(part.path):
-        yield Words.of(rows, byte_ids if part.width == 1 else None)
-        advance(int(rows.offsets[-1]) // part.width)
+def read_sequences(file: TableFile, alphabet: Alphabet | None) -> Iterator[Sequences]:
+    for rows in runs.read_run(file.path):
+        yield alphabet.first_symbols(rows) if alphabet and file.width == 1 else Sequences.of(rows)
+        advance(int(rows.offsets[-1]) // file.width)
 
 
 def write_table_file(path: Path, width: int, blocks: Iterable[Rows]) -> TableFile:
@@ -58,10 +58,10 @@ def write_table_file(path: Path, width: int, blocks: Iterable[Rows]) -> TableFil
     return TableFile(path, width, count, cells, longest)
 
 
-def is_intact(part: TableFile) -> bool:
+def is_intact(file: TableFile) -> bool:
     """Whether all its rows are there. Reading them checks each block's checksum."""
     try:
-        return sum(len(rows.counts) for rows in runs.read_run(part.path)) == part.rows
+        return sum(len(rows.counts) for rows in runs.read_run(file.path)) == file.rows
     except BpeError:
         return False
 
@@ -84,62 +84,58 @@ def count_rows(sources: Sequence[Source], partitions: range, memory: int, out: P
     return sum(len(rows.counts) for rows in sum_sources(sources, partitions, memory, out.parent))
 
 
-def count_pairs(parts: Sequence[TableFile], symbols: Path, memory: int, out: Path) -> list[TableFile]:
-    """Apply the merges that the parts have not seen, and count their pairs into the run `out`."""
+def count_pairs(
+    alphabet: Alphabet | None, files: Sequence[TableFile], symbols: Path, memory: int, out: Path
+) -> list[TableFile]:
+    """Apply the merges that the files have not seen, and count their pairs into the run `out`."""
     known = load_arrays(symbols)
     merges = index_merges(known["merges"], len(known["lengths"]))
     result = []
     with runs.write_run(out) as sink:
         counter = Counter(memory, sink)
 
-        def advanced(part: TableFile) -> Iterator[Rows]:
-            for words in read_words(part, known["byte_ids"]):
-                words = merged(words, merges)
-                for rows in pair_rows(words):
+        def merged_and_counted(file: TableFile) -> Iterator[Rows]:
+            for sequences in read_sequences(file, alphabet):
+                merge_all(merges, sequences.symbols, sequences.offsets)
+                for rows in pair_rows(sequences):
                     counter.add_rows(rows)
-                yield words.rows()
+                yield sequences.rows()
 
-        for number, part in enumerate(parts):
+        for number, file in enumerate(files):
             if len(known["merges"]):
-                part = write_table_file(out.with_suffix(f".{number}.table"), 4, advanced(part))
-            else:
-                for _ in advanced(part):
+                file = write_table_file(out.with_suffix(f".{number}.table"), 4, merged_and_counted(file))
+            else:  # the file stays as it is
+                for _ in merged_and_counted(file):
                     pass
-            result.append(part)
+            result.append(file)
         counter.spill()
     return result
 
 
 def rank_pairs(
-    sources: Sequence[Source],
-    partitions: range,
-    memory: int,
-    out: Path,
-    symbols: Path,
-    limits: tuple[int, int, int],
+    sources: Sequence[Source], partitions: range, memory: int, out: Path, symbols: Path, goal: Goal, keep: int
 ) -> Path:
     """Save the best pairs of those partitions that are frequent and short enough."""
-    keep, min_frequency, max_token_bytes = limits
     lengths = load_arrays(symbols)["lengths"]
     found: list[Ranked] = []
     for rows in sum_sources(sources, partitions, memory, out.parent):
         pairs = pairs_of(rows)
-        short = lengths[pairs >> SYMBOL_BITS] + lengths[pairs & SYMBOL] <= max_token_bytes
-        usable = short & (rows.counts >= min_frequency)
+        short = lengths[pairs >> ID_BITS] + lengths[pairs & ID_MASK] <= goal.max_token_bytes
+        usable = short & (rows.counts >= goal.min_frequency)
         found.append(Ranked(pairs[usable], rows.counts[usable]))
         if sum(len(ranked.pairs) for ranked in found) > 2 * keep:
             found = [best_of(found, keep)]
     return save_arrays(out, **best_of(found, keep)._asdict())
 
 
-def cut(parts: Sequence[TableFile], kept: Path, memory: int, out: Path) -> None:
+def cut(alphabet: Alphabet | None, files: Sequence[TableFile], kept: Path, memory: int, out: Path) -> None:
     """Count the fragments that are left after cutting at all but the kept pairs, into the run `out`."""
-    known = load_arrays(kept)
-    slots = allocate(pair_slots(4 * len(known["pairs"])), np.int64)  # sparse, since most look-ups miss
-    fill_slots(slots, known["pairs"], known["pairs"])
+    pairs = load_arrays(kept)["pairs"]
+    slots = slots_for(4 * len(pairs))  # sparse, since most look-ups miss
+    fill_slots(slots, pairs, pairs)
     with runs.write_run(out) as sink:
         counter = Counter(memory, sink)
-        for part in parts:
-            for words in read_words(part, known["byte_ids"]):
-                counter.add_rows(fragments(words, slots).rows())
+        for file in files:
+            for sequences in read_sequences(file, alphabet):
+                counter.add_rows(fragments(sequences, slots).rows())
         counter.spill()

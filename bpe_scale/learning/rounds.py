@@ -2,12 +2,17 @@
 
 A round ranks the pairs, cuts the chunks at every pair below a floor until the fragments fit in memory,
 and lets the learner merge down to that floor. A table that fits is not cut.
+
+Say "then" occurs 5 times, "other" 4 times and "no" 3 times. With the floor at a count of 9, only (t, h) and
+(h, e) are kept, and all that is left is the fragment "the", 9 times. From it the learner makes "he" and
+"the". The next round applies those merges to the whole chunks, and ranks the pairs that they have then.
 """
 
 import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -17,13 +22,15 @@ from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB
 from bpe_scale.execution.progress import progress_bar
 from bpe_scale.learning import passes
+from bpe_scale.learning.alphabets import Alphabet
 from bpe_scale.learning.learner import Capacity, Goal, Learner, Merge, spell
-from bpe_scale.learning.pairs import SYMBOL, SYMBOL_BITS, Floor, Ranked, best_of
+from bpe_scale.learning.pairs import Floor, Ranked, best_of
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
-from bpe_scale.native.kernels import I32, I64
+from bpe_scale.native.kernels import I64
 from bpe_scale.settings import MAX_VOCAB_BYTES
 from bpe_scale.store.files import explained, read_sealed, write_sealed
+from bpe_scale.tables.ids import ID_BITS, ID_MASK
 
 ROW_BYTES = 28  # that a pass needs for each symbol of the longest row
 RANKED_BYTES = 160  # and for each ranked pair
@@ -40,17 +47,20 @@ class Rounds:
     """The merges so far and the table that they are learned from, kept in `folder` after every round.
 
     Symbols are numbered on from `tokens`, which has the bytes of each that there is at the start.
+    Without an `alphabet`, the table must hold ids.
     """
 
-    def __init__(self, folder: Path, pool: WorkerPool, byte_ids: I32, tokens: Sequence[bytes]) -> None:
-        self._folder, self._pool, self._byte_ids = folder, pool, byte_ids
+    def __init__(
+        self, folder: Path, pool: WorkerPool, tokens: Sequence[bytes], alphabet: Alphabet | None = None
+    ) -> None:
+        self._folder, self._pool, self._alphabet = folder, pool, alphabet
         self.tokens = [*tokens]
         self._checkpoint = folder / "checkpoint.json"
         self.table: list[TableFile] = []
         self.merges: list[Merge] = []
         self.distinct = self.rounds = 0
         self._applied = 0  # how many of the merges the table has seen
-        self._depth = 0.0  # the best count over the floor, as last seen to fit
+        self._depth = 0.0  # the best pair's count divided by the floor's, as last seen to fit
         self.exhausted = False
         if self._checkpoint.exists():
             self._resume()
@@ -59,7 +69,7 @@ class Rounds:
         """Have the table made in the folder given, unless an earlier run left one."""
         if not self.table:
             self.table = make_table(self._new_folder())
-            self.distinct = sum(part.rows for part in self.table)
+            self.distinct = sum(file.rows for file in self.table)
             self._save()
 
     def learn(self, goal: Goal, capacity: Capacity, threads: int = 1) -> None:
@@ -74,39 +84,39 @@ class Rounds:
         def learn(table: list[TableFile], pairs: I64, floor: Floor) -> list[Merge]:
             with progress_bar("merging", goal.symbols, self._pool.engine.quiet, " tokens") as advance:
                 advance(len(self.tokens))
-                learner = Learner(_cells(table), self.tokens, goal, capacity)
-                blocks = chain.from_iterable(passes.read_words(part, self._byte_ids) for part in table)
-                learner.load(blocks, pairs, floor, threads)
+                learner = Learner(_cells(table), self.tokens, goal, capacity, floor)
+                blocks = chain.from_iterable(passes.read_sequences(file, self._alphabet) for file in table)
+                learner.load(blocks, pairs, threads)
                 merges, self.exhausted = learner.run(advance)
             return merges
 
-        merges = []
-        if self._needs_no_ranking(goal, capacity):
-            pairs = self._byte_ids[:, None].astype(np.int64) << SYMBOL_BITS | self._byte_ids
-            merges = learn(self.table, pairs.ravel(), Floor(goal.min_frequency))
+        merges, floor = [], Floor(goal.min_frequency)
+        if (pairs := self._alphabet_pairs(goal, capacity)) is not None:
+            merges = learn(self.table, pairs, floor)
         if merges or self.exhausted:
             return merges
         ranked, complete = self._rank(goal, capacity.ranked(goal.symbols))
         table, kept = self._fit(ranked, capacity.cells)
         if kept:
-            floor = Floor(int(ranked.counts[kept - 1]), int(ranked.pairs[kept - 1]))
-            merges = learn(
-                table,
-                ranked.pairs[:kept],
-                Floor(goal.min_frequency) if complete and kept == len(ranked.pairs) else floor,
-            )
+            if not complete or kept < len(ranked.pairs):
+                floor = Floor(int(ranked.counts[kept - 1]), int(ranked.pairs[kept - 1]))
+            merges = learn(table, ranked.pairs[:kept], floor)
         return merges or self._merge_directly(ranked, complete, goal)
 
-    def _needs_no_ranking(self, goal: Goal, capacity: Capacity) -> bool:
-        """A table of bytes that fits can go to the learner with all the pairs that bytes can make."""
-        fresh = not self.merges and self.table[0].width == 1 and goal.max_token_bytes > 1
-        return fresh and _cells(self.table) <= capacity.cells and 2**16 + 2 * goal.symbols <= capacity.pairs
+    def _alphabet_pairs(self, goal: Goal, capacity: Capacity) -> I64 | None:
+        """All the pairs that first symbols can make, if they and the table fit. That saves ranking."""
+        if self.merges or not self._alphabet or _cells(self.table) > capacity.cells:
+            return None
+        ids = self._alphabet.ids.astype(np.int64)
+        short = 2 * max(len(self.tokens[id]) for id in ids) <= goal.max_token_bytes
+        fit = len(ids) ** 2 + 2 * goal.symbols <= capacity.pairs
+        return (ids[:, None] << ID_BITS | ids).ravel() if short and fit else None
 
     def _merge_directly(self, ranked: Ranked, complete: bool, goal: Goal) -> list[Merge]:
         """The best pair needs no learner, so a round advances even where its fragments do not fit."""
         for pair, count in zip(map(int, ranked.pairs), map(int, ranked.counts), strict=True):
             if spell(self.tokens, pair) not in goal.taken:
-                return [Merge(pair >> SYMBOL_BITS, pair & SYMBOL, count)]
+                return [Merge(pair >> ID_BITS, pair & ID_MASK, count)]
         if not complete:
             raise BpeError("All the pairs that fit in memory spell existing tokens. Give a larger --memory.")
         self.exhausted = True
@@ -120,18 +130,17 @@ class Rounds:
             (left, right, new) for new, (left, right, _) in enumerate(self.merges[self._applied :], first)
         ]
         merges = np.array(unseen, np.int32).reshape(-1, 3)
-        known = passes.save_arrays(
-            folder / "symbols", merges=merges, lengths=lengths, byte_ids=self._byte_ids
-        )
+        known = passes.save_arrays(folder / "symbols", merges=merges, lengths=lengths)
         other = self._row_memory() + 64 * len(merges) + 40 * len(lengths)
-        sources, parts = self._pool.over_files("pairs", passes.count_pairs, self.table, known, folder, other)
-        self.table, self._applied = [*chain.from_iterable(parts)], len(self.merges)
+        sources, files = self._pool.over_files(
+            "pairs", partial(passes.count_pairs, self._alphabet), self.table, known, folder, other
+        )
+        self.table, self._applied = [*chain.from_iterable(files)], len(self.merges)
         self._save(also=folder)
-        limits = keep + 1, goal.min_frequency, goal.max_token_bytes
         ranked = best_of([], keep)
         other = RANKED_BYTES * keep
         for path in self._pool.over_partitions(
-            "ranking", passes.rank_pairs, sources, folder, known, limits, other=other
+            "ranking", passes.rank_pairs, sources, folder, known, goal, keep + 1, other=other
         ):
             ranked = best_of([ranked, Ranked(**passes.load_arrays(path))], keep + 1)
             path.unlink()
@@ -148,36 +157,30 @@ class Rounds:
         # The fragments grow about as the square of the depth, and a depth of 16 keeps a fifth of a table.
         depth = self._depth or 16 * (5 * room / _cells(table)) ** 0.5
         while _cells(table) > room:
-            kept = min(
-                max(1, int(np.count_nonzero(ranked.counts * depth >= ranked.counts[0]))),
-                kept * 7 // 8 or kept - 1,
-            )
+            within_depth = int(np.count_nonzero(ranked.counts * depth >= ranked.counts[0]))
+            kept = min(max(1, within_depth), kept * 7 // 8 or kept - 1)
             if not kept:
                 return [], 0
             table = self._cut(table, ranked.pairs[:kept])
             depth *= min(4.0, (0.75 * room / max(1, _cells(table))) ** 0.5)
-            log.debug(
-                "%d pairs leave %d cells of %d, with room for %d.",
-                kept,
-                _cells(table),
-                _cells(self.table),
-                room,
-            )
+            log.debug("%d pairs leave %d cells, with room for %d.", kept, _cells(table), room)
         self._depth = min(max(depth, 1.0), 1e9)
         return table, kept
 
     def _cut(self, table: Sequence[TableFile], pairs: I64) -> list[TableFile]:
         folder, pool = self._new_folder(), self._pool
-        kept = passes.save_arrays(folder / "kept", pairs=pairs, byte_ids=self._byte_ids)
+        kept = passes.save_arrays(folder / "kept", pairs=pairs)
         other = self._row_memory() + 2 * RANKED_BYTES * len(pairs)
-        sources, _ = pool.over_files("cutting", passes.cut, table, kept, folder, other)
-        parts = pool.over_partitions("joining", passes.join, sources, folder, 4, other=self._row_memory())
+        sources, _ = pool.over_files(
+            "cutting", partial(passes.cut, self._alphabet), table, kept, folder, other
+        )
+        files = pool.over_partitions("joining", passes.join, sources, folder, 4, other=self._row_memory())
         for source in sources:
             source.path.unlink()
-        return parts
+        return files
 
     def _row_memory(self) -> int:
-        return ROW_BYTES * max(part.longest for part in self.table)
+        return ROW_BYTES * max(file.longest for file in self.table)
 
     def _add(self, merges: list[Merge]) -> None:
         room = MAX_VOCAB_BYTES - sum(map(len, self.tokens))
@@ -200,11 +203,11 @@ class Rounds:
 
     def _save(self, also: Path | None = None) -> None:
         """Write the checkpoint, and delete every folder that it does not need."""
-        table = [(str(part.path.relative_to(self._folder)), *part[1:]) for part in self.table]
+        table = [(str(file.path.relative_to(self._folder)), *file[1:]) for file in self.table]
         progress = self.distinct, self.rounds, self._applied, self._depth, self.exhausted
         merges = " ".join(map(str, chain.from_iterable(self.merges)))
         write_sealed(self._checkpoint, {"table": table, "progress": progress, "merges": merges})
-        for folder in {*self._folder.glob("pass-*")} - {also, *(part.path.parent for part in self.table)}:
+        for folder in {*self._folder.glob("pass-*")} - {also, *(file.path.parent for file in self.table)}:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _resume(self) -> None:
@@ -221,4 +224,4 @@ class Rounds:
 
 
 def _cells(table: Sequence[TableFile]) -> int:
-    return sum(part.cells for part in table)
+    return sum(file.cells for file in table)

@@ -61,18 +61,18 @@ class WorkerPool(NamedTuple):
         self,
         label: str,
         task: Callable[..., Any],
-        parts: Sequence[TableFile],
+        files: Sequence[TableFile],
         given: Path,
         out: Path,
         other: int,
     ) -> tuple[list[Source], list[Any]]:
-        """Run task(some parts, given, memory, run). Few tasks make few runs, with few repeats to add up."""
-        workers, memory = self._table_memory(other, len(parts))
-        tasks = workers if self.engine.local else len(parts)
+        """Run task(some files, given, memory, run). Few tasks make few runs, with few repeats to add up."""
+        workers, memory = self._table_memory(other, len(files))
+        tasks = workers if self.engine.local else len(files)
         sources = [Source(out / f"{label}-{number}.run") for number in range(tasks)]
-        groups = [parts[number::tasks] for number in range(tasks)]
+        groups = [files[number::tasks] for number in range(tasks)]
         calls = [
-            Call(task, (group, given, memory, source.path), group[0].path.name, sum(p.cells for p in group))
+            Call(task, (group, given, memory, source.path), group[0].path.name, sum(f.cells for f in group))
             for group, source in zip(groups, sources, strict=True)
         ]
         return sources, self.engine.run(label, calls, workers)

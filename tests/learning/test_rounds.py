@@ -16,6 +16,7 @@ from bpe_scale.execution.budget import Share
 from bpe_scale.execution.engine import Engine
 from bpe_scale.execution.pool import run_in_pool
 from bpe_scale.learning import passes, rounds, workers
+from bpe_scale.learning.alphabets import ByteAlphabet
 from bpe_scale.learning.learner import Capacity, Goal, Learner
 from bpe_scale.tables.counts import Rows
 from tests import reference
@@ -35,7 +36,7 @@ def start(folder, counts, table_bytes=1 << 20):
         Engine(run_in_pool, quiet=True, local=True),
         lambda least, _: Share(1, least - workers.counter.LEAST_BYTES + table_bytes),
     )
-    learning = rounds.Rounds(Path(folder), pool, np.arange(256, dtype=np.int32), BYTES)
+    learning = rounds.Rounds(Path(folder), pool, BYTES, ByteAlphabet(np.arange(256, dtype=np.int32)))
     learning.start(lambda out: [passes.write_table_file(out / "table", 1, [rows])])
     return learning
 
