@@ -1,7 +1,8 @@
 import random
+import re
 import tempfile
 from collections import Counter
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from unittest import mock
 
@@ -18,26 +19,40 @@ from bpe_scale.execution.pool import run_in_pool
 from bpe_scale.learning import passes, rounds, workers
 from bpe_scale.learning.alphabets import ByteAlphabet
 from bpe_scale.learning.learner import Capacity, Goal, Learner
+from bpe_scale.learning.pairs import Floor
+from bpe_scale.learning.symbols import SPARE, Sequences
 from bpe_scale.tables.counts import Rows
+from bpe_scale.tables.ids import ID_BITS
 from tests import reference
 
 BYTES = [bytes([byte]) for byte in range(256)]
+BY_VALUE = ByteAlphabet(np.arange(256, dtype=np.int32))
 AMPLE = Capacity.within(1 << 30, 1024, 768)
 
 pytestmark = pytest.mark.kernels
 
 
-def start(folder, counts, table_bytes=1 << 20):
-    """Rounds over {chunk: count}, whose workers' tables hold `table_bytes`."""
+@pytest.fixture(autouse=True, scope="module")
+def few_partitions():
+    """Every spill makes a block for each partition, and these tests spill all the time."""
+    with mock.patch.object(runs, "PARTITIONS", 4):
+        yield
+
+
+def rows_of(counts):
     data = np.frombuffer(b"".join(counts) + bytes(16), np.uint8)
     offsets = np.array([0, *accumulate(map(len, counts))], np.int32)
-    rows = Rows(data, offsets, np.array([*counts.values()], np.int64))
+    return Rows(data, offsets, np.array([*counts.values()], np.int64))
+
+
+def start(folder, counts, table_bytes=1 << 20, alphabet=BY_VALUE):
+    """Rounds over {chunk: count}, whose workers' tables hold `table_bytes`."""
     pool = workers.WorkerPool(
         Engine(run_in_pool, quiet=True, local=True),
         lambda least, _: Share(1, least - workers.counter.LEAST_BYTES + table_bytes),
     )
-    learning = rounds.Rounds(Path(folder), pool, BYTES, ByteAlphabet(np.arange(256, dtype=np.int32)))
-    learning.start(lambda out: [passes.write_table_file(out / "table", 1, [rows])])
+    learning = rounds.Rounds(Path(folder), pool, BYTES, alphabet)
+    learning.start(lambda out: [passes.write_table_file(out / "table", 1, [rows_of(counts)])])
     return learning
 
 
@@ -74,9 +89,7 @@ def test_one_round_gives_the_naive_merges(counts, merges, min_frequency, max_tok
 )
 def test_many_rounds_and_spills_give_the_naive_merges(counts, merges, least, longest, cells, ranked, data):
     table_bytes = data.draw(st.sampled_from([200, 600, 5000]))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runs, "PARTITIONS", 4)
-        found = learn(counts, merges, least, longest, tiny(cells, ranked, merges), table_bytes=table_bytes)
+    found = learn(counts, merges, least, longest, tiny(cells, ranked, merges), table_bytes=table_bytes)
     assert found.merges == reference.learn(counts, merges, least, longest)
 
 
@@ -90,6 +103,59 @@ def test_a_tight_budget_takes_several_rounds_to_the_same_merges():
     whole, tight = learn(counts, 500), learn(counts, 500, capacity=tiny(9000, 400, 500), table_bytes=40_000)
     assert (whole.rounds, tight.rounds > 3) == (1, True)
     assert tight.merges == whole.merges
+
+
+class Greek:
+    """An alphabet of two-byte characters: α, β and γ are the symbols 0, 1 and 2. Any other ends a chunk."""
+
+    ids = np.arange(3, dtype=np.int32)
+
+    @staticmethod
+    def runs(chunk):
+        return [bytes(map("αβγ".index, run)) for run in re.findall("[αβγ]+", chunk.decode())]
+
+    def first_symbols(self, chunks):
+        texts = [chunks.data[start:end].tobytes() for start, end in pairwise(chunks.offsets)]
+        found = [
+            (run, count) for text, count in zip(texts, chunks.counts, strict=True) for run in self.runs(text)
+        ]
+        return Sequences(
+            np.array([*b"".join(run for run, _ in found), *[0] * SPARE], np.uint32),
+            np.array([0, *accumulate(len(run) for run, _ in found)], np.int32),
+            np.array([count for _, count in found], np.int64),
+        )
+
+
+@pytest.mark.parametrize(("capacity", "in_one_round"), [(AMPLE, True), (tiny(150, 10, 20), False)])
+def test_the_alphabet_decides_a_chunks_first_symbols(capacity, in_one_round):
+    draw, spelled = random.Random(4), Counter()
+    counts = Counter("".join(draw.choices("αβγγ!é", k=draw.randint(1, 12))).encode() for _ in range(100))
+    for chunk, count in counts.items():
+        spelled.update(Greek.runs(chunk) * count)
+    found = learn(counts, 20, capacity=capacity, alphabet=Greek())
+    assert found.merges == reference.learn(spelled, 20)
+    assert (found.rounds == 1) == in_one_round
+
+
+def test_one_merge_leaves_the_tables_as_the_example_in_cells_says():
+    a, b, c, x, separator = *b"abc", 256, 257
+    learner = Learner(9, BYTES, Goal(257, 1, 100), AMPLE, Floor(1))
+    old = [a << ID_BITS | b, b << ID_BITS | a, c << ID_BITS | a]
+    learner.load([BY_VALUE.first_symbols(rows_of({b"abab": 3, b"cab": 2}))], np.array(old), 1)
+    state = learner._state
+
+    def listed():
+        entries = state.heap.array[: state.status.heap_size].tolist()
+        counts = dict(state.slots.array.tolist())
+        return {
+            divmod(pair, 1 << ID_BITS): (counts[pair], stale, state.positions[at : at + size].tolist())
+            for stale, pair, at, size in entries
+        }
+
+    assert listed() == {(a, b): (8, 8, [1, 3, 7]), (b, a): (3, 3, [2]), (c, a): (2, 2, [6])}
+    assert learner.run(lambda _: None)[0] == [(a, b, 8)]
+    assert (state.cells[1:9] % (1 << ID_BITS)).tolist() == [x, x, x, x, separator, c, x, x]
+    assert listed() == {(b, a): (0, 3, [2]), (c, a): (0, 2, [6]), (x, x): (3, 3, [1]), (c, x): (2, 2, [6])}
 
 
 def test_a_full_pair_table_raises_the_floor_and_changes_no_merge():
