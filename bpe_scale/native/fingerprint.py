@@ -55,6 +55,8 @@ def _read(code: CodeType) -> tuple[str, tuple[str, ...]]:
     constants = [inner.get(value, value) for value in code.co_consts]
     pairs = zip(code.co_code[::2], code.co_code[1::2], strict=True)
     steps = [(op, constants[at] if op in dis.hasconst else at) for op, at in pairs if op]
+    if steps[1][0] == dis.opmap["NOP"]:  # what `python -OO` leaves of a docstring
+        del steps[1]
     names = sum((inner_names for _, inner_names in inner.values()), code.co_names)
     arguments = code.co_varnames[: code.co_argcount]
     return checksum(repr([steps, constants[256:], names, arguments]).encode()), names
