@@ -32,12 +32,6 @@ def record(declared: type[Row]) -> type[Row]:
     return type(declared.__name__, (ctypes.Structure,), body)
 
 
-def field_of(row: Any, name: str) -> NDArray[Any]:
-    """One field of a record as an array of one item, for a kernel that should not know the rest."""
-    column: NDArray[Any] = np.frombuffer(row, type(row))[name]
-    return column
-
-
 class Records(Generic[Row]):
     """A flat table of records. NumPy sees a column as `table.array["field"]`."""
 
