@@ -2,7 +2,8 @@
 
 When every merge comes after those that make its parts, encoding applies them in their order. So a model
 cut to its first merges stops at a state that the whole model passes through, and undoing a merge turns
-each occurrence of its token back into its two parts.
+each occurrence of its token back into its two parts. If "the" occurs 10 times, undoing its merge adds 10
+tokens, and adds 10 to the counts of "th" and "e" before the merge of "th" is undone.
 """
 
 import numpy as np

@@ -1,5 +1,6 @@
 """The groups that `--by` puts documents in."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ class Size(NamedTuple):
     bytes: int = 0
     words: int = 0
 
-    def plus(self, other: "Size") -> "Size":
-        return Size(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+def total_size(sizes: Iterable[Size]) -> Size:
+    return Size(*map(sum, zip(*sizes, strict=True)))
 
 
 def require_few(count: int, by: str | None) -> None:

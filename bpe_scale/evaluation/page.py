@@ -14,7 +14,7 @@ from bpe_scale.evaluation.charts import Line, bar_chart, line_chart, linear_axis
 from bpe_scale.evaluation.groups import Name
 from bpe_scale.evaluation.markup import Markup, tag
 from bpe_scale.evaluation.report import COLUMNS, RARE_BELOW, Figures, group_label
-from bpe_scale.evaluation.samples import Sample, runs_of
+from bpe_scale.evaluation.samples import Sample, character_spans
 from bpe_scale.evaluation.text import spelled_out, token_text
 from bpe_scale.store.files import explained
 
@@ -109,9 +109,9 @@ def _table(headings: Sequence[str], rows: Iterator[Markup]) -> Markup:
     return tag("div.scroll", tag("table.figures", tag("thead", head), tag("tbody", rows)))
 
 
-def _cells(figures: Figures, rivals: Sequence[Figures]) -> Iterator[Markup]:
+def _cells(figures: Figures, compared: Sequence[Figures]) -> Iterator[Markup]:
     for column in COLUMNS:
-        values = {rival[column.key] for rival in rivals} - {None}
+        values = {other[column.key] for other in compared} - {None}
         is_best = column.key in BEST and len(values) > 1 and figures[column.key] == BEST[column.key](values)
         yield tag("td.best" if is_best else "td", column.show(figures))
 
@@ -213,7 +213,7 @@ def _samples(report: Figures, samples: Sequence[Tokenized]) -> Markup:
 
 
 def _coloured(tokens: Sequence[bytes]) -> Iterator[Markup]:
-    for text, indices in runs_of(tokens):
+    for text, indices in character_spans(tokens):
         lines = spelled_out(text, keep="\n\t" + SHAPING).split("\n")
         content = [lines[0], *(part for line in lines[1:] for part in (tag("i.break"), "\n" + line))]
         title = " ".join(f'"{token_text(tokens[index])}"' for index in indices)
@@ -222,8 +222,8 @@ def _coloured(tokens: Sequence[bytes]) -> Iterator[Markup]:
             continue
         side = "left" if unicodedata.bidirectional(text) in ("R", "AL") else "right"
         stripes = ",".join(
-            f"var(--t{index % TOKEN_COLOURS}) 0 {100 * place // len(indices)}%"
-            for place, index in enumerate(indices, 1)
+            f"var(--t{index % TOKEN_COLOURS}) 0 {100 * number // len(indices)}%"
+            for number, index in enumerate(indices, 1)
         )
         yield tag("span", content, title=title, style=f"background:linear-gradient(to {side},{stripes})")
 

@@ -1,14 +1,13 @@
 """From counts to the figures that the table, the JSON and the page all show."""
 
+import math
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpe_scale.evaluation.curve import size_curve
-from bpe_scale.evaluation.groups import Name, Size
-from bpe_scale.evaluation.score import unigram_score
+from bpe_scale.evaluation.groups import Name, Size, total_size
 from bpe_scale.evaluation.text import token_text
 from bpe_scale.native.kernels import I64
 from bpe_scale.store.outputs import Format
@@ -46,8 +45,10 @@ def group_label(name: Name) -> str:
     return "(no value)" if name is None else name or "(empty)"
 
 
-def total_size(sizes: Iterable[Size]) -> Size:
-    return reduce(Size.plus, sizes, Size())
+def unigram_score(counts: I64, documents: int) -> float:
+    """A document's mean log-probability under the tokens' frequencies, as in AdaLM (Yao et al., 2021)."""
+    used = counts[counts > 0].astype(np.float64)
+    return math.fsum((used * np.log(used / used.sum())).tolist()) / max(documents, 1)
 
 
 def describe(model: Model, sizes: Mapping[Name, Size], counts: Iterable[I64], grouped: bool) -> Figures:

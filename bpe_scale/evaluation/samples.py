@@ -53,10 +53,10 @@ def _excerpt(start: bytes) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def runs_of(tokens: Sequence[bytes]) -> Iterator[tuple[str, range]]:
-    """Runs of whole characters, each with the indices of its tokens.
+def character_spans(tokens: Sequence[bytes]) -> Iterator[tuple[str, range]]:
+    """Spans of whole characters, each with the indices of its tokens. An invalid byte is a lone surrogate.
 
-    A run with several tokens is one character that they share. An invalid byte is a lone surrogate.
+    Several tokens can share a character: [b"ab\\xc3", b"\\xa9"] gives "ab" with 0, and "é" with 0 and 1.
     """
     ends = [*accumulate(map(len, tokens))]
     letters = b"".join(tokens).decode("utf-8", "surrogateescape")
@@ -65,5 +65,5 @@ def runs_of(tokens: Sequence[bytes]) -> Iterator[tuple[str, range]]:
         end = start + len(letter.encode("utf-8", "surrogateescape"))
         owners.append(range(bisect_right(ends, start), bisect_right(ends, end - 1) + 1))
         start = end
-    for indices, run in groupby(zip(letters, owners, strict=True), key=lambda pair: pair[1]):
-        yield "".join(letter for letter, _ in run), indices
+    for indices, span in groupby(zip(letters, owners, strict=True), key=lambda pair: pair[1]):
+        yield "".join(letter for letter, _ in span), indices

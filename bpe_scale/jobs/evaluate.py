@@ -12,9 +12,9 @@ from bpe_scale.corpus.reader import read_task
 from bpe_scale.corpus.tasks import Task, plan_tasks
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation import tally
-from bpe_scale.evaluation.groups import Name, Size
+from bpe_scale.evaluation.groups import Name, Size, total_size
 from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
-from bpe_scale.evaluation.report import REPORT, describe, total_size
+from bpe_scale.evaluation.report import REPORT, describe
 from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
 from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.engine import Engine, open_engine

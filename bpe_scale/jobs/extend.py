@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
-from bpe_scale.evaluation.score import unigram_score
+from bpe_scale.evaluation.report import unigram_score
 from bpe_scale.execution.budget import Budget
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs import learn

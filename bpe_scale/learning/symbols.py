@@ -8,7 +8,7 @@ import numpy as np
 from bpe_scale.learning.pairs import NO_PAIR, PAST_ALL_PAIRS, Slot, find
 from bpe_scale.native.intrinsics import load64, store64
 from bpe_scale.native.kernels import I32, I64, U8, U32, kernel
-from bpe_scale.native.records import Records, record
+from bpe_scale.native.records import Records
 from bpe_scale.tables.counts import Rows
 from bpe_scale.tables.ids import ID_BITS
 
@@ -33,18 +33,15 @@ class Sequences(NamedTuple):
         return Rows(self.symbols.view(np.uint8), self.offsets << 2, self.counts)
 
 
-@record
-class _NextPair:
-    row: int = 0
-    at: int = 0
-
-
 def pair_rows(sequences: Sequences) -> Iterator[Rows]:
     """A row of two symbols for each adjacent pair, in blocks that each overwrite the one before."""
-    most = min(PAIRS_AT_ONCE, int(sequences.offsets[-1]))
+    size = int(sequences.offsets[-1])
+    most = min(PAIRS_AT_ONCE, size)
     data, counts = np.empty(8 * most + 16, np.uint8), np.empty(most, np.int64)
-    offsets, next_pair = np.arange(0, 8 * most + 1, 8, dtype=np.int32), _NextPair()
-    while count := _copy_pairs(sequences, next_pair, data, counts):
+    offsets = np.arange(0, 8 * most + 1, 8, dtype=np.int32)
+    for first in range(0, size, PAIRS_AT_ONCE):
+        row = int(sequences.offsets.searchsorted(np.int32(first), "right")) - 1
+        count = _copy_pairs(sequences, row, first, min(first + most, size), data, counts)
         yield Rows(data, offsets[: count + 1], counts[:count])
 
 
@@ -63,18 +60,14 @@ def fragments(sequences: Sequences, kept: Records[Slot]) -> Sequences:
 
 
 @kernel
-def _copy_pairs(sequences: Sequences, next_pair: _NextPair, data: U8, counts: I64) -> int:
-    row, at, found = next_pair.row, next_pair.at, 0
-    while row < len(sequences.counts) and found < len(counts):
-        last = sequences.offsets[row + 1] - 1
-        count = min(last - at, len(counts) - found)
-        for offset in range(count):
-            store64(data, 8 * (found + offset), load64(sequences.symbols, at + offset))
-            counts[found + offset] = sequences.counts[row]
-        at, found = at + count, found + count
-        if at == last:
-            row, at = row + 1, at + 1
-    next_pair.row, next_pair.at = row, at
+def _copy_pairs(sequences: Sequences, row: int, first: int, last: int, data: U8, counts: I64) -> int:
+    """The pairs that start in symbols[first:last]. One that crosses into the next row is overwritten."""
+    found = 0
+    for at in range(first, last):
+        store64(data, 8 * found, load64(sequences.symbols, at))
+        counts[found] = sequences.counts[row]
+        ends_row = int(at + 1 == sequences.offsets[row + 1])
+        found, row = found + 1 - ends_row, row + ends_row
     return found
 
 

@@ -3,8 +3,8 @@
 A position is judged by the two characters that meet there, and is safe only if it is so in every text. So
 two workers agree on a cut without reading what lies before it, and no cut affects another.
 
-Under GPT-2's pattern, "ab  cd" can be cut after the "b", since a letter and a space never share a chunk. It
-cannot be cut between the spaces: a chunk starts there in this text, but none does in "ab   cd".
+Under GPT-2's pattern, "ab  cd" can be cut after the "b", since a space after a letter always starts a chunk.
+It cannot be cut after the first space: a chunk starts there in this text, but not in "ab   cd".
 """
 
 import functools

@@ -27,16 +27,6 @@ class Rules:
 
     def identity(self) -> dict[str, object]:
         """For fingerprints, which are stored. A further field joins only where it is not at its default."""
-        added = [
-            {
-                "text": token.text,
-                "id": token.id,
-                "special": token.special,
-                "lstrip": token.lstrip,
-                "rstrip": token.rstrip,
-                "single_word": token.single_word,
-                "normalized": token.normalized,
-            }
-            for token in self.added
-        ]
+        fields = "text", "id", "special", "lstrip", "rstrip", "single_word", "normalized"
+        added = [{field: getattr(token, field) for field in fields} for token in self.added]
         return {"patterns": self.patterns, "added": added, "nfc": self.nfc, "prefix_space": self.prefix_space}

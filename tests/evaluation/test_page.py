@@ -11,7 +11,7 @@ import pytest
 from bpe_scale import BpeError, Tokenizer, evaluate_tokenizers, train_tokenizer
 from bpe_scale.corpus import tasks
 from bpe_scale.evaluation.charts import linear_axis, log_axis
-from bpe_scale.evaluation.samples import runs_of
+from bpe_scale.evaluation.samples import character_spans
 from bpe_scale.evaluation.text import token_text
 from bpe_scale.tokenizer.model import model_from_pairs
 
@@ -78,7 +78,7 @@ def test_tokens_that_differ_never_look_alike():
 
 def test_a_character_that_tokens_share_is_whole_and_has_all_their_colours(page_of):
     tokens = [b"a\xe4", b"\xb8", b"\xad\xe6\x96\x87b", b"\xc3"]
-    assert [(text, [*owners]) for text, owners in runs_of(tokens)] == [
+    assert [(text, [*owners]) for text, owners in character_spans(tokens)] == [
         ("a", [0]),
         ("中", [0, 1, 2]),
         ("文b", [2]),

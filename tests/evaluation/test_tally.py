@@ -29,7 +29,7 @@ def write(stem, batches, rows=1):
 
 @pytest.mark.parametrize(("rows", "memory"), [(1, 0), (3, 2 * 8 * 256), (100, 1 << 20)])
 def test_counts_do_not_depend_on_how_many_groups_fit(tmp_path, monkeypatch, rows, memory):
-    monkeypatch.setattr(tally, "CELLS_AT_ONCE", 50)
+    monkeypatch.setattr(tally, "ENTRIES_AT_ONCE", 50)
     random, names = np.random.default_rng(0), [None, "", "null", "é", "b", "c", "d"]
     tasks = [
         [[(random.choice(some), random.bytes(random.integers(30))) for _ in range(12)] for _ in range(5)]
@@ -53,8 +53,8 @@ def test_counts_do_not_depend_on_how_many_groups_fit(tmp_path, monkeypatch, rows
 def test_counts_go_to_the_file_before_they_can_overflow(tmp_path, monkeypatch):
     monkeypatch.setattr(tally, "MOST_COUNT", 10)
     stem = write(tmp_path / "0", [[("a", b"xxxx")]] * 5)
-    assert np.fromfile(stem.with_suffix(".cells"), tally.CELL)["count"].tolist() == [8, 8, 4]
-    np.array([(0, 7, 2**32 - 1)] * 2, tally.CELL).tofile(stem.with_suffix(".cells"))
+    assert np.fromfile(stem.with_suffix(".counts"), tally.ENTRY)["count"].tolist() == [8, 8, 4]
+    np.array([(0, 7, 2**32 - 1)] * 2, tally.ENTRY).tofile(stem.with_suffix(".counts"))
     assert next(tally.sum_counts([stem], ["a"], 256, 0))[7] == 2**33 - 2
 
 

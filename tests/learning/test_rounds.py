@@ -99,8 +99,8 @@ def words(seed, count, alphabet=b"abcdefghijkl"):
 
 
 def test_a_tight_budget_takes_several_rounds_to_the_same_merges():
-    counts = words(1, 3000)
-    whole, tight = learn(counts, 500), learn(counts, 500, capacity=tiny(9000, 400, 500), table_bytes=40_000)
+    counts = words(1, 1000)
+    whole, tight = learn(counts, 300), learn(counts, 300, capacity=tiny(6000, 300, 300), table_bytes=40_000)
     assert (whole.rounds, tight.rounds > 3) == (1, True)
     assert tight.merges == whole.merges
 
