@@ -6,36 +6,21 @@ The names in `__all__` are the public API. They load on first use, so that `--he
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from bpe_scale.errors import BpeError
+from bpe_scale.errors import BpeError as BpeError
 from bpe_scale.forks import no_fork as _no_fork
 
 if TYPE_CHECKING:
-    from bpe_scale.jobs.convert import convert_tokenizer
-    from bpe_scale.jobs.count import count_shards
-    from bpe_scale.jobs.encode import encode_shards
-    from bpe_scale.jobs.evaluate import evaluate_tokenizers
-    from bpe_scale.jobs.export import export_tokens
-    from bpe_scale.jobs.extend import extend_tokenizer
-    from bpe_scale.jobs.shard import shard_corpus
-    from bpe_scale.jobs.train import train_tokenizer
-    from bpe_scale.jobs.verify import verify_tokens
-    from bpe_scale.tokenizer.tokenizer import Tokenizer
-    from bpe_scale.tokens.dataset import TokenDataset
-
-__all__ = [
-    "BpeError",
-    "TokenDataset",
-    "Tokenizer",
-    "convert_tokenizer",
-    "count_shards",
-    "encode_shards",
-    "evaluate_tokenizers",
-    "export_tokens",
-    "extend_tokenizer",
-    "shard_corpus",
-    "train_tokenizer",
-    "verify_tokens",
-]
+    from bpe_scale.jobs.convert import convert_tokenizer as convert_tokenizer
+    from bpe_scale.jobs.count import count_shards as count_shards
+    from bpe_scale.jobs.encode import encode_shards as encode_shards
+    from bpe_scale.jobs.evaluate import evaluate_tokenizers as evaluate_tokenizers
+    from bpe_scale.jobs.export import export_tokens as export_tokens
+    from bpe_scale.jobs.extend import extend_tokenizer as extend_tokenizer
+    from bpe_scale.jobs.shard import shard_corpus as shard_corpus
+    from bpe_scale.jobs.train import train_tokenizer as train_tokenizer
+    from bpe_scale.jobs.verify import verify_tokens as verify_tokens
+    from bpe_scale.tokenizer.tokenizer import Tokenizer as Tokenizer
+    from bpe_scale.tokens.dataset import TokenDataset as TokenDataset
 
 _HOMES = {
     "TokenDataset": "tokens.dataset",
@@ -50,6 +35,7 @@ _HOMES = {
     "train_tokenizer": "jobs.train",
     "verify_tokens": "jobs.verify",
 }
+__all__ = ["BpeError", *_HOMES]
 
 
 def __getattr__(name: str) -> object:

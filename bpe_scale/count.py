@@ -3,15 +3,12 @@
 import sys
 from collections.abc import Sequence
 
-from bpe_scale.cli.command import add_settings, new_parser, run, summary_of
+from bpe_scale.cli.command import new_parser, run, summary_of
 from bpe_scale.jobs.options import CountOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("count", __doc__)
-    parser.add_argument("--out", metavar="DIR", help="where to write (default: counts)")
-    add_settings(parser, CountOptions)
-    return run(parser, summary_of("count_shards"), argv)
+    return run(new_parser("count", __doc__, CountOptions), summary_of("count_shards"), argv)
 
 
 if __name__ == "__main__":

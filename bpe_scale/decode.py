@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from bpe_scale.cli.command import add_settings, new_parser, run, standard_input
+from bpe_scale.cli.command import new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Patterning, unescape
@@ -20,12 +20,11 @@ log = logging.getLogger("bpe_scale.decode")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("decode", __doc__)
+    parser = new_parser("decode", __doc__, Patterning)
     parser.add_argument("ids", nargs="*", help="ids, or a JSON list of them (default: standard input)")
     parser.add_argument(
         "--tokenizer", metavar="PATH", help="a folder, file or hf://owner/name (default: tokenizer)"
     )
-    add_settings(parser, Patterning)
     parser.add_argument("--tokens", metavar="DIR", help="a token folder to take the ids from")
     parser.add_argument("--document", metavar="N", type=int, help="which of its documents, from 0")
     parser.add_argument("--skip-special", action="store_true", help="leave out special tokens")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from json import dumps
 from typing import Any
 
-from bpe_scale.cli.command import add_settings, new_parser, run
+from bpe_scale.cli.command import new_parser, run
 from bpe_scale.cli.display import print_summary, printable
 from bpe_scale.jobs.options import EvaluateOptions
 
@@ -15,7 +15,7 @@ EXAMPLE_CHARACTERS = 24
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("evaluate", __doc__)
+    parser = new_parser("evaluate", __doc__, EvaluateOptions)
     parser.add_argument(
         "--tokenizer",
         nargs="+",
@@ -23,10 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         metavar="SOURCE",
         help="folders, files or hf://owner/name (default: tokenizer)",
     )
-    parser.add_argument("--by", metavar="COLUMN", help="also give the figures for each value of this column")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
-    parser.add_argument("--html", metavar="FILE", help="also write a page with charts and samples")
-    add_settings(parser, EvaluateOptions)
     return run(parser, _evaluate, argv)
 
 

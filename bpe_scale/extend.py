@@ -4,19 +4,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.cli.command import add_settings, new_parser, run
+from bpe_scale.cli.command import new_parser, run
 from bpe_scale.cli.display import print_summary
 from bpe_scale.jobs.options import ExtendOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("extend", __doc__)
-    parser.add_argument(
-        "--tokenizer", required=True, metavar="BASE", help="a folder, a file or hf://owner/name"
-    )
-    parser.add_argument("--out", required=True, metavar="DIR", help="where to write")
-    add_settings(parser, ExtendOptions)
-    return run(parser, _extend, argv)
+    return run(new_parser("extend", __doc__, ExtendOptions), _extend, argv)
 
 
 def _extend(**flags: Any) -> None:

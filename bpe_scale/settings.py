@@ -28,13 +28,18 @@ MAX_DOCUMENT_BYTES = 1 << 30  # places in a text are 32-bit
 END_OF_TEXT = "<|endoftext|>"
 
 
-def option(default: Any, help: str, within: tuple[int, int | None] | None = None, **flag: Any) -> Any:
-    """A keyword-only field that is also a flag. `flag` goes to argparse.
+def flag(help: str, within: tuple[int, int | None] | None = None, **details: Any) -> dict[str, Any]:
+    """The metadata that makes a field a flag. `details` go to argparse.
 
     With `within`, it is a whole number from the first bound to the second, or without end if that is None.
     """
-    flag = {"help": help, **({"type": int, "metavar": "N"} if within else {}), **flag}
-    return dataclasses.field(default=default, kw_only=True, metadata={"flag": flag, "within": within})
+    number = {"type": int, "metavar": "N"} if within else {}
+    return {"flag": {"help": help, **number, **details}, "within": within}
+
+
+def option(default: Any, help: str, **details: Any) -> Any:
+    """A keyword-only field that is also a `flag`."""
+    return dataclasses.field(default=default, kw_only=True, metadata=flag(help, **details))
 
 
 def flag_name(field: str) -> str:
@@ -67,13 +72,13 @@ class Settings:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            flag, value = flag_name(field.name), getattr(self, field.name)
+            name, value = flag_name(field.name), getattr(self, field.name)
             if not field.metadata or value is field.default:
                 continue
             if (choices := field.metadata["flag"].get("choices")) and value not in choices:
-                raise BpeError(f"{flag} is {value!r}. Pick one of {', '.join(choices)}.")
+                raise BpeError(f"{name} is {value!r}. Pick one of {', '.join(choices)}.")
             if bounds := field.metadata["within"]:
-                object.__setattr__(self, field.name, _whole_number(value, flag, *bounds))
+                object.__setattr__(self, field.name, _whole_number(value, name, *bounds))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from bpe_scale.cli.command import add_settings, new_parser, run, standard_input
+from bpe_scale.cli.command import new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Dropping, Patterning, Reading
@@ -15,7 +15,7 @@ log = logging.getLogger("bpe_scale.show")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("show", __doc__)
+    parser = new_parser("show", __doc__, Patterning, Dropping)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("text", nargs="?", default=None, help="the text (default: standard input)")
     source.add_argument("--file", metavar="PATH", help="take the text from this file")
@@ -23,7 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--tokenizer", metavar="PATH", help="a folder, file or hf://owner/name (default: tokenizer)"
     )
-    add_settings(parser, Patterning, Dropping)
     parser.add_argument(
         "--parse-special", action="store_true", help="turn special tokens' text into those tokens"
     )

@@ -4,20 +4,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.cli.command import add_settings, new_parser, run
+from bpe_scale.cli.command import new_parser, run
 from bpe_scale.cli.display import print_summary
 from bpe_scale.jobs.options import TrainOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("train", __doc__)
+    parser = new_parser("train", __doc__, TrainOptions)
     parser.add_argument(
         "--out", default="tokenizer", metavar="DIR", help="where to write (default: tokenizer)"
     )
-    parser.add_argument(
-        "--counts", nargs="+", metavar="DIR[:WEIGHT]", help="folders from `count`, in place of --shards"
-    )
-    add_settings(parser, TrainOptions)
     return run(parser, _train, argv)
 
 

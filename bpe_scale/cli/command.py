@@ -35,43 +35,30 @@ class _Store(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
-    """Flags that are not given stay out of the result, so that their defaults live in one place."""
+def new_parser(name: str, description: str | None, *kinds: Any) -> argparse.ArgumentParser:
+    """With the flags of those settings classes. A flag that is not given stays out of the result."""
     parser = argparse.ArgumentParser(
         f"bpe-scale {name}", description=description, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
     parser.register("action", None, _Store)
     parser.add_argument("--verbose", action="store_true", help="log each step, the workers' too")
+    for owner in (owner for kind in kinds for owner in kind.__mro__ if dataclasses.is_dataclass(owner)):
+        group = parser.add_argument_group(HEADINGS[owner]) if owner in HEADINGS else parser
+        for field in dataclasses.fields(owner):
+            if field.metadata and field.name in owner.__annotations__:  # and not only inherited
+                group.add_argument(flag_name(field.name), **_details(field))
     return parser
 
 
-def add_settings(parser: argparse.ArgumentParser, *kinds: Any) -> None:
-    """One flag for each `option` field of those classes. A class that reads a corpus also gets --shards."""
-    for kind in kinds:
-        fields = {field.name: field for field in dataclasses.fields(kind)}
-        for owner in filter(dataclasses.is_dataclass, kind.__mro__):
-            group = parser.add_argument_group(HEADINGS[owner]) if owner in HEADINGS else parser
-            if owner is Reading:
-                required = fields["shards"].default is dataclasses.MISSING
-                group.add_argument(
-                    "--shards",
-                    nargs="+",
-                    required=required,
-                    metavar="PATH",
-                    help="files, folders, globs or URIs",
-                )
-            for name in owner.__annotations__:
-                if name in fields and fields[name].metadata:
-                    group.add_argument(flag_name(name), **_flag(fields[name]))
-
-
-def _flag(field: dataclasses.Field[Any]) -> dict[str, Any]:
-    flag = dict(field.metadata["flag"])
-    if field.default is False:
-        flag["action"] = "store_true"
+def _details(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    details = dict(field.metadata["flag"])
+    if field.default is dataclasses.MISSING:
+        details["required"] = True
+    elif field.default is False:
+        details["action"] = "store_true"
     elif field.default is not None:
-        flag["help"] += f" (default: {field.default})"
-    return flag
+        details["help"] += f" (default: {field.default})"
+    return details
 
 
 def summary_of(function: str) -> Callable[..., None]:

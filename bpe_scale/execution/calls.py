@@ -33,7 +33,7 @@ class Backend(Protocol):
         """
 
 
-def perform(call: Call, advance: Advance) -> Any:
+def run_call(call: Call, advance: Advance) -> Any:
     """Run a call here. Its reports to `advance` add up to its size."""
     left = call.size
 
@@ -53,7 +53,7 @@ def perform(call: Call, advance: Advance) -> Any:
     return result
 
 
-def portable(error: Exception, name: str) -> Exception:
+def picklable(error: Exception, name: str) -> Exception:
     """The error as another process can raise it. Unless it is a refusal, it carries its traceback."""
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))
@@ -64,13 +64,13 @@ def portable(error: Exception, name: str) -> Exception:
     return copy
 
 
-class Deaths:
+class Retries:
     """The calls of one phase that have lost a worker. Each may lose one."""
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self._calls, self._once = calls, set[int]()
 
-    def record(self, indices: Sequence[int], cause: str) -> None:
+    def record_death(self, indices: Sequence[int], cause: str) -> None:
         """A worker has died while it ran these."""
         if twice := self._once.intersection(indices):
             raise BpeError(

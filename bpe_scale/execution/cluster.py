@@ -1,7 +1,10 @@
 """The Dask backend. Only calls and receipts pass through the scheduler; `remote` is the workers' side.
 
-Dask would fill every thread of a machine whatever the memory budget, and retries a task that kills its
-worker until none may be left. So each call is sent to a worker that we pick, once that has room for it.
+Dask would fill every thread of a machine whatever the memory budget, and reruns a task that kills its worker
+as often as the scheduler's settings say. So each call is pinned to a worker that has a free slot.
+
+With --workers 3, a machine whose workers A and B have 4 threads each has the slots A, B, A. When a call ends,
+its slot takes the next. If a poll finds B gone, B's call returns to the queue and the slots are A, A, A.
 """
 
 import logging
@@ -18,7 +21,7 @@ from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
 from bpe_scale.execution import remote
-from bpe_scale.execution.calls import Backend, Call, Deaths
+from bpe_scale.execution.calls import Backend, Call, Retries
 from bpe_scale.execution.progress import Advance
 from bpe_scale.store.files import explained, temporary_beside
 
@@ -28,9 +31,9 @@ try:
 except ImportError:
     raise BpeError("--cluster needs Dask. Install it with: pip install 'bpe_scale[dask]'") from None
 
-CONNECT_PATIENCE = 10.0  # seconds
-WORKER_PATIENCE = 30.0  # seconds without any worker; a nanny restarts one in a few
-ROLL_CALL = 0.25  # seconds between looks at which workers there are
+CONNECT_TIMEOUT = 10.0  # seconds
+WORKER_TIMEOUT = 30.0  # seconds without any worker; a nanny restarts one in a few
+POLL_SECONDS = 0.25  # between requests for the list of workers
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +49,7 @@ def connect(cluster: Any) -> Iterator[Backend]:
     if not isinstance(cluster, str) or not cluster.strip():  # given nothing, Client starts a cluster
         raise BpeError(f"--cluster is {cluster!r}. Give a scheduler's address or a distributed.Client.")
     try:
-        client = distributed.Client(cluster, timeout=CONNECT_PATIENCE, set_as_default=False)
+        client = distributed.Client(cluster, timeout=CONNECT_TIMEOUT, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise BpeError(
             f"Cannot reach a Dask scheduler at {cluster}: {str(error).rstrip('.')}. "
@@ -77,7 +80,7 @@ class _Dask:
         with _markers(calls) as markers:
             phase = _Phase(self._client, calls, workers, markers)
             try:
-                phase.call_the_roll()
+                phase.poll_workers()
                 if phase.most_threads > workers and len(calls) > workers and not self._warned:
                     self._warned = True
                     log.warning(
@@ -101,7 +104,7 @@ def _markers(calls: Sequence[Call]) -> Iterator[list[str]]:
         yield [*map(str, markers)]
 
 
-class _Placed(NamedTuple):
+class _Assignment(NamedTuple):
     call: int
     worker: str  # its address
 
@@ -109,29 +112,29 @@ class _Placed(NamedTuple):
 class _Phase:
     def __init__(self, client: Any, calls: Sequence[Call], workers: int, markers: list[str]) -> None:
         self._client, self._calls, self._workers, self._markers = client, calls, workers, markers
-        self._waiting, self._deaths = deque(range(len(calls))), Deaths(calls)
-        self._running: dict[Any, _Placed] = {}  # by future
+        self._waiting, self._retries = deque(range(len(calls))), Retries(calls)
+        self._running: dict[Any, _Assignment] = {}  # by future
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads: dict[str, int] = {}  # of each worker
-        self._free: deque[str] = deque()  # a worker's address for each further call that it may take
-        self._called = self._staffed = time.monotonic()
+        self._free_slots: deque[str] = deque()  # a worker's address for each further call that it may take
+        self._last_poll = self._last_worker_seen = time.monotonic()
         self.most_threads = 0  # on one machine
 
     def run(self, advance: Advance) -> list[Any]:
         results: list[Any] = [None] * len(self._calls)
         while self._waiting or self._running:
-            while self._waiting and self._free:
-                self._submit(_Placed(self._waiting.popleft(), self._free.popleft()))
+            while self._waiting and self._free_slots:
+                self._submit(_Assignment(self._waiting.popleft(), self._free_slots.popleft()))
             with suppress(queue.Empty):
-                future = self._ended.get(timeout=ROLL_CALL)
+                future = self._ended.get(timeout=POLL_SECONDS)
                 if future in self._running and (fetched := self._fetch(future)):
                     index, worker = self._running.pop(future)
                     future.release()
-                    self._free.append(worker)
+                    self._free_slots.append(worker)
                     results[index] = fetched[0]
                     advance(self._calls[index].size)
-            if time.monotonic() - self._called >= ROLL_CALL:
-                self.call_the_roll()
+            if time.monotonic() - self._last_poll >= POLL_SECONDS:
+                self.poll_workers()
         return results
 
     def release(self) -> None:
@@ -139,66 +142,68 @@ class _Phase:
         for future in self._running:
             future.release()
 
-    def call_the_roll(self) -> None:
-        """Take back the calls of workers that have gone, and put new ones to work."""
-        with self._reaching():
+    def poll_workers(self) -> None:
+        """Requeue the calls of workers that have gone, and give slots to new ones."""
+        with self._calling_scheduler():
             threads = self._client.nthreads()
-        self._called = time.monotonic()
+        self._last_poll = time.monotonic()
         if threads:
-            self._staffed = self._called
-        elif self._called - self._staffed > WORKER_PATIENCE:
+            self._last_worker_seen = self._last_poll
+        elif self._last_poll - self._last_worker_seen > WORKER_TIMEOUT:
             raise BpeError(
-                f"The Dask cluster has had no workers for {WORKER_PATIENCE:.0f} seconds. "
+                f"The Dask cluster has had no workers for {WORKER_TIMEOUT:.0f} seconds. "
                 "Start some, and run the same command again."
             )
         if threads != self._threads:
             self._threads = threads
-            for worker in {placed.worker for placed in self._running.values()} - threads.keys():
-                self._bury(worker)
-            self._find_room()
+            for worker in {assigned.worker for assigned in self._running.values()} - threads.keys():
+                self._requeue(worker)
+            self._find_slots()
 
-    def _find_room(self) -> None:
-        """A machine's places go to its workers in turn, since threads of one process share the GIL."""
-        busy = Counter(placed.worker for placed in self._running.values())
+    def _find_slots(self) -> None:
+        """A machine's slots go to its workers in turn, since threads of one process share the GIL."""
+        busy = Counter(assigned.worker for assigned in self._running.values())
         load, threads = Counter(map(get_address_host, busy.elements())), Counter[str]()
-        self._free.clear()
+        self._free_slots.clear()
         for thread, worker in sorted((n, w) for w, count in self._threads.items() for n in range(count)):
             machine = get_address_host(worker)
             threads[machine] += 1
             if thread >= busy[worker] and load[machine] < self._workers:
                 load[machine] += 1
-                self._free.append(worker)
+                self._free_slots.append(worker)
         self.most_threads = max(threads.values(), default=0)
 
-    def _bury(self, worker: str) -> None:
-        lost = {future: placed.call for future, placed in self._running.items() if placed.worker == worker}
-        self._deaths.record([*lost.values()], f"Dask lost {worker}")
+    def _requeue(self, worker: str) -> None:
+        lost = {
+            future: assigned.call for future, assigned in self._running.items() if assigned.worker == worker
+        }
+        self._retries.record_death([*lost.values()], f"Dask lost {worker}")
         for future, index in lost.items():
             del self._running[future]
             future.release()
             self._waiting.appendleft(index)
 
-    def _submit(self, placed: _Placed) -> None:
-        call = self._calls[placed.call]
-        arguments = remote.RELEASE, self._markers, call.name, pickle.dumps(call)
+    def _submit(self, assigned: _Assignment) -> None:
+        call = self._calls[assigned.call]
+        arguments = remote.SOURCE_CHECKSUM, self._markers, call.name, pickle.dumps(call)
         key = f"bpe_scale-{os.urandom(16).hex()}"
-        with self._reaching():
-            future = self._client.submit(remote.attempt, *arguments, key=key, workers=[placed.worker])
-        self._running[future] = placed
+        with self._calling_scheduler():
+            future = self._client.submit(remote.attempt, *arguments, key=key, workers=[assigned.worker])
+        self._running[future] = assigned
         future.add_done_callback(self._ended.put)
 
     def _fetch(self, future: Any) -> tuple[Any] | None:
         """The call's result, unless that has yet to arrive or went with its worker."""
         worker = self._running[future].worker
         try:
-            result, error = future.result(timeout=8 * ROLL_CALL)
-        except TimeoutError:  # the worker is slow, or the next roll call finds it gone
+            result, error = future.result(timeout=8 * POLL_SECONDS)
+        except TimeoutError:  # the worker is slow, or the next poll finds it gone
             self._ended.put(future)
             return None
         except distributed.KilledWorker:
-            self._bury(worker)
+            self._requeue(worker)
             self._threads.pop(worker, None)
-            self._find_room()
+            self._find_slots()
             return None
         except CancelledError:
             raise _lost("it cancelled a task") from None
@@ -214,7 +219,7 @@ class _Phase:
         return (result,)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _calling_scheduler(self) -> Iterator[None]:
         if self._client.status != "running":
             raise _lost(f"the client is {self._client.status}")
         try:

@@ -16,19 +16,19 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.execution.calls import Call, Deaths, perform, portable
+from bpe_scale.execution.calls import Call, Retries, picklable, run_call
 from bpe_scale.execution.progress import Advance
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # forked workers share the loaded libraries
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
-QUIET_SECONDS = 0.5  # without a message, before we look whether the workers are alive
+POLL_SECONDS = 0.5  # without a message, before we look whether the workers are alive
 
 
 def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[Any]:
     if min(workers, len(calls)) == 1 or multiprocessing.current_process().daemon:
-        return [perform(call, advance) for call in calls]
+        return [run_call(call, advance) for call in calls]
     results: list[Any] = [None] * len(calls)
-    waiting, deaths = deque(range(len(calls))), Deaths(calls)
+    waiting, retries = deque(range(len(calls))), Retries(calls)
     processes: dict[Connection, Any] = {}
     busy: dict[Connection, int] = {}
     started: set[Connection] = set()
@@ -39,7 +39,7 @@ def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[A
                 busy[pipe] = waiting.popleft()
                 _send(pipe, calls[busy[pipe]])
             # A dead worker's pipe stays open if another thread's child has inherited its end.
-            ready: Any = wait(busy, QUIET_SECONDS) or [p for p in busy if not processes[p].is_alive()]
+            ready: Any = wait(busy, POLL_SECONDS) or [p for p in busy if not processes[p].is_alive()]
             for pipe in ready:
                 kind, value = _receive(pipe)
                 if kind == "started":
@@ -57,7 +57,7 @@ def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[A
                             f"A worker ended as it started ({cause}). Each worker imports your script, so "
                             'keep the script\'s calls under `if __name__ == "__main__":`, or pass workers=1.'
                         )
-                    deaths.record([busy[pipe]], cause)
+                    retries.record_death([busy[pipe]], cause)
                     waiting.appendleft(busy.pop(pipe))
         for pipe in processes:
             _send(pipe, None)
@@ -115,19 +115,19 @@ def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         pipe.send(("started", None))
         while call := pipe.recv():
             try:
-                pipe.send(("result", perform(call, lambda amount: pipe.send(("progress", amount)))))
+                pipe.send(("result", run_call(call, lambda amount: pipe.send(("progress", amount)))))
             except Exception as error:
-                pipe.send(("error", portable(error, call.name)))
+                pipe.send(("error", picklable(error, call.name)))
     except (EOFError, OSError):
         os._exit(1)  # the coordinator is gone
 
 
-def _follow_parent() -> None:
+def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

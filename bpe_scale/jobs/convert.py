@@ -27,8 +27,7 @@ Export = tuple[dict[Path, bytes], str | None]  # files in the order of writing; 
 def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
     """Write a tokenizer in another format, or refuse if that would change its ids.
 
-    `source` is a `Tokenizer`, or anything that `Tokenizer.load` takes. `to` is "hf" or "gpt2", for which
-    `out` is a folder, or "tiktoken" or "zbpe", for which it is a file. Return the command's summary.
+    `source` is a `Tokenizer`, or anything that `Tokenizer.load` takes. Return the command's summary.
     """
     source, to, out = options.source, options.to, options.out
     if to not in ("hf", *_EXPORTS):

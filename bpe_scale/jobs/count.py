@@ -29,7 +29,7 @@ from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter, growth
 from bpe_scale.store.files import describe_file, fingerprint, local_path
 from bpe_scale.store.outputs import Receipt
-from bpe_scale.store.task_outputs import TaskOutput, write_receipt
+from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import missing
 
@@ -40,7 +40,7 @@ BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
 def count_shards(options: CountOptions) -> dict[str, Any]:
     """Count the distinct chunks of a corpus into the folder `out`, which `train_tokenizer` takes as `counts`.
 
-    `shards` is files, folders, globs or URIs. An interrupted job resumes. Return the command's summary.
+    An interrupted job resumes. Return the command's summary.
     """
     began = time.perf_counter()
     rules = training_rules(named.resolve(options), options.special)
@@ -124,22 +124,18 @@ class CountJob:
 
 
 def _count_task(feed: Feed, stem: Path, rules: Rules, alphabet: Alphabet | None, suffix: str) -> Receipt:
-    path, splitter, dropped = stem.with_suffix(suffix), Splitter(rules, parse_special=True), 0
+    path, splitter = stem.with_suffix(suffix), Splitter(rules, parse_special=True)
 
     def split(batch: Batch) -> Chunks:
-        nonlocal dropped
         chunks = splitter.split(batch.data, batch.offsets)
         if alphabet and (count := len(missing.missing_places(alphabet.byte_ids, chunks))):
             if not alphabet.drops_missing:
                 return split(feed.without(batch, missing.refusal(alphabet.byte_ids, chunks)))
-            dropped += count
+            feed.dropped_bytes += count
         return chunks
 
     added = count_batches(feed.batches(), split, path, feed, feed.task.size // BYTES_PER_DISTINCT_CHUNK)
-    facts = {"added": added, "files": {suffix: describe_file(path)}} | (
-        {"dropped": dropped} if dropped else {}
-    )
-    return write_receipt(stem, feed.receipt() | facts)
+    return {"added": added, "files": {suffix: describe_file(path)}}
 
 
 def count_batches(

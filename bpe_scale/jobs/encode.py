@@ -22,7 +22,7 @@ from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.store.files import fingerprint, local_path
 from bpe_scale.store.outputs import Receipt
-from bpe_scale.store.task_outputs import TaskOutput, write_receipt
+from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import encoder, snapshot
 from bpe_scale.tokenizer.formats import load_model
@@ -38,7 +38,9 @@ LEAST_CACHE, MOST_CACHE = 52 * MIB, 224 * MIB  # half a million chunks, and two 
 log = logging.getLogger(__name__)
 
 
-class _Layout(NamedTuple):
+class _Storage(NamedTuple):
+    """How documents are stored. Its fields go into the manifest and the fingerprint."""
+
     dtype: str
     bos: int | None
     eos: int | None
@@ -47,12 +49,12 @@ class _Layout(NamedTuple):
 
 class _Job(NamedTuple):
     model: Model
-    layout: _Layout
+    storage: _Storage
     plan: Plan
 
     @property
     def facts(self) -> dict[str, Any]:
-        facts = self.layout._asdict() | {
+        facts = self.storage._asdict() | {
             "vocab_size": len(self.model.tokens),
             "tokenizer": self.model.fingerprint,
         }
@@ -72,8 +74,7 @@ class _Job(NamedTuple):
 def encode_shards(options: EncodeOptions) -> dict[str, Any]:
     """Encode a corpus into the token folder `out`, which `TokenDataset` opens.
 
-    `shards` is files, folders, globs or URIs. `tokenizer` is a `Tokenizer`, or anything that `Tokenizer.load`
-    takes. An interrupted job resumes. Return the command's summary.
+    `tokenizer` may also be a `Tokenizer`. An interrupted job resumes. Return the command's summary.
     """
     began = time.perf_counter()
     folder, reading = local_path(options.out), options.reading
@@ -85,15 +86,15 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
             model.adds_bos,
             model.adds_bos,
         )
-    job = _Job(model, _layout(model, options), plan_tasks(options.shards, reading, [folder]))
+    job = _Job(model, _storage(model, options), plan_tasks(options.shards, reading, [folder]))
     if (stored := TOKENS.stored_job(folder)) not in (None, job.key) and not options.overwrite:
         job = _released_job(job, stored, options) or job
-    model, layout, plan = job
+    model, storage, plan = job
     budget = Budget(options, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
     require_memory(budget, plan.tasks, per_byte)
     output = TaskOutput(folder, TOKENS, job.keys, options)
-    splitter.Splitter(model.rules, layout.parse_special).load()
+    splitter.Splitter(model.rules, storage.parse_special).load()
     with (
         output.claim(options.overwrite),
         workspace(folder, options, f"rank-{output.rank}") as scratch,
@@ -101,13 +102,13 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         open_engine(options) as engine,
     ):
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
-        work = Work("encoding", _encode_task, (shared, model.rules, layout, cache), per_byte)
+        work = Work("encoding", _encode_task, (shared, model.rules, storage, cache), per_byte)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
         output.commit_tasks(job.facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])
     tokens = sum(receipt["tokens"] for receipt in receipts.values())
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}
-    summary |= {name: _named(model, id) for name, id in (("bos", layout.bos), ("eos", layout.eos))}
+    summary |= {name: _named(model, id) for name, id in (("bos", storage.bos), ("eos", storage.eos))}
     return summary | {"seconds": time.perf_counter() - began, "output": str(options.out)}
 
 
@@ -119,7 +120,7 @@ def _released_job(job: _Job, stored: object, options: EncodeOptions) -> _Job | N
     if not isinstance(options.tokenizer, Tokenizer):
         with suppress(BpeError):
             bare = load_model(options.tokenizer, job.model.rules.patterns, bare=True)
-            if (job := _Job(bare, _layout(bare, options), job.plan)).key == stored:
+            if (job := _Job(bare, _storage(bare, options), job.plan)).key == stored:
                 warn_of_unread_config(options.tokenizer)
                 return job
     return None
@@ -134,7 +135,7 @@ def cache_for(tasks: Sequence[Task], workers: int) -> int:
     return min(max(sum(task.size for task in tasks) // workers // 16, LEAST_CACHE), MOST_CACHE)
 
 
-def _layout(model: Model, options: EncodeOptions) -> _Layout:
+def _storage(model: Model, options: EncodeOptions) -> _Storage:
     if options.dtype == "uint16" and len(model.tokens) > 1 << 16:
         raise BpeError(
             f"The tokenizer has ids up to {len(model.tokens) - 1:,}, which do not fit in uint16. "
@@ -146,7 +147,7 @@ def _layout(model: Model, options: EncodeOptions) -> _Layout:
             "The tokenizer declares no token that ends a document. Name one with --eos, or pass --eos none."
         )
     bos_id, eos_id = _id_of(model, options.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
-    return _Layout(options.dtype, bos_id, eos_id, bool(options.parse_special))
+    return _Storage(options.dtype, bos_id, eos_id, bool(options.parse_special))
 
 
 def _named(model: Model, id: int | None) -> str:
@@ -173,14 +174,8 @@ class FeedEncoder:
         self, feed: Feed, shared: Path, splitter: splitter.Splitter, cache: int, name: str = ""
     ) -> None:
         """Errors call the model `name`."""
-        self._feed, self._shared, self._split, self._cache, self._name = (
-            feed,
-            shared,
-            splitter.split,
-            cache,
-            name,
-        )
-        self._dropped = 0
+        self._feed, self._shared, self._split = feed, shared, splitter.split
+        self._cache, self._name = cache, name
 
     def encode(self, batch: Batch, bos: int = -1, eos: int = -1) -> tuple[Batch, U32, I64]:
         """The batch without the documents that were skipped, its ids, and where each document's end."""
@@ -190,17 +185,13 @@ class FeedEncoder:
             ids, ends = cached.encode(chunks, bos, eos)
         except MissingByte as missing:
             return self.encode(self._feed.without(batch, missing, self._name), bos, eos)
-        self._dropped += cached.dropped_bytes(chunks)
+        self._feed.dropped_bytes += cached.dropped_bytes(chunks)
         return batch, ids, ends
 
-    def receipt(self) -> Receipt:
-        return self._feed.receipt() | ({"dropped": self._dropped} if self._dropped else {})
 
-
-def _encode_task(feed: Feed, stem: Path, shared: Path, rules: Rules, layout: _Layout, cache: int) -> Receipt:
-    coder = FeedEncoder(feed, shared, splitter.Splitter(rules, layout.parse_special), cache)
-    bos, eos = (-1 if id is None else id for id in (layout.bos, layout.eos))
-    written = write_tokens(
-        stem, layout.dtype, (coder.encode(batch, bos, eos)[1:] for batch in feed.batches())
-    )
-    return write_receipt(stem, coder.receipt() | written)
+def _encode_task(
+    feed: Feed, stem: Path, shared: Path, rules: Rules, storage: _Storage, cache: int
+) -> Receipt:
+    coder = FeedEncoder(feed, shared, splitter.Splitter(rules, storage.parse_special), cache)
+    bos, eos = (-1 if id is None else id for id in (storage.bos, storage.eos))
+    return write_tokens(stem, storage.dtype, (coder.encode(batch, bos, eos)[1:] for batch in feed.batches()))

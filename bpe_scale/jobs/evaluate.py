@@ -28,7 +28,7 @@ from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.files import describe_file, fingerprint, local_path, write_atomically
 from bpe_scale.store.outputs import Receipt
-from bpe_scale.store.task_outputs import TaskOutput, write_receipt
+from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import snapshot
 from bpe_scale.tokenizer.model import Model
@@ -36,8 +36,6 @@ from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
 REPORT_PER_TOKEN = 100  # bytes; the report lists ids and their counts
 MOST_ROW_BYTES = 128 * MIB  # for each worker's counts by group; more take longer to clear than they save
-
-Source = Tokenizer | PathLike
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +62,7 @@ class _Pass(NamedTuple):
 def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     """Measure how well `tokenizer`, or each in a list of them, compresses the corpus `shards`.
 
-    With `by`, also give the figures for each value of that column. With `html`, also write a page there.
-    Return the report that `evaluate --json` prints.
+    Each is a `Tokenizer`, or anything that `Tokenizer.load` takes. Return what `evaluate --json` prints.
     """
     reading, by = options.reading, options.by
     names, models = _load(options.tokenizer, resolve(options), options.drop_missing_bytes)
@@ -75,9 +72,9 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     _check_column(corpus)
     held = sum(snapshot.held_bytes(model) + REPORT_PER_TOKEN * len(model.tokens) for model in models)
     budget = Budget(options, held)
-    hungriest = max(models, key=lambda model: _least_memory(corpus, model))
+    largest = max(models, key=lambda model: _least_memory(corpus, model))
     require_memory(
-        budget, plan.tasks, scratch_per_byte(hungriest.rules), tally.COUNT_BYTES * len(hungriest.tokens)
+        budget, plan.tasks, scratch_per_byte(largest.rules), tally.COUNT_BYTES * len(largest.tokens)
     )
     if options.overwrite and not page:
         log.warning("--overwrite is for the page of --html, so it changes nothing here.")
@@ -119,7 +116,9 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
 
 
 def _load(
-    given: Source | Sequence[Source], patterns: tuple[str, ...] | None, drop_missing_bytes: bool
+    given: Tokenizer | PathLike | Sequence[Tokenizer | PathLike],
+    patterns: tuple[str, ...] | None,
+    drop_missing_bytes: bool,
 ) -> tuple[list[str], list[Model]]:
     """Names and models. One that stores another pattern keeps it, as long as `patterns` serves some other."""
     sources = [*given] if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
@@ -180,8 +179,7 @@ def _count(
 def _evaluate_task(feed: Feed, stem: Path, told: _Pass) -> Receipt:
     coder = FeedEncoder(feed, told.shared, Splitter(told.rules, False), told.cache, told.name)
     tally.write_tally(stem, map(coder.encode, feed.batches(told.by)), told.by, told.vocab_size, told.rows)
-    files = {suffix: describe_file(stem.with_suffix(suffix)) for suffix in tally.SUFFIXES}
-    return write_receipt(stem, coder.receipt() | {"files": files})
+    return {"files": {suffix: describe_file(stem.with_suffix(suffix)) for suffix in tally.SUFFIXES}}
 
 
 def _samples(corpus: _Corpus, stems: Sequence[Path], sizes: dict[Name, Size], budget: Budget) -> list[Sample]:

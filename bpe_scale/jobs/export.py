@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 def export_tokens(options: ExportOptions) -> dict[str, Any]:
     """Write the documents of the token folder `tokens` to the folder `out`, as a training stack reads them.
 
-    `to` is "megatron", "datatrove", "llmc" or "nanogpt". Return the command's summary.
+    Files take their names only once all are complete. Return the command's summary.
     """
     to, out = options.to, options.out
     if to not in STACKS:
@@ -47,7 +47,7 @@ def export_tokens(options: ExportOptions) -> dict[str, Any]:
     with output.claim(options.overwrite):
         _copy(layout, to, splits, options, output)
         output.commit(facts, clear_first=True)
-    empty = sum(part.documents for part in layout.parts) - sum(documents.values())
+    empty = sum(segment.documents for segment in layout.segments) - sum(documents.values())
     summary: dict[str, Any] = {}
     for split in splits:
         summary |= {f"{split.name} documents": split.documents, f"{split.name} tokens": split.tokens}
@@ -104,7 +104,7 @@ def _warn_of_pitfalls(layout: Layout, to: str, options: ExportOptions) -> None:
 
 def _lengths(layout: Layout) -> Iterator[NDArray[np.int64]]:
     """Of the documents that have tokens. Empty ones get no number, so they change no split and no order."""
-    return (lengths[lengths > 0] for part in layout.parts for lengths in read_lengths(layout, part))
+    return (lengths[lengths > 0] for segment in layout.segments for lengths in read_lengths(layout, segment))
 
 
 def _plan_splits(layout: Layout, options: ExportOptions, dtype: np.dtype[Any]) -> list[Split]:
@@ -124,7 +124,7 @@ def _plan_splits(layout: Layout, options: ExportOptions, dtype: np.dtype[Any]) -
             held_tokens += int(lengths[held_out(first, len(lengths), held, total)].sum())
             first += len(lengths)
     doubled = layout.eos is not None and layout.eos == layout.bos  # each document then loses one of the two
-    train_tokens = sum(part.tokens for part in layout.parts) - held_tokens
+    train_tokens = sum(segment.tokens for segment in layout.segments) - held_tokens
     tokenizer = options.tokenizer_name or layout.tokenizer
     return [
         Split(name, not held, documents, tokens - doubled * documents, dtype, tokenizer)
@@ -145,7 +145,7 @@ def _copy(layout: Layout, to: str, splits: list[Split], options: ExportOptions, 
     sinks: list[Writer] = [*shuffles] or writers
     tokens, first = sum(split.tokens for split in splits), 0
     with progress_bar("exporting", tokens, options.quiet, " tokens") as advance:
-        for block in (block for part in layout.parts for block in read_blocks(layout, part)):
+        for block in (block for segment in layout.segments for block in read_blocks(layout, segment)):
             block = Block(block.ids.astype(splits[0].dtype, copy=False), block.lengths)
             block = place_delimiter(block, layout.bos, layout.eos, stack.delimiter_first)
             is_val = held_out(first, len(block.lengths), held, total)

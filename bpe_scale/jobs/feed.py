@@ -32,6 +32,7 @@ class Feed:
         self.table_bytes = memory - per_byte * BATCH_BYTES
         self._totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
         self._documents: list[int] = []  # of each part
+        self.dropped_bytes = 0  # that the model has no token for
 
     def batches(self, group_by: str | None = None) -> Iterator[Batch]:
         """`table_bytes` is lowered before a batch that needs it."""
@@ -61,6 +62,8 @@ class Feed:
         receipt: Receipt = self._totals | {"source": source}
         if self._totals["skipped"] and self.allowance.is_final:
             receipt["document_limit"] = self.allowance.document_bytes
+        if self.dropped_bytes:
+            receipt["dropped"] = self.dropped_bytes
         return receipt
 
     def would_read_more(self, receipt: Receipt) -> bool:

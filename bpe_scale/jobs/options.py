@@ -1,15 +1,15 @@
 """The arguments of each public function, and the flags of its command.
 
 To add a flag, add one `option` field to a class here, or to a group in `settings.py` if commands share it.
-The keyword, its type for editors, its line in `help()` and the flag all follow from that field.
+The keyword, its type for editors, its line in `help()` and the flag all follow from that field. A field
+without flag metadata is for Python alone, or its command declares a flag that differs from it.
 """
 
-import dataclasses
 import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from bpe_scale.errors import BpeError
@@ -25,6 +25,7 @@ from bpe_scale.settings import (
     Reading,
     Running,
     Settings,
+    flag,
     option,
     parse_size,
 )
@@ -37,6 +38,9 @@ Options = TypeVar("Options")
 Result = TypeVar("Result")
 
 INTERVAL, THRESHOLD = 10_000, 0.01  # of the search in `extend`
+SHARDS = flag("files, folders, globs or URIs", nargs="+", metavar="PATH")
+TOKENIZER = flag("a folder, a file or hf://owner/name", metavar="SOURCE")
+OUT = flag("the folder to write", metavar="DIR")
 
 
 def takes(
@@ -44,10 +48,8 @@ def takes(
 ) -> Callable[[Callable[[Options], Result]], Callable[Arguments, Result]]:
     """Make `job(options)` a public function whose parameters are the fields of the dataclass `kind`."""
     signature = inspect.signature(kind)
-    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    keywords = "".join(
-        f"\n    {each.name}: {each.metadata['flag']['help']}" for each in fields if each.metadata
-    )
+    flags = [each for each in fields(kind) if each.metadata]  # type: ignore[arg-type]
+    keywords = "".join(f"\n    {each.name}: {each.metadata['flag']['help']}" for each in flags)
 
     def decorate(job: Callable[[Options], Result]) -> Callable[Arguments, Result]:
         @functools.wraps(job)
@@ -70,15 +72,17 @@ class CorpusOptions(Reading, Running):
     @property
     def reading(self) -> Reading:
         """Those fields alone, as they are sent to workers."""
-        return Reading(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Reading)})
+        return Reading(**{each.name: getattr(self, each.name) for each in fields(Reading)})
 
 
 @dataclass(frozen=True)
 class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
-    shards: Paths | None = None
-    _: dataclasses.KW_ONLY
+    shards: Paths | None = field(default=None, metadata=SHARDS)
+    _: KW_ONLY
     texts: Iterable[str | bytes] | None = None
-    counts: Paths | Mapping[Any, float] | None = None
+    counts: Paths | Mapping[Any, float] | None = option(
+        None, "folders from `count`, in place of --shards", nargs="+", metavar="DIR[:WEIGHT]"
+    )
     out: PathLike | None = None
     vocab_size: int = option(32768, "bytes, merges and special tokens together", within=(256, MAX_VOCAB_SIZE))
     byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
@@ -92,15 +96,15 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
 
 @dataclass(frozen=True)
 class CountOptions(Patterning, Counting, Ranks, CorpusOptions):
-    shards: Paths
-    out: PathLike = "counts"
+    shards: Paths = field(metadata=SHARDS)
+    out: PathLike = field(default="counts", metadata=OUT)
 
 
 @dataclass(frozen=True)
 class EncodeOptions(Patterning, Dropping, Ranks, CorpusOptions):
-    shards: Paths
-    tokenizer: "Tokenizer | PathLike" = "tokenizer"
-    out: PathLike = "tokens"
+    shards: Paths = field(metadata=SHARDS)
+    tokenizer: "Tokenizer | PathLike" = field(default="tokenizer", metadata=TOKENIZER)
+    out: PathLike = field(default="tokens", metadata=OUT)
     dtype: str = option("uint32", "the type of a stored id", choices=("uint32", "uint16"))
     eos: str | None = option(
         None, "the token after each document, or none (default: the model's)", metavar="TOKEN"
@@ -111,9 +115,9 @@ class EncodeOptions(Patterning, Dropping, Ranks, CorpusOptions):
 
 @dataclass(frozen=True)
 class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
-    shards: Paths
-    tokenizer: "Tokenizer | PathLike"
-    out: PathLike
+    shards: Paths = field(metadata=SHARDS)
+    tokenizer: "Tokenizer | PathLike" = field(metadata=TOKENIZER)
+    out: PathLike = field(metadata=OUT)
     add: int | None = option(None, "add this many tokens, with no search", within=(1, MAX_VOCAB_SIZE))
     interval: int | None = option(
         None, f"try the sizes that are multiples of this (default: {INTERVAL})", within=(1, MAX_VOCAB_SIZE)
@@ -151,16 +155,20 @@ class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
 
 @dataclass(frozen=True)
 class EvaluateOptions(Patterning, Dropping, CorpusOptions):
-    shards: Paths
+    shards: Paths = field(metadata=SHARDS)
     tokenizer: "Tokenizer | PathLike | Sequence[Tokenizer | PathLike]" = "tokenizer"
-    by: str | None = None
-    html: PathLike | None = None
+    by: str | None = field(
+        default=None, metadata=flag("also give the figures for each value of this column", metavar="COLUMN")
+    )
+    html: PathLike | None = field(
+        default=None, metadata=flag("also write a page with charts and samples", metavar="FILE")
+    )
 
 
 @dataclass(frozen=True)
 class ShardOptions(CorpusOptions):
-    shards: Paths
-    out: PathLike
+    shards: Paths = field(metadata=SHARDS)
+    out: PathLike = field(metadata=OUT)
     shard_size: int | str = option("256M", "text in each shard, before compression", metavar="SIZE")
 
     def __post_init__(self) -> None:
@@ -172,8 +180,8 @@ class ShardOptions(CorpusOptions):
 @dataclass(frozen=True)
 class ExportOptions(Settings):
     tokens: PathLike
-    to: str
-    out: PathLike
+    to: str = field(metadata=flag("megatron, datatrove, llmc or nanogpt", metavar="STACK"))
+    out: PathLike = field(metadata=OUT)
     val_fraction: float = option(0.0, "the share of documents to hold out", metavar="F", type=float)
     shuffle: int | None = option(
         None, "shuffle the documents with this seed", within=(0, (1 << 64) - 1), metavar="SEED"
@@ -198,8 +206,8 @@ class ExportOptions(Settings):
 @dataclass(frozen=True)
 class ConvertOptions(Patterning):
     source: "Tokenizer | PathLike"
-    to: str
-    out: PathLike
+    to: str = field(metadata=flag("hf, gpt2, tiktoken or zbpe", metavar="FORMAT"))
+    out: PathLike = field(metadata=flag("a folder for hf and gpt2, else a file", metavar="PATH"))
     vocab_size: int | None = option(
         None, "keep only the merges that fit this size", within=(1, MAX_VOCAB_SIZE)
     )
@@ -208,5 +216,5 @@ class ConvertOptions(Patterning):
 
 @dataclass(frozen=True)
 class VerifyOptions(Settings):
-    tokens: PathLike = "tokens"
+    tokens: PathLike = field(default="tokens", metadata=flag("what encode wrote", metavar="DIR"))
     quiet: bool = option(False, "show no progress")

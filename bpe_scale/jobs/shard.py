@@ -1,8 +1,11 @@
 """Rewrite any corpus as even Parquet shards.
 
 Where the shards' edges fall, and which columns there are, is known only once all is read. So workers first
-stage each task's rows in a file of frames, and then each shard is written from its stretch of those.
+stage each task's rows in a file of frames, and then each shard is written from its range of those.
 A row's weight is its bytes of text and one more, and it goes to the shard in which its weight starts.
+
+Rows of 3, 0, 5 and 2 bytes start at the weights 0, 4, 5 and 11, of 14 in all. Two shards meet at 7, so the
+first takes three rows and the second takes one.
 """
 
 import functools
@@ -32,8 +35,8 @@ from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.execution.progress import advance
+from bpe_scale.jobs.backoff import Backoff
 from bpe_scale.jobs.options import ShardOptions, takes
-from bpe_scale.jobs.room import Room
 from bpe_scale.settings import Reading, Running, parse_size
 from bpe_scale.store.files import (
     atomic_file,
@@ -56,7 +59,7 @@ FRAME = struct.Struct("<qq")  # its rows' weight, and the length of the Arrow st
 FIELDS = {"documents": int, "bytes": int, "skipped": int, "files": dict, "replaces": list}  # of the manifest
 
 
-class Stretch(NamedTuple):
+class RowRange(NamedTuple):
     """A staged file, and the range of its weight that one shard takes."""
 
     path: Path
@@ -68,7 +71,7 @@ class Stretch(NamedTuple):
 def shard_corpus(options: ShardOptions) -> dict[str, Any]:
     """Rewrite a corpus as even Parquet files in the folder `out`, in order and with its other columns.
 
-    `shards` is files, folders, globs or URIs. An interrupted job resumes. Return the command's summary.
+    An interrupted job resumes. Return the command's summary.
     """
     began = time.perf_counter()
     folder, size = local_path(options.out).absolute(), parse_size(options.shard_size, "--shard-size")
@@ -146,12 +149,12 @@ def _build(
     calls = []
     for index in range(count):
         start, stop = edges[-1] * index // count, edges[-1] * (index + 1) // count
-        stretches = [
-            Stretch(staged[task], start - edges[task], stop - edges[task])
+        ranges = [
+            RowRange(staged[task], start - edges[task], stop - edges[task])
             for task in range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
         ]
         path = outputs / f"part-{index:0{max(5, len(str(count)))}}-{job}.parquet"
-        calls.append(Call(_write, (path, stretches, schema, reading.column), path.name, stop - start))
+        calls.append(Call(_write, (path, ranges, schema, reading.column), path.name, stop - start))
     written = _run_missing(engine, "Writing", calls, workers)
     # A document longer than a shard leaves the next ones without rows.
     kept = [index for index in range(count) if written[index]["documents"] or not index]
@@ -165,17 +168,17 @@ def _stage_all(
     """The receipts, and how many workers made them. As many may write, so that each document fits again."""
     planned = max(task.memory for task in plan.tasks)
     fixed = WORKING_BYTES + COPIES * max(MIB, *(task.largest for task in plan.tasks))
-    room = Room(budget, lambda reader: fixed + max(planned, reader))
+    backoff = Backoff(budget, lambda reader: fixed + max(planned, reader))
     while True:
-        share = room.share(max(len(plan.tasks), sum(task.size for task in plan.tasks) // size + 1))
-        reader = max(planned, room.reader_memory)
+        share = backoff.share(max(len(plan.tasks), sum(task.size for task in plan.tasks) // size + 1))
+        reader = max(planned, backoff.reader_memory)
         reader += (share.bytes - fixed - reader) // 8  # for the other columns, which planning did not see
         allowance = Allowance((share.bytes - WORKING_BYTES - reader) // COPIES, reader, share.workers == 1)
         calls = [
             Call(_stage, (path, task, reading, allowance), task.name, task.size)
             for path, task in zip(staged, plan.tasks, strict=True)
         ]
-        with room.adapting(share):
+        with backoff.retrying(share):
             return _run_missing(engine, "Reading", calls, share.workers), share.workers
 
 
@@ -212,27 +215,27 @@ def _stage(path: Path, task: Task, reading: Reading, allowance: Allowance) -> Re
             file.write(frame)
             schema = merged(schema or table.schema, table.schema)
             documents, size, skipped = documents + len(table), size + text, skipped + bad
-    spelt = (schema or pa.schema({reading.column: pa.string()})).serialize().to_pybytes().hex()
-    return _finish(path, {"documents": documents, "bytes": size, "skipped": skipped, "schema": spelt})
+    serialized = (schema or pa.schema({reading.column: pa.string()})).serialize().to_pybytes().hex()
+    return _finish(path, {"documents": documents, "bytes": size, "skipped": skipped, "schema": serialized})
 
 
-def _staged_rows(stretch: Stretch, column: str) -> Iterator[Any]:
+def _staged_rows(row_range: RowRange, column: str) -> Iterator[Any]:
     options, position = pa.ipc.IpcReadOptions(use_threads=False), 0
-    with explained(stretch.path, "read"), stretch.path.open("rb") as file:
-        while position < stretch.stop and (header := file.read(FRAME.size)):
+    with explained(row_range.path, "read"), row_range.path.open("rb") as file:
+        while position < row_range.stop and (header := file.read(FRAME.size)):
             weight, length = FRAME.unpack(header)
-            if position + weight <= stretch.start:
+            if position + weight <= row_range.start:
                 file.seek(length, 1)
             else:
                 table = pa.ipc.open_stream(file.read(length), options=options).read_next_batch()
                 starts = position + offsets_of(lengths(table[column]) + 1)[:-1]
-                first, last = starts.searchsorted([stretch.start, stretch.stop]).tolist()
+                first, last = starts.searchsorted([row_range.start, row_range.stop]).tolist()
                 yield table[first:last]
                 advance(weight)
             position += weight
 
 
-def _write(path: Path, stretches: list[Stretch], schema: Any, column: str) -> Receipt:
+def _write(path: Path, ranges: list[RowRange], schema: Any, column: str) -> Receipt:
     others = [name for name in schema.names if name != column]
     options = {
         "use_dictionary": others,
@@ -243,8 +246,8 @@ def _write(path: Path, stretches: list[Stretch], schema: Any, column: str) -> Re
     held: list[Any] = []
     documents = size = 0
     with atomic_file(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
-        for stretch in stretches:
-            for table in filter(len, _staged_rows(stretch, column)):
+        for row_range in ranges:
+            for table in filter(len, _staged_rows(row_range, column)):
                 held.append(conformed(table, schema))
                 documents, size = documents + len(table), size + held[-1].nbytes
                 if size >= ROW_GROUP_BYTES:

@@ -1,26 +1,33 @@
-"""Run a corpus's tasks inside the memory budget, and keep what earlier runs finished."""
+"""Run a corpus's tasks inside the memory budget, and keep what earlier runs finished.
+
+Planning sees files' sizes, not their longest documents, so a run may have to go on with fewer workers. Say 8
+workers may each hold a document of 20 MB, and one task meets one of 30 MB. All workers stop, finished tasks
+keep their receipts, and the rest run on 4 workers, which may hold about twice as much. If even one worker
+cannot hold the document, it is refused; under --on-bad-record skip it is skipped, and all 8 go on.
+"""
 
 import heapq
 import logging
 from collections.abc import Callable, Sequence
 from itertools import compress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from bpe_scale.corpus.tasks import Task
 from bpe_scale.execution.budget import Budget, Share
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine
+from bpe_scale.jobs.backoff import Backoff
 from bpe_scale.jobs.feed import Feed, least_memory, new_feed
-from bpe_scale.jobs.room import Room
 from bpe_scale.settings import Reading
 from bpe_scale.store.outputs import Receipt
-from bpe_scale.store.task_outputs import TaskOutput, matches_receipt
+from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, write_receipt
 
 log = logging.getLogger(__name__)
 
 
 class Work(NamedTuple):
-    """What a job does with each task: function(feed, stem, *arguments), which gives a receipt."""
+    """What a job does with each task: function(feed, stem, *arguments) writes files and describes them."""
 
     label: str
     function: Callable[..., Receipt]
@@ -29,13 +36,13 @@ class Work(NamedTuple):
     held: int = 0  # bytes that the function holds whatever the text
 
 
-def share_of(tasks: Sequence[Task], rank: int, world_size: int) -> list[int]:
+def tasks_of_rank(tasks: Sequence[Task], rank: int, world_size: int) -> list[int]:
     """The indices of a rank's tasks, largest first. Each task goes to the rank that has least so far."""
     loads, mine = [(0, other) for other in range(world_size)], []
     for index in sorted(range(len(tasks)), key=lambda index: -tasks[index].size):
-        load, taker = loads[0]
-        heapq.heapreplace(loads, (load + tasks[index].size + 1, taker))
-        if taker == rank:
+        load, lightest = loads[0]
+        heapq.heapreplace(loads, (load + tasks[index].size + 1, lightest))
+        if lightest == rank:
             mine.append(index)
     return mine
 
@@ -44,60 +51,62 @@ def run_tasks(
     work: Work, tasks: Sequence[Task], reading: Reading, output: TaskOutput, engine: Engine, budget: Budget
 ) -> dict[int, Receipt]:
     """The receipts of this rank's tasks, by index."""
-    mine = share_of(tasks, output.rank, output.world_size)
+    mine = tasks_of_rank(tasks, output.rank, output.world_size)
     receipts: dict[int, Receipt] = {}
-    room = Room(budget, lambda reader: work.held + least_memory(tasks, work.scratch_per_byte, reader))
+    backoff = Backoff(budget, lambda reader: work.held + least_memory(tasks, work.scratch_per_byte, reader))
 
     def feed(index: int, share: Share) -> Feed:
         spare = Share(share.workers, share.bytes - work.held)
-        return new_feed(tasks[index], reading, spare, work.scratch_per_byte, room.reader_memory)
+        return new_feed(tasks[index], reading, spare, work.scratch_per_byte, backoff.reader_memory)
 
     def unfinished(indices: list[int]) -> list[int]:
         kept = output.reusable([index for index in indices if index not in receipts])
         kept = {
-            i: receipt for i, receipt in kept.items() if not feed(i, room.share(1)).would_read_more(receipt)
+            i: receipt
+            for i, receipt in kept.items()
+            if not feed(i, backoff.share(1)).would_read_more(receipt)
         }
         if kept:
-            receipts.update(_sound(kept, output, engine, room.share(len(kept)).workers))
+            receipts.update(_intact(kept, output, engine, backoff.share(len(kept)).workers))
             log.info("Keeping %d of %d tasks from an earlier run.", len(receipts), len(mine))
         return [index for index in indices if index not in receipts]
 
     def finish(indices: list[int]) -> None:
         while todo := unfinished(indices):
-            share, most_workers = room.share(len(todo)), room.most_workers
+            share, most_workers = backoff.share(len(todo)), backoff.most_workers
             calls = [
                 Call(
-                    work.function,
-                    (feed(i, share), output.stem(i), *work.arguments),
+                    _run_task,
+                    (work.function, feed(i, share), output.stem(i), *work.arguments),
                     tasks[i].name,
                     tasks[i].size,
                 )
                 for i in todo
             ]
-            with room.adapting(share):
+            with backoff.retrying(share):
                 receipts.update(zip(todo, engine.run(work.label, calls, share.workers), strict=True))
-            if room.most_workers != most_workers:
+            if backoff.most_workers != most_workers:
                 # The long document is in a task that was running. If it is skipped, all workers go on.
                 running = unfinished(todo)[: share.workers]
                 finish(running)
                 if any("document_limit" in receipts[index] for index in running):
-                    room.most_workers = most_workers
+                    backoff.most_workers = most_workers
 
     finish(mine)
     return receipts
 
 
-def _sound(kept: dict[int, Receipt], output: TaskOutput, engine: Engine, workers: int) -> dict[int, Receipt]:
+def _run_task(function: Callable[..., Receipt], feed: Feed, stem: Path, *arguments: Any) -> Receipt:
+    written = function(feed, stem, *arguments)
+    return write_receipt(stem, feed.receipt() | written)
+
+
+def _intact(kept: dict[int, Receipt], output: TaskOutput, engine: Engine, workers: int) -> dict[int, Receipt]:
     """Those whose files have the right checksums. Reading them is a phase, since they can be terabytes."""
-    calls = [
-        Call(
-            matches_receipt,
-            (stem, receipt),
-            stem.name,
-            sum(file["bytes"] for file in receipt["files"].values()),
-        )
-        for stem, receipt in zip(map(output.stem, kept), kept.values(), strict=True)
-    ]
+    calls = []
+    for index, receipt in kept.items():
+        stem, size = output.stem(index), sum(file["bytes"] for file in receipt["files"].values())
+        calls.append(Call(matches_receipt, (stem, receipt), stem.name, size))
     return dict(compress(kept.items(), engine.run("checking", calls, workers)))
 
 

@@ -32,7 +32,7 @@ from bpe_scale.splitting.pattern.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
-from bpe_scale.store.files import fingerprint, local_path, unexplained
+from bpe_scale.store.files import fingerprint, from_caller, local_path
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer.formats import folder as stored
@@ -58,9 +58,8 @@ class _Corpus(NamedTuple):
 def train_tokenizer(options: TrainOptions) -> Tokenizer:
     """Learn a byte-level BPE tokenizer from exactly one of `shards`, `texts` and `counts`.
 
-    `shards` is files, folders, globs or URIs, and `texts` any iterable of documents. `counts` is folders that
-    `count_shards` wrote, or a mapping from each to its weight. With `out`, the tokenizer is also saved in
-    that folder. With `out` or `work_dir`, an interrupted job resumes.
+    `texts` is any iterable of documents. `counts` may also be a mapping from each folder to its weight.
+    With `out`, the tokenizer is also saved in that folder. With `out` or `work_dir`, a job resumes.
     """
     return Tokenizer(train(options)[0])
 
@@ -194,7 +193,7 @@ def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _C
     totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
 
     def batches() -> Iterator[Batch]:
-        for batch in unexplained(batches_of(documents)):
+        for batch in from_caller(batches_of(documents)):
             add_totals(totals, batch)
             yield batch
 

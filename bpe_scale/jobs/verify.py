@@ -18,17 +18,25 @@ def verify_tokens(options: VerifyOptions) -> dict[str, Any]:
     Return the command's summary, or raise a `BpeError` that names the files that fail.
     """
     layout = read_layout(options.tokens)
-    parts, faults = layout.parts, []
-    with progress_bar("verifying", sum(p.ids.size + p.offsets.size for p in parts), options.quiet) as advance:
-        for part in parts:
-            for steps in check_ids(layout, part), (lengths.nbytes for lengths in read_lengths(layout, part)):
+    segments, faults = layout.segments, []
+    with progress_bar(
+        "verifying", sum(s.ids.size + s.offsets.size for s in segments), options.quiet
+    ) as advance:
+        for segment in segments:
+            for steps in (
+                check_ids(layout, segment),
+                (lengths.nbytes for lengths in read_lengths(layout, segment)),
+            ):
                 try:
                     for size in steps:
                         advance(size)
                 except BpeError as error:
                     faults.append(str(error).removesuffix(REMEDY).rstrip())
     if faults:
-        verdict = f"{len(faults):,} of {2 * len(parts):,} files failed the check. {REMEDY}"
+        verdict = f"{len(faults):,} of {2 * len(segments):,} files failed the check. {REMEDY}"
         raise BpeError("\n".join([*faults[:SHOWN_FAULTS], verdict]))
-    documents, ids = sum(part.documents for part in parts), sum(part.tokens for part in parts)
-    return {"verified": str(layout.folder), "files": 2 * len(parts), "documents": documents, "tokens": ids}
+    documents, ids = (
+        sum(segment.documents for segment in segments),
+        sum(segment.tokens for segment in segments),
+    )
+    return {"verified": str(layout.folder), "files": 2 * len(segments), "documents": documents, "tokens": ids}

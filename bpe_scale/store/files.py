@@ -15,7 +15,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike
 
 TEMPORARY = re.compile(r"\..+\.[0-9a-f]{12}\.partial")
-CALLERS_OWN = "It was raised by the iterable that was given to bpe_scale."
+FROM_CALLER = "It was raised by the iterable that was given to bpe_scale."
 
 Item = TypeVar("Item")
 
@@ -74,7 +74,7 @@ def explained(path: PathLike, doing: str = "write") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if CALLERS_OWN in getattr(error, "__notes__", ()):
+        if FROM_CALLER in getattr(error, "__notes__", ()):
             raise
         cause = os.strerror(error.errno) if error.errno else str(error)
         remedy = "Check the path and its permissions."
@@ -83,12 +83,12 @@ def explained(path: PathLike, doing: str = "write") -> Iterator[None]:
         raise BpeError(f"Cannot {doing} {path}: {cause}. {remedy}") from error
 
 
-def unexplained(items: Iterable[Item]) -> Iterator[Item]:
-    """For items that the caller's code makes. Its errors concern no file of ours, and pass `explained`."""
+def from_caller(items: Iterable[Item]) -> Iterator[Item]:
+    """Iterate over the caller's items. Their errors concern no file of ours, so `explained` lets them by."""
     try:
         yield from items
     except OSError as error:
-        error.add_note(CALLERS_OWN)
+        error.add_note(FROM_CALLER)
         raise
 
 

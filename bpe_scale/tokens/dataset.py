@@ -32,11 +32,11 @@ class TokenDataset:
 
     def __init__(self, folder: PathLike) -> None:
         self._layout = layout = read_layout(folder)
-        for part in layout.parts:
-            layout.check_size(part.ids)
-            layout.check_size(part.offsets)
-        self._first_documents = [0, *accumulate(part.documents for part in layout.parts)]
-        self._first_tokens = [0, *accumulate(part.tokens for part in layout.parts)]
+        for segment in layout.segments:
+            layout.check_size(segment.ids)
+            layout.check_size(segment.offsets)
+        self._first_documents = [0, *accumulate(segment.documents for segment in layout.segments)]
+        self._first_tokens = [0, *accumulate(segment.tokens for segment in layout.segments)]
         self._mapped = functools.lru_cache(MAPPED_FILES)(functools.partial(_map, layout))
 
     @property
@@ -62,12 +62,12 @@ class TokenDataset:
     def __getitem__(self, index: SupportsIndex) -> Ids:
         document = _position(index, len(self), "document", self._layout)
         number = bisect_right(self._first_documents, document) - 1
-        part, row = self._layout.parts[number], document - self._first_documents[number]
-        start, end = self._mapped(part.offsets, OFFSET_DTYPE)[row : row + 2].tolist()
-        if not 0 <= start <= end <= part.tokens:
-            path = self._layout.folder / part.offsets.name
+        segment, row = self._layout.segments[number], document - self._first_documents[number]
+        start, end = self._mapped(segment.offsets, OFFSET_DTYPE)[row : row + 2].tolist()
+        if not 0 <= start <= end <= segment.tokens:
+            path = self._layout.folder / segment.offsets.name
             raise BpeError(f"{path} is damaged: document {document:,} lies outside its ids. {REMEDY}")
-        return self._mapped(part.ids, self.dtype)[start:end]
+        return self._mapped(segment.ids, self.dtype)[start:end]
 
     def __iter__(self) -> Iterator[Ids]:
         return map(self.__getitem__, range(len(self)))
@@ -88,7 +88,10 @@ class TokenDataset:
         pieces = []
         while start < end:
             number = bisect_right(self._first_tokens, start) - 1
-            ids, first = self._mapped(self._layout.parts[number].ids, self.dtype), self._first_tokens[number]
+            ids, first = (
+                self._mapped(self._layout.segments[number].ids, self.dtype),
+                self._first_tokens[number],
+            )
             pieces.append(ids[start - first : end - first])
             start += len(pieces[-1])
         return np.concatenate(pieces)
@@ -126,7 +129,7 @@ def _map(layout: Layout, file: StoredFile, dtype: np.dtype[Any]) -> NDArray[Any]
     try:
         path = layout.check_size(file)
     except BpeError:
-        if read_layout(layout.folder).parts != layout.parts:
+        if read_layout(layout.folder).segments != layout.segments:
             raise _replaced(layout) from None
         raise
     if file.size == 0:

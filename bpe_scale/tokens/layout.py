@@ -29,8 +29,8 @@ class StoredFile(NamedTuple):
     checksum: str
 
 
-class Part(NamedTuple):
-    """What one task wrote."""
+class Segment(NamedTuple):
+    """The pair of files that one task wrote."""
 
     documents: int
     tokens: int
@@ -45,11 +45,11 @@ class Layout(NamedTuple):
     eos: int | None  # the id after each document that has tokens
     bos: int | None  # the id before each of them
     tokenizer: str  # its fingerprint
-    parts: list[Part]
+    segments: list[Segment]
 
     def fingerprint(self) -> str:
         """Equal for folders that hold the same files."""
-        return fingerprint(self.dtype.str, [(p.ids.checksum, p.offsets.checksum) for p in self.parts])
+        return fingerprint(self.dtype.str, [(s.ids.checksum, s.offsets.checksum) for s in self.segments])
 
     def check_size(self, file: StoredFile) -> Path:
         """The file's path, if it is there and as long as the manifest says."""
@@ -73,8 +73,8 @@ def read_layout(tokens: PathLike) -> Layout:
             None if manifest[name] is None else _whole(manifest, name, min(vocab_size, 256**dtype.itemsize))
             for name in ("eos", "bos")
         )
-        parts = [_part(task, dtype) for task in manifest["tasks"]]
-        return Layout(folder, dtype, vocab_size, eos, bos, str(manifest["tokenizer"]), parts)
+        segments = [_segment(task, dtype) for task in manifest["tasks"]]
+        return Layout(folder, dtype, vocab_size, eos, bos, str(manifest["tokenizer"]), segments)
 
 
 def _whole(facts: dict[str, Any], name: str, limit: int = 1 << 60) -> int:
@@ -84,7 +84,7 @@ def _whole(facts: dict[str, Any], name: str, limit: int = 1 << 60) -> int:
     return value
 
 
-def _part(task: dict[str, Any], dtype: np.dtype[Any]) -> Part:
+def _segment(task: dict[str, Any], dtype: np.dtype[Any]) -> Segment:
     documents, tokens = _whole(task, "documents"), _whole(task, "tokens")
     if not task["name"].isprintable():
         raise ValueError(f"a file is named {task['name']!r}")
@@ -95,4 +95,4 @@ def _part(task: dict[str, Any], dtype: np.dtype[Any]) -> Part:
     )
     if (ids.size, offsets.size) != (tokens * dtype.itemsize, (documents + 1) * OFFSET_DTYPE.itemsize):
         raise ValueError(f"the counts of {task['name']} do not fit the sizes of its files")
-    return Part(documents, tokens, ids, offsets)
+    return Segment(documents, tokens, ids, offsets)

@@ -19,7 +19,7 @@ HELD_BYTES = 16 << 20  # a shuffle spills past this; sorting needs about three t
 _FRAME = struct.Struct("qq")  # documents and tokens; their keys, lengths and ids follow
 
 
-def scramble(numbers: NDArray[Any]) -> Keys:
+def splitmix64(numbers: NDArray[Any]) -> Keys:
     """SplitMix64's output function. It is one to one, so distinct numbers never tie."""
     keys: Keys = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
@@ -30,16 +30,17 @@ def scramble(numbers: NDArray[Any]) -> Keys:
 def held_out(first: int, count: int, held: int, total: int) -> NDArray[np.bool_]:
     """For `count` documents from number `first` on, whether each is among the `held` of all `total`.
 
-    The corpus is cut into `held` even stretches, and a hash picks one document in each. That gives the exact
+    The corpus is cut into `held` equal strata, and a hash picks one document in each. That gives the exact
     number, covers every source, and does not fall into step with a corpus that alternates between sources.
+    To hold out 3 of 10, the strata are documents 0 to 2, 3 to 5 and 6 to 9.
     """
     mask = np.zeros(count, np.bool_)
     if held:
-        stretch = first * held // total
-        start, remainder = divmod(stretch * total, held)  # in Python, since the product can pass 64 bits
+        stratum = first * held // total
+        start, remainder = divmod(stratum * total, held)  # in Python, since the product can pass 64 bits
         steps = np.arange(count * held // total + 4)
         edges = start - first + (remainder + steps * total) // held
-        picks = edges[:-1] + (scramble(stretch + steps[:-1]) >> np.uint64(1)).astype(np.int64) % np.diff(
+        picks = edges[:-1] + (splitmix64(stratum + steps[:-1]) >> np.uint64(1)).astype(np.int64) % np.diff(
             edges
         )
         mask[picks[(picks >= 0) & (picks < count)]] = True
@@ -50,22 +51,22 @@ class Shuffle:
     """Takes all the documents, then gives them back in the order of a hash of the seed and their numbers."""
 
     def __init__(self, seed: int, spill: Path) -> None:
-        self._salt, self._count = scramble(np.array([seed], np.uint64)), 0
+        self._salt, self._count = splitmix64(np.array([seed], np.uint64)), 0
         self._sorter = _Sorter(spill, 56)
 
     def write(self, block: Block) -> None:
         numbers = np.arange(self._count, self._count + len(block.lengths))
         self._count += len(numbers)
-        self._sorter.add(scramble(scramble(numbers) ^ self._salt), block)
+        self._sorter.add(splitmix64(splitmix64(numbers) ^ self._salt), block)
 
     def blocks(self) -> Iterator[Block]:
         return self._sorter.blocks()
 
 
 class _Sorter:
-    """A radix sort on disk. What does not fit is dealt to 256 files by the key's byte at `shift`.
+    """A radix sort on disk. What does not fit goes to one of 256 buckets by the key's byte at `shift`.
 
-    Each file is then sorted likewise by the next byte. All reading and writing is in sequence, where fetching
+    Each bucket is then sorted likewise by the next byte. All reading and writing is in sequence, where fetching
     documents in a permuted order would cost a seek for each. One level serves 4 GB, and two serve 1 TB.
     """
 
@@ -79,7 +80,7 @@ class _Sorter:
         self._held.append((keys, block))
         self._held_bytes += keys.nbytes + block.lengths.nbytes + block.ids.nbytes
         self._dtype = block.ids.dtype
-        # One document alone is never dealt out, however large: no further byte would make it smaller.
+        # One document alone is never spilled: no further byte would make it smaller.
         if self._held_bytes > HELD_BYTES and (len(self._held) > 1 or len(keys) > 1):
             self._spill()
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import explained
-from bpe_scale.tokens.layout import OFFSET_DTYPE, REMEDY, Layout, Part, StoredFile
+from bpe_scale.tokens.layout import OFFSET_DTYPE, REMEDY, Layout, Segment, StoredFile
 
 BLOCK_TOKENS = 1 << 20
 BLOCK_DOCUMENTS = 1 << 17
@@ -39,24 +39,24 @@ class Block(NamedTuple):
         return Block(np.frombuffer(taken.buffers()[2], self.ids.dtype, lengths.sum()), lengths)
 
 
-def read_lengths(layout: Layout, part: Part) -> Iterator[NDArray[np.int64]]:
-    """The lengths of a part's documents, many at a time."""
-    with _opened(layout, part.offsets) as reader:
+def read_lengths(layout: Layout, segment: Segment) -> Iterator[NDArray[np.int64]]:
+    """The lengths of a segment's documents, many at a time."""
+    with _opened(layout, segment.offsets) as reader:
         bounds = reader.read(1, OFFSET_DTYPE)
         reader.require(bounds[0] == 0, "it does not start at 0")
-        for done in range(0, part.documents, BLOCK_DOCUMENTS):
-            ends = reader.read(min(BLOCK_DOCUMENTS, part.documents - done), OFFSET_DTYPE)
+        for done in range(0, segment.documents, BLOCK_DOCUMENTS):
+            ends = reader.read(min(BLOCK_DOCUMENTS, segment.documents - done), OFFSET_DTYPE)
             bounds = np.concatenate((bounds[-1:], ends))
-            rising = (bounds[:-1] <= ends).all() and ends[-1] <= part.tokens
+            rising = (bounds[:-1] <= ends).all() and ends[-1] <= segment.tokens
             reader.require(rising, "its offsets fall or pass the last token")
             yield np.diff(bounds)
-        reader.require(bounds[-1] == part.tokens, "its last offset is not the number of tokens")
+        reader.require(bounds[-1] == segment.tokens, "its last offset is not the number of tokens")
 
 
-def read_blocks(layout: Layout, part: Part) -> Iterator[Block]:
-    """A part's documents that have tokens. A block holds at most BLOCK_TOKENS, or one larger document."""
-    with _opened(layout, part.ids) as reader:
-        for lengths in read_lengths(layout, part):
+def read_blocks(layout: Layout, segment: Segment) -> Iterator[Block]:
+    """A segment's documents that have tokens. A block holds at most BLOCK_TOKENS, or one larger document."""
+    with _opened(layout, segment.ids) as reader:
+        for lengths in read_lengths(layout, segment):
             lengths = lengths[lengths > 0]
             ends, first = np.cumsum(lengths), 0
             while first < len(lengths):
@@ -66,11 +66,11 @@ def read_blocks(layout: Layout, part: Part) -> Iterator[Block]:
                 first = last
 
 
-def check_ids(layout: Layout, part: Part) -> Iterator[int]:
-    """Read a part's ids whatever its offsets say. Yields the number of bytes at each step."""
-    with _opened(layout, part.ids) as reader:
-        for done in range(0, part.tokens, BLOCK_TOKENS):
-            yield _read_ids(reader, layout, min(BLOCK_TOKENS, part.tokens - done)).nbytes
+def check_ids(layout: Layout, segment: Segment) -> Iterator[int]:
+    """Read a segment's ids whatever its offsets say. Yields the number of bytes at each step."""
+    with _opened(layout, segment.ids) as reader:
+        for done in range(0, segment.tokens, BLOCK_TOKENS):
+            yield _read_ids(reader, layout, min(BLOCK_TOKENS, segment.tokens - done)).nbytes
 
 
 class _Reader:

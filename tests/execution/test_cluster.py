@@ -51,8 +51,8 @@ def test_the_limit_is_for_each_machine_and_spreads_over_its_workers():
             return {"tcp://a:1": 4, "tcp://a:2": 4, "tcp://b:1": 2}
 
     phase = cluster._Phase(Listing(), [], 3, [])
-    phase.call_the_roll()
-    assert sorted(phase._free) == ["tcp://a:1", "tcp://a:1", "tcp://a:2", "tcp://b:1", "tcp://b:1"]
+    phase.poll_workers()
+    assert sorted(phase._free_slots) == ["tcp://a:1", "tcp://a:1", "tcp://a:2", "tcp://b:1", "tcp://b:1"]
 
 
 def test_the_first_error_keeps_its_type_and_ends_the_other_calls(run, tmp_path):
@@ -69,16 +69,16 @@ def test_a_bug_arrives_with_the_workers_traceback(run):
     assert "in fail" in caught.value.__notes__[0]
 
 
-def rest(seconds):
-    remote.REST = seconds
-    for thread in [*remote._resting]:
-        remote._retire(thread)
+def set_idle_time(seconds):
+    remote.IDLE_SECONDS = seconds
+    for thread in [*remote._idle_threads]:
+        remote._end_thread(thread)
 
 
 def test_what_a_thread_keeps_stays_between_tasks_and_then_goes(run, client):
-    client.run(rest, 600)
+    client.run(set_idle_time, 600)
     assert run([call(chores.use_cache)] * 4, 1, ignore) == [1, 2, 3, 4]
-    client.run(rest, 0.01)
+    client.run(set_idle_time, 0.01)
     assert run([call(chores.use_cache)], 1, ignore) == [1]
     wait_until(lambda: not any(client.run(chores.caches).values()))
 
@@ -99,7 +99,7 @@ def test_a_folder_that_is_the_workers_own_is_refused(run, tmp_path, monkeypatch)
 
 
 def test_another_version_on_a_worker_is_refused(run, monkeypatch):
-    monkeypatch.setattr(remote, "RELEASE", "other")
+    monkeypatch.setattr(remote, "SOURCE_CHECKSUM", "other")
     with pytest.raises(BpeError, match="another version of bpe_scale"):
         run([call(chores.square, 1)], 1, ignore)
 
@@ -128,8 +128,8 @@ def test_a_second_death_names_the_shard(run, tmp_path, caplog):
 
 
 def test_no_workers_a_lost_scheduler_and_a_closed_client_are_refused(monkeypatch):
-    monkeypatch.setattr(cluster, "WORKER_PATIENCE", 0.1)
-    monkeypatch.setattr(cluster, "CONNECT_PATIENCE", 1)
+    monkeypatch.setattr(cluster, "WORKER_TIMEOUT", 0.1)
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT", 1)
     with local_cluster(0) as client, connect(client.scheduler.address) as run:
         with pytest.raises(BpeError, match="no workers"):
             run([call(chores.square, 1)], 1, ignore)
@@ -142,7 +142,7 @@ def test_no_workers_a_lost_scheduler_and_a_closed_client_are_refused(monkeypatch
 
 
 def test_an_unreachable_scheduler_is_refused(monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_PATIENCE", 0.2)
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

@@ -8,7 +8,7 @@ import pytest
 
 from bpe_scale import BpeError, TokenDataset, count_shards, encode_shards, train_tokenizer
 from bpe_scale.corpus import tasks
-from bpe_scale.jobs.tasks import share_of
+from bpe_scale.jobs.tasks import tasks_of_rank
 from tests.jobs.results import DATA, counts_in, documents_in
 
 
@@ -84,7 +84,7 @@ def test_an_impossible_rank_is_refused(tmp_path, place):
 
 @pytest.mark.parametrize("sizes", [[0] * 10, [*range(100)], [1000, *[10] * 300]])
 def test_shares_are_balanced_and_cover_each_task_once(sizes):
-    shares = [share_of([SimpleNamespace(size=size) for size in sizes], rank, 3) for rank in range(3)]
+    shares = [tasks_of_rank([SimpleNamespace(size=size) for size in sizes], rank, 3) for rank in range(3)]
     assert sorted(index for share in shares for index in share) == [*range(len(sizes))]
     loads = [sum(sizes[index] + 1 for index in share) for share in shares]
     assert max(loads) - min(loads) <= 11

@@ -3,6 +3,9 @@ import fcntl
 import json
 import shutil
 import threading
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +13,7 @@ from bpe_scale import BpeError
 from bpe_scale.settings import Ranks, Running
 from bpe_scale.store import outputs
 from bpe_scale.store.files import describe_file, fingerprint, temporary_beside, write_atomically
-from bpe_scale.store.outputs import STATE, Format, locked, read_manifest
+from bpe_scale.store.outputs import STATE, Format, Output, locked, read_manifest
 from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, write_receipt
 from bpe_scale.store.workspace import workspace
 
@@ -48,6 +51,39 @@ def read(folder):
     return "".join(
         (folder / f"{task['name']}.txt").read_text() for task in read_manifest(folder, NOTES)["tasks"]
     )
+
+
+def write_staged(folder, names, overwrite=False):
+    output = Output(folder, NOTES, job=fingerprint(names))
+    with output.claim(overwrite):
+        for name in names:
+            output.create(name).write(names.encode())
+        output.commit({"letters": names})
+
+
+def test_a_staged_output_that_stops_at_any_step_is_finished_by_the_next_job(tmp_path, monkeypatch):
+    def stopping(real):
+        def step(*arguments, **options):
+            if next(steps) >= last:  # as after a kill, no later step runs either
+                raise KeyboardInterrupt
+            return real(*arguments, **options)
+
+        return step
+
+    for last in count():
+        write_staged(folder := tmp_path / str(last), "ab")
+        (folder / "mine").touch()
+        steps = count()
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(Path, "replace", stopping(Path.replace))
+            patch.setattr(Path, "unlink", stopping(Path.unlink))
+            write_staged(folder, "cd", overwrite=True)
+            break
+        listed = NOTES.read(folder / "manifest.json")
+        assert all((folder / name).read_text() == listed["letters"] for name in listed["files"])
+        write_staged(folder, "e", overwrite=True)
+        assert {path.name for path in folder.iterdir()} == {"e", "mine", "manifest.json", STATE}
+    assert last > 5
 
 
 def test_an_unfinished_folder_does_not_open_and_its_tasks_are_kept(tmp_path):

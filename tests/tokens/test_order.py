@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bpe_scale.tokens import order
-from bpe_scale.tokens.order import Shuffle, held_out, scramble
+from bpe_scale.tokens.order import Shuffle, held_out, splitmix64
 from bpe_scale.tokens.stream import Block
 from tests.tokens.folders import as_batch
 
@@ -26,7 +26,7 @@ def pick(stretch, held, total):
 
 
 def test_the_hash_gives_the_first_outputs_of_splitmix64():
-    assert scramble(np.array([0, GOLDEN], np.uint64)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    assert splitmix64(np.array([0, GOLDEN], np.uint64)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
 
 
 @given(st.data(), st.integers(2, 200), st.integers(1, 50))

@@ -1,4 +1,4 @@
-"""How many workers read a corpus at once, when reading finds more than planning saw."""
+"""Run fewer workers, or give their readers more memory, when reading finds more than planning saw."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from bpe_scale.execution.budget import Budget, Share
 log = logging.getLogger(__name__)
 
 
-class Room:
+class Backoff:
     def __init__(self, budget: Budget, least: Callable[[int], int]) -> None:
         """`least` gives what one worker needs, from what its reader is known to need."""
         self._budget, self._least = budget, least
@@ -22,7 +22,7 @@ class Room:
         return self._budget.share(self._least(self.reader_memory), min(tasks, self.most_workers or tasks))
 
     @contextmanager
-    def adapting(self, share: Share) -> Iterator[None]:
+    def retrying(self, share: Share) -> Iterator[None]:
         """End the block quietly if it ran short of memory and the next share can have more."""
         try:
             yield
