@@ -71,7 +71,7 @@ def training_rules(patterns: tuple[str, ...] | None, special: Sequence[str] | No
     return Rules(named.NAMED["gpt2"] if patterns is None else patterns, added)
 
 
-class Alphabet(NamedTuple):
+class KnownBytes(NamedTuple):
     """The bytes of a model that lacks some, for a count that is to extend it."""
 
     byte_ids: I32
@@ -79,7 +79,7 @@ class Alphabet(NamedTuple):
 
 
 class CountJob:
-    """A planned count. `key` is a fingerprint of all that decides its result, beside the alphabet."""
+    """A planned count. `key` is a fingerprint of all that decides its result, beside the known bytes."""
 
     def __init__(
         self,
@@ -87,9 +87,9 @@ class CountJob:
         reading: Reading,
         rules: Rules,
         out: Path | None,
-        alphabet: Alphabet | None = None,
+        known: KnownBytes | None = None,
     ) -> None:
-        self._reading, self._rules, self._alphabet = reading, rules, alphabet
+        self._reading, self._rules, self._known = reading, rules, known
         self._per_byte = SCRATCH_PER_BYTE * growth(rules) + 2  # a long chunk is in the table and a block too
         self._adopt(plan_tasks(shards, reading, [out] if out else [], cuts_for(rules)))
 
@@ -97,9 +97,9 @@ class CountJob:
         settings = fingerprint(COUNTS.identity(), self._rules.identity())
         self.plan, self.keys = plan, [fingerprint(task.key, settings) for task in plan.tasks]
         self.key = fingerprint(self.keys)
-        if alphabet := self._alphabet:
-            lacking = np.flatnonzero(alphabet.byte_ids < 0).tolist()
-            self.keys = [fingerprint(key, lacking, alphabet.drops_missing) for key in self.keys]
+        if known := self._known:
+            lacking = np.flatnonzero(known.byte_ids < 0).tolist()
+            self.keys = [fingerprint(key, lacking, known.drops_missing) for key in self.keys]
 
     def as_released(self) -> "CountJob":
         """The same job with the tasks of version 0.1, which cut long texts only for the named patterns."""
@@ -116,21 +116,21 @@ class CountJob:
 
     def run(self, output: TaskOutput, suffix: str, engine: Engine, budget: Budget) -> dict[int, Receipt]:
         Splitter(self._rules, parse_special=True).load()
-        work = Work("counting", _count_task, (self._rules, self._alphabet, suffix), self._per_byte)
+        work = Work("counting", _count_task, (self._rules, self._known, suffix), self._per_byte)
         receipts = run_tasks(work, self.plan.tasks, self._reading, output, engine, budget)
         special = [token.text for token in self._rules.added]
         output.commit_tasks({"patterns": self._rules.patterns, "special": special}, receipts)
         return receipts
 
 
-def _count_task(feed: Feed, stem: Path, rules: Rules, alphabet: Alphabet | None, suffix: str) -> Receipt:
+def _count_task(feed: Feed, stem: Path, rules: Rules, known: KnownBytes | None, suffix: str) -> Receipt:
     path, splitter = stem.with_suffix(suffix), Splitter(rules, parse_special=True)
 
     def split(batch: Batch) -> Chunks:
         chunks = splitter.split(batch.data, batch.offsets)
-        if alphabet and (count := len(missing.missing_places(alphabet.byte_ids, chunks))):
-            if not alphabet.drops_missing:
-                return split(feed.without(batch, missing.refusal(alphabet.byte_ids, chunks)))
+        if known and (count := len(missing.missing_places(known.byte_ids, chunks))):
+            if not known.drops_missing:
+                return split(feed.without(batch, missing.refusal(known.byte_ids, chunks)))
             feed.dropped_bytes += count
         return chunks
 

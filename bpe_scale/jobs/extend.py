@@ -13,7 +13,7 @@ from bpe_scale.evaluation.report import unigram_score
 from bpe_scale.execution.budget import Budget
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs import learn
-from bpe_scale.jobs.count import Alphabet, CountJob
+from bpe_scale.jobs.count import CountJob, KnownBytes
 from bpe_scale.jobs.extend_bases import Base, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
 from bpe_scale.jobs.options import ExtendOptions, takes
@@ -70,8 +70,8 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
     # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
     rules = dict.fromkeys((base.own_rules, base.rules))
     model = base.model
-    alphabet = Alphabet(model.byte_ids, model.drops_missing) if model.byte_ids.min() < 0 else None
-    jobs = [CountJob(shards, reading, each, folder, alphabet) for each in rules]
+    known = KnownBytes(model.byte_ids, model.drops_missing) if model.byte_ids.min() < 0 else None
+    jobs = [CountJob(shards, reading, each, folder, known) for each in rules]
     for job in jobs:
         job.check(budget, also=_least_memory(sizes[0]))
 

@@ -66,7 +66,7 @@ class Shuffle:
 class _Sorter:
     """A radix sort on disk. What does not fit goes to one of 256 buckets by the key's byte at `shift`.
 
-    Each bucket is then sorted likewise by the next byte. All reading and writing is in sequence, where fetching
+    Each bucket is then sorted by the next byte. All reading and writing is in sequence, where fetching
     documents in a permuted order would cost a seek for each. One level serves 4 GB, and two serve 1 TB.
     """
 
