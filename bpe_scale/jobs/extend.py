@@ -96,7 +96,7 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
         log.info("%s already holds this vocabulary.", out)
         learn.clear_work(folder, options)
     else:
-        base.check_replaceable(folder, options.overwrite, key)
+        base.check_replaceable(folder, options.overwrite)
         with workspace(folder, options, "work") as work, open_engine(options) as engine:
             search = _Search(base, learn.rounds_folder(work, key), engine, budget)
             growth, summary = search.run(jobs, sizes, options)

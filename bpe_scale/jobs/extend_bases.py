@@ -51,6 +51,7 @@ class ByteLevelBase:
 
     row = "chunks"
     stored_facts = staticmethod(model_folder.stored_facts)
+    check_replaceable = staticmethod(model_folder.check_replaceable)
 
     def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
         self.own_rules = self.rules = model.rules
@@ -73,9 +74,6 @@ class ByteLevelBase:
 
     def unknown(self, counts: I64) -> int:
         return 0
-
-    def check_replaceable(self, folder: Path, overwrite: bool, job: str) -> None:
-        model_folder.check_replaceable(folder, overwrite)
 
     def save(
         self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]

@@ -19,7 +19,7 @@ from bpe_scale.tokenizer.formats.vocab_txt import VOCAB
 FORMAT = Format("wordpiece", 1, stem="bpe_scale")
 
 
-def check_replaceable(folder: Path, overwrite: bool, job: str = "") -> None:
+def check_replaceable(folder: Path, overwrite: bool) -> None:
     shared.check_replaceable(folder, overwrite, FORMAT, (VOCAB, hf.TOKENIZER, CONFIG))
 
 
