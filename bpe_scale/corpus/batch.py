@@ -1,6 +1,9 @@
-"""Documents as flat arrays, a cache-sized batch at a time."""
+"""Documents as flat arrays, a cache-sized batch at a time.
 
-from collections.abc import Callable, Iterable, Iterator
+The documents "ab", "" and "cde" are the data "abcde" with the offsets [0, 2, 2, 5].
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +23,23 @@ class Batch(NamedTuple):
     offsets: I64  # one more than there are documents, from 0 to len(data)
     skipped: int = 0  # bad records, which stand here as empty documents
     continued: int = 0  # how many of the documents carry on an earlier one
-    groups: Any = None  # an Arrow string array with each document's group, if that was asked for
+    others: Mapping[str, Any] = {}  # the other columns that were asked for, as Arrow arrays of strings
     locate: Callable[[int], str] = "document {}".format  # from an index to a place, such as "a.jsonl, line 2"
+
+    @property
+    def documents(self) -> int:
+        return len(self.offsets) - 1
+
+    def skipping(self, indices: Sequence[int]) -> "Batch":
+        """The batch with those documents emptied, and counted as skipped."""
+        lengths, kept = np.diff(self.offsets), np.ones(self.documents, bool)
+        kept[[*indices]] = False
+        data = (
+            self.data[kept.repeat(lengths)] if kept.any() else np.zeros(0, np.uint8)
+        )  # no mask for a huge one
+        return self._replace(
+            data=data, offsets=offsets_of(lengths * kept), skipped=self.skipped + len(indices)
+        )
 
 
 def to_utf8(text: str | bytes) -> bytes:

@@ -1,11 +1,13 @@
-"""Arrow columns of any string or binary type, as batches."""
+"""Where batches meet Arrow: columns of any string or binary type as batches, and batches as arrays."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch, cut, offsets_of, spans
 from bpe_scale.errors import BpeError
 
@@ -27,12 +29,79 @@ def holds_text(kind: Any) -> bool:
 
 
 def without_utf8(array: Any) -> Any:
-    """The same buffers as binary, so that Arrow's checks leave the judging of UTF-8 to us."""
+    """The same buffers as binary, so that Arrow's validation passes over UTF-8, which is checked by row."""
     if isinstance(array, pa.ExtensionArray):
         return without_utf8(array.storage)
     if pa.types.is_dictionary(array.type):
         return pa.DictionaryArray.from_arrays(array.indices, without_utf8(array.dictionary), safe=False)
     return array.view(BINARIES[STRINGS.index(array.type)]) if array.type in STRINGS else array
+
+
+def as_array(batch: Batch, kind: Any, validity: Any = None) -> Any:
+    """A batch's documents as an Arrow array, with no copy of their text."""
+    offsets = batch.offsets.astype(OFFSET_TYPES[kind], copy=False)
+    return pa.Array.from_buffers(
+        kind, batch.documents, [validity, pa.py_buffer(offsets), pa.py_buffer(batch.data)]
+    )
+
+
+def is_utf8(batch: Batch) -> bool:
+    try:
+        as_array(batch, pa.large_string()).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def invalid_documents(batch: Batch) -> dict[int, int]:
+    """For each one that is not UTF-8, by its index, the offset in it of its first bad byte."""
+    found = {}
+    for index in range(0 if is_utf8(batch) else batch.documents):
+        try:
+            str(batch.data[batch.offsets[index] : batch.offsets[index + 1]].data, "utf-8")
+        except UnicodeDecodeError as error:
+            found[index] = error.start
+    return found
+
+
+def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join the small batches of small files, since each batch costs every later step some time."""
+    held: list[Batch] = []
+    size = count = 0
+    for batch in batches:
+        size, count = size + len(batch.data), count + batch.documents
+        if held and (size > batching.BATCH_BYTES or count > batching.BATCH_DOCUMENTS):
+            yield _concatenated(held)
+            held, size, count = [], len(batch.data), batch.documents
+        held.append(batch)
+        if size >= batching.BATCH_BYTES:  # a large document is not held while the next is read
+            yield _concatenated(held)
+            held, size, count = [], 0, 0
+    if held:
+        yield _concatenated(held)
+
+
+def _concatenated(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    firsts = offsets_of([batch.documents for batch in batches])
+    starts = offsets_of([len(batch.data) for batch in batches])
+    offsets = np.concatenate([starts[:1], *(batch.offsets[1:] for batch in batches)])
+    offsets[1:] += starts[:-1].repeat(np.diff(firsts))
+    locators = [batch.locate for batch in batches]
+
+    def locate(index: int) -> str:
+        source = bisect_right(firsts, index) - 1
+        return locators[source](index - int(firsts[source]))
+
+    return Batch(
+        np.concatenate([batch.data for batch in batches]),
+        offsets,
+        sum(batch.skipped for batch in batches),
+        sum(batch.continued for batch in batches),
+        {name: pa.concat_arrays([batch.others[name] for batch in batches]) for name in batches[0].others},
+        locate,
+    )
 
 
 def column_batches(column: Any) -> Iterator[Batch]:
@@ -47,7 +116,7 @@ def column_batches(column: Any) -> Iterator[Batch]:
 
 
 def array_batches(array: Any) -> Iterator[Batch]:
-    """Plain arrays are not copied. Dictionaries and views may repeat values, so they unfold by the batch."""
+    """Plain arrays are not copied. Dictionaries and views may repeat values, so they are decoded by batch."""
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if not len(array):
@@ -59,14 +128,14 @@ def array_batches(array: Any) -> Iterator[Batch]:
     if pa.types.is_dictionary(array.type) and array.dictionary.type not in OFFSET_TYPES:
         array = pa.DictionaryArray.from_arrays(array.indices, array.dictionary.cast(pa.large_binary()))
     for first, last in spans(offsets):
-        part = array[first:last]
+        values = array[first:last]
         if offsets[first] == offsets[last]:
-            part = pa.nulls(1, pa.binary())
-        elif pa.types.is_dictionary(part.type):
-            part = part.dictionary_decode()
+            values = pa.nulls(1, pa.binary())
+        elif pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
         else:
-            part = part.cast(pa.large_binary()).drop_null()
-        yield Batch(_data(part), offsets[first : last + 1] - offsets[first])
+            values = values.cast(pa.large_binary()).drop_null()
+        yield Batch(_data(values), offsets[first : last + 1] - offsets[first])
 
 
 def lengths(array: Any) -> Any:

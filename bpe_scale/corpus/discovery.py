@@ -12,7 +12,7 @@ from bpe_scale.corpus.flags import check_flags
 from bpe_scale.corpus.manifest import manifest_among
 from bpe_scale.corpus.names import (
     MANIFEST,
-    PAPERWORK,
+    METADATA_FILE,
     SHARD_FILE,
     SUFFIXES,
     Shard,
@@ -20,7 +20,7 @@ from bpe_scale.corpus.names import (
     format_of,
     is_preferred,
 )
-from bpe_scale.corpus.storage import Place, list_folder, look_up, place_of, read_bytes
+from bpe_scale.corpus.storage import Entry, entry_of, list_folder, look_up, read_bytes
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Paths, Reading
 from bpe_scale.store.outputs import STATE, TASK_FILE
@@ -53,12 +53,12 @@ def find_shards(shards: Paths, exclude: Sequence[Path] = (), reading: Reading | 
     return found
 
 
-def _some(places: Iterable[Place]) -> str:
-    names = sorted({place.name for place in places})
+def _some(entries: Iterable[Entry]) -> str:
+    names = sorted({entry.name for entry in entries})
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
-def _glob_start(whole: Place, text: str) -> int:
+def _glob_start(whole: Entry, text: str) -> int:
     """A bucket's name and the current folder's are no glob, whatever they hold."""
     if whole.store:
         return (whole.path + "/").index("/", whole.path.index("://") + 3)
@@ -70,43 +70,43 @@ class _Search:
     def __init__(self, exclude: Sequence[Path], format: str | None) -> None:
         self.format = format
         self.exclude = {os.path.realpath(path) for path in exclude}
-        self.found: list[Place] = []
-        self.reserve: list[Place] = []  # read only if the search of this path finds nothing else
-        self.outranked: list[Place] = []  # those of them that were not
-        self.unlisted: list[Place] = []  # beside a manifest that lacks them
-        self.unknown: list[Place] = []  # passed over for their suffix
-        self.aside: list[Place] = []  # passed over for their name or folder
+        self.found: list[Entry] = []
+        self.reserve: list[Entry] = []  # read only if the search of this path finds nothing else
+        self.outranked: list[Entry] = []  # those of them that were not
+        self.unlisted: list[Entry] = []  # beside a manifest that lacks them
+        self.unknown: list[Entry] = []  # passed over for their suffix
+        self.aside: list[Entry] = []  # passed over for their name or folder
         self.visited: set[tuple[str, Glob]] = set()
 
     def add(self, text: str) -> None:
-        whole, before = place_of(text), len(self.found)
+        whole, before = entry_of(text), len(self.found)
         self.visited.clear()
-        if (place := look_up(whole)) and place.size >= 0:
-            self.found.append(place)
-        elif place:
-            self._walk(place, (), given=True)
+        if (entry := look_up(whole)) and entry.size >= 0:
+            self.found.append(entry)
+        elif entry:
+            self._walk(entry, (), given=True)
         elif wildcard := WILDCARD.search(whole.path, _glob_start(whole, text)):
             edge = whole.path.rindex("/", 0, wildcard.start())
-            if (root := look_up(Place(whole.path[:edge] or "/", whole.store))) and root.size < 0:
+            if (root := look_up(Entry(whole.path[:edge] or "/", whole.store))) and root.size < 0:
                 self._walk(root, tuple(whole.path[edge + 1 :].split("/")), given=True)
         else:
             raise BpeError(f"{whole.name} does not exist. Check the path given to --shards.")
         (self.outranked if len(self.found) > before else self.found).extend(self.reserve)
         self.reserve.clear()
         # Among other paths, a folder such as _temporary comes from a shell's expansion of data/*.
-        if len(self.found) > before or (place and self.found and place.base.startswith("_")):
+        if len(self.found) > before or (entry and self.found and entry.base.startswith("_")):
             return
-        if place and look_up(place.child(STATE)):
+        if entry and look_up(entry.child(STATE)):
             raise BpeError(f"{whole.name} is a job's output or is unfinished. Give a folder of shards.")
         remedy = "Check the path."
         if self.unknown:
             remedy = f"To read {_some(self.unknown)} as text, give names or a glob such as '*.md'."
         elif self.aside:
             remedy = f"To read {_some(self.aside)}, give names."
-        verb = "holds" if place else "matches"
+        verb = "holds" if entry else "matches"
         raise BpeError(f"{whole.name} {verb} no shard: a file that ends in {SUFFIXES}. {remedy}")
 
-    def _walk(self, folder: Place, glob: Glob, given: bool) -> None:
+    def _walk(self, folder: Entry, glob: Glob, given: bool) -> None:
         """`given`: the user named this very folder, so it is read even if a job writes there."""
         real = folder.path if folder.store else os.path.realpath(folder.path)
         if (real, glob) in self.visited:  # links can form a loop
@@ -135,16 +135,16 @@ class _Search:
                     self._walk(entry, rest, given=name == step)
                 elif not closed and name != "__pycache__":
                     self.aside.append(entry)
-            elif not rest and not (ours and (TASK_FILE.fullmatch(name) or PAPERWORK.fullmatch(name))):
+            elif not rest and not (ours and (TASK_FILE.fullmatch(name) or METADATA_FILE.fullmatch(name))):
                 unfinished = ours and SHARD_FILE.fullmatch(name) and name not in sharded
                 if manifest and not hidden and name not in sharded:
                     self.unlisted.append(entry)
                 self._consider(entry, step, bool(hidden or unfinished))
 
-    def _consider(self, file: Place, step: str, hidden: bool) -> None:
+    def _consider(self, file: Entry, step: str, hidden: bool) -> None:
         asked = not step.endswith("*")  # *.py asks for that kind of file
         wanted = asked or format_of(file) or self.format
-        if hidden or PAPERWORK.fullmatch(file.base):
+        if hidden or METADATA_FILE.fullmatch(file.base):
             if wanted:
                 self.aside.append(file)
         elif file.path in self.exclude:
@@ -157,11 +157,11 @@ class _Search:
     def result(self) -> list[Shard]:
         found = {*self.found}
         # A shell expands data/* to the README and _SUCCESS too.
-        strays = {file for file in found if PAPERWORK.fullmatch(file.base)}
+        strays = {file for file in found if METADATA_FILE.fullmatch(file.base)}
         if any((self.format or format_of(file)) not in (None, "text") for file in found - strays):
             self.aside += strays
             found -= strays
-        files: dict[object, Place] = {}
+        files: dict[object, Entry] = {}
         for file in sorted(found):
             # Options, such as an endpoint, can make one path name two files.
             key = (file.path, file.size, file.times) if file.store else os.path.realpath(file.path)
@@ -184,7 +184,7 @@ class _Search:
         return [as_shard(file, self.format) for file in files.values()]
 
 
-def _is_output(entries: list[Place]) -> bool:
+def _is_output(entries: list[Entry]) -> bool:
     return any(entry.base == STATE for entry in entries) or any(
         b'"bpe_scale.' in read_bytes(entry, 0, 100)
         for entry in entries

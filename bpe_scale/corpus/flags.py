@@ -5,8 +5,9 @@ import logging
 import re
 from collections.abc import Sequence
 
+from bpe_scale.corpus.formats import reader_for
+from bpe_scale.corpus.formats.streams import head
 from bpe_scale.corpus.names import Shard, format_of
-from bpe_scale.corpus.streams import head
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Reading, flag_name
 
@@ -37,7 +38,7 @@ def warn_of_no_shards(reading: Reading) -> None:
 
 def check_flags(reading: Reading, shards: Sequence[Shard]) -> None:
     if reading.format is None:
-        unnamed = [shard for shard in shards if shard.format == "text" and not format_of(shard.place)]
+        unnamed = [shard for shard in shards if shard.format == "text" and not format_of(shard.file)]
         _check_text(reading, unnamed[:OPENED_FILES])
     formats = {shard.format for shard in shards}
     for name in _given(reading):
@@ -50,11 +51,11 @@ def check_flags(reading: Reading, shards: Sequence[Shard]) -> None:
 
 
 def _check_text(reading: Reading, shards: Sequence[Shard]) -> None:
-    """Speak up if files that would be read as text start like records."""
+    """Warn or refuse if files that would be read as text start like records."""
     column = reading.column
     has_flag = bool({"column", "delimiter"} & {*_given(reading)})
     for shard in shards:
-        start = head(shard, reading)
+        start = head(reader_for(shard)(shard, reading))
         is_json = JSON_START.match(start)
         fields = re.split(r'[,;|"\t]', start.partition(b"\n")[0].decode(errors="replace").strip())
         if has_flag and (is_json or (column in fields and len(fields) > 1)):

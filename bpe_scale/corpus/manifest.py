@@ -7,7 +7,7 @@ from typing import NamedTuple
 import xxhash
 
 from bpe_scale.corpus.names import SHARDS
-from bpe_scale.corpus.storage import REQUEST_BYTES, Place, open_file, read_bytes
+from bpe_scale.corpus.storage import REQUEST_BYTES, Entry, open_file, read_bytes
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import explained
 
@@ -16,10 +16,10 @@ MOST_CHECKSUM_BYTES = 256 << 20
 
 
 class Manifest(NamedTuple):
-    place: Place
+    entry: Entry
     files: dict[str, tuple[int, str]]  # each shard's size and checksum, by name
 
-    def require(self, names: Iterable[str], entries: list[Place]) -> None:
+    def require(self, names: Iterable[str], entries: list[Entry]) -> None:
         """Refuse the folder unless those shards are as listed.
 
         Checksums are compared for shards that were written after the manifest, newest first.
@@ -33,7 +33,7 @@ class Manifest(NamedTuple):
                 raise self._refusal(
                     name, f"has changed: it has {file.size:,} bytes, not {self.files[name][0]:,}"
                 )
-            if file.times[:1] >= self.place.times[:1]:
+            if file.times[:1] >= self.entry.times[:1]:
                 newer.append(file)
         room = MOST_CHECKSUM_BYTES
         for file in sorted(newer, key=lambda file: file.times, reverse=True):
@@ -43,12 +43,12 @@ class Manifest(NamedTuple):
 
     def _refusal(self, name: str, cause: str) -> BpeError:
         return BpeError(
-            f"{self.place.name} lists {name}, which {cause}. Restore it, or run `shard` again. "
-            f"To read the folder as it is, remove {self.place.base}."
+            f"{self.entry.name} lists {name}, which {cause}. Restore it, or run `shard` again. "
+            f"To read the folder as it is, remove {self.entry.base}."
         )
 
 
-def manifest_among(entries: list[Place]) -> Manifest | None:
+def manifest_among(entries: list[Entry]) -> Manifest | None:
     name = f"{SHARDS.stem}.json"
     for entry in entries:
         if entry.base == name:
@@ -60,9 +60,9 @@ def manifest_among(entries: list[Place]) -> Manifest | None:
     return None
 
 
-def _checksum(place: Place) -> str:
+def _checksum(entry: Entry) -> str:
     digest = xxhash.xxh3_64()
-    with open_file(place) as file, explained(place.name, "read"):
+    with open_file(entry) as file, explained(entry.name, "read"):
         while block := file.read(REQUEST_BYTES):
             digest.update(block)
     return digest.hexdigest()

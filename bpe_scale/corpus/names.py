@@ -3,11 +3,12 @@
 import re
 from typing import NamedTuple
 
-from bpe_scale.corpus.storage import Place
+from bpe_scale.corpus.storage import Entry
 from bpe_scale.errors import BpeError
+from bpe_scale.settings import Reading
 from bpe_scale.store.outputs import Format
 
-FORMATS = {  # each is also the name of the module that reads it
+FORMATS = {  # by suffix
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
     **dict.fromkeys(("jsonl", "ndjson", "jsonlines", "json"), "jsonl"),
@@ -21,7 +22,7 @@ NOT_TEXT = re.compile(r"xlsx?|docx?|pdf|zip|tar|tgz|lz4|7z|rar|orc|avro|npy|pkl|
 SHARDS = Format("shards", 1, "_shards")  # other Parquet readers pass over a name that starts with _
 SHARD_FILE = re.compile(r"part-\d{5,}-[0-9a-f]{16}\.parquet")
 MANIFEST = re.compile(r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json")
-PAPERWORK = re.compile(
+METADATA_FILE = re.compile(  # what stands beside data and is none
     rf"{MANIFEST.pattern}|\._.*|[._][^.]*|.*\.crc"
     r"|README|LICEN[CS]E|NOTICE|COPYING|(?i:readme|licen[cs]e)\.(md|txt|rst)|CHANGELOG\.md"
     r"|(tokenizer|tokenizer_config|vocab|special_tokens_map|config|stats|metadata)\.json|merges\.txt"
@@ -31,25 +32,29 @@ PAPERWORK = re.compile(
 
 
 class Shard(NamedTuple):
-    place: Place
+    file: Entry
     format: str  # a value of FORMATS
     codec: str | None  # a value of CODECS
 
     @property
     def name(self) -> str:
-        return self.place.name
+        return self.file.name
 
 
-def suffix_and_codec(file: Place) -> tuple[str, str | None]:
+def is_one_document(shard: Shard, reading: Reading) -> bool:
+    return shard.format == "text" and not reading.lines and reading.document_separator is None
+
+
+def suffix_and_codec(file: Entry) -> tuple[str, str | None]:
     *_, inner, outer = "", "", *file.base.lower().split(".")[1:]
     return (inner, CODECS[outer]) if outer in CODECS else (outer, None)
 
 
-def format_of(file: Place) -> str | None:
+def format_of(file: Entry) -> str | None:
     return FORMATS.get(suffix_and_codec(file)[0])
 
 
-def is_preferred(file: Place, format: str | None) -> bool:
+def is_preferred(file: Entry, format: str | None) -> bool:
     """A search that finds such files leaves out the others, such as a metadata.csv beside Parquet files."""
     suffix, codec = suffix_and_codec(file)
     if format:
@@ -57,7 +62,7 @@ def is_preferred(file: Place, format: str | None) -> bool:
     return FORMATS.get(suffix) not in (None, "csv") and codec != "xz"
 
 
-def as_shard(file: Place, format: str | None = None) -> Shard:
+def as_shard(file: Entry, format: str | None = None) -> Shard:
     """`format` is that of --format. Without it, a file of no known suffix is text."""
     suffix, codec = suffix_and_codec(file)
     kind = FORMATS.get(format or suffix, "text")

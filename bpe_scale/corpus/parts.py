@@ -1,26 +1,39 @@
-"""What the formats share: a range of a shard, how ranges are cut, and what happens to a bad record."""
+"""A part of a shard, and the memory that reading one may take."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from bpe_scale.corpus.batch import offsets_of
 from bpe_scale.corpus.names import Shard
-from bpe_scale.errors import BpeError, DocumentTooLarge
-from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import MAX_DOCUMENT_BYTES
 
 MIB = 1 << 20
-POINTER_SIZES = range(120, 150)  # of a Git LFS pointer
 
-log = logging.getLogger(__name__)
+
+class Boundaries(Protocol):
+    """Finds boundaries. Each follows a mark, such as a line end, which may be empty."""
+
+    @property
+    def reach(self) -> int:
+        """The most bytes that decide a boundary, on either side of its mark's start."""
+
+    def first(self, text: bytes, start: int, stop: int) -> int | None:
+        """The first boundary whose mark starts in that range, of those that hold whatever precedes `text`.
+
+        With `start` 0, `text` must not begin inside a mark.
+        """
+
+    def last(self, text: bytes) -> int:
+        """The last boundary, or 0, of a text that does not begin inside a mark. More text may follow."""
 
 
 class Part(NamedTuple):
+    """A range of a shard that can be read without the rest."""
+
     shard: Shard
     start: int  # row groups, record batches or bytes, by the format
     stop: int
@@ -28,6 +41,7 @@ class Part(NamedTuple):
     memory: int  # the most that reading holds at once, estimated, beside a document larger than a batch
     digest: str = ""  # of whatever planning has read of the shard
     is_planned: bool = True  # else it is the whole of a small file, which planning did not open
+    cuts: Boundaries | None = None  # where a text file that is one document may be cut into pieces
 
 
 class Allowance(NamedTuple):
@@ -36,33 +50,6 @@ class Allowance(NamedTuple):
     document_bytes: int = MAX_DOCUMENT_BYTES
     memory: int = 1 << 62  # for pages, windows and buffers, beside a document larger than a batch
     is_final: bool = True  # else a longer document is worth another try with fewer workers
-
-
-def even_runs(sizes: Sequence[int], task_bytes: int) -> list[tuple[int, int]]:
-    """Cut items into runs of nearly equal size. No items make one empty run."""
-    ends = offsets_of(sizes)
-    count = min(max(round(int(ends[-1]) / task_bytes), 1), max(len(sizes), 1))
-    middles = (ends[:-1] + ends[1:]) / 2
-    edges = {0, len(sizes), *middles.searchsorted(np.arange(1, count) * (ends[-1] / count)).tolist()}
-    return list(pairwise(sorted(edges))) or [(0, 0)]
-
-
-def refuse_pointer(shard: Shard, head: bytes) -> None:
-    if head.startswith(b"version https://git-lfs."):
-        raise BpeError(f"{shard.name} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
-
-
-@contextmanager
-def decoding(shard: Shard, place: Callable[[], str] = str) -> Iterator[None]:
-    """Turn Arrow's errors, which name no file, into refusals."""
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
-        raise BpeError(
-            f"{shard.name} is damaged or cut short{place()}, or is not what its name says ({cause}). "
-            "Fetch or write it again."
-        ) from None
 
 
 class ReaderNeedsMemory(BpeError):
@@ -76,45 +63,10 @@ class ReaderNeedsMemory(BpeError):
         return self.cause
 
 
-class Guard:
-    """Judges the records of one part. A place is a function, because finding a true line can take a scan."""
-
-    def __init__(self, shard: Shard, reading: Reading, allowance: Allowance) -> None:
-        self.shard, self.reading, self.memory = shard, reading, allowance.memory
-        self.limit = min(allowance.document_bytes, MAX_DOCUMENT_BYTES)
-        self._is_final = allowance.is_final or self.limit == MAX_DOCUMENT_BYTES
-        self.skips = reading.on_bad_record == "skip"
-        self._warned = False
-
-    def bad_record(self, place: Callable[[], str], cause: str, remedy: str = "Repair it") -> None:
-        """Return only if the record is to be skipped."""
-        if not self.skips:
-            raise BpeError(f"{self.shard.name}, {place()}: {cause}. {remedy}, or pass --on-bad-record skip.")
-        if not self._warned:
-            log.warning("Skipping %s, %s: %s. More may follow.", self.shard.name, place(), cause)
-            self._warned = True
-
-    def require_memory(self, memory: int, what: str) -> None:
-        """Call this before allocating for `what`, such as "its pages", that planning may not have seen."""
-        if memory > self.memory:
-            raise ReaderNeedsMemory(f"{self.shard.name} needs {-(-memory // MIB)}M for {what}.", memory)
-
-    def oversized(self, place: Callable[[], str]) -> None:
-        """For a document over the limit. Return only if it is to be skipped."""
-        refusal = self.too_large(place())
-        if not (self.skips and self._is_final):
-            raise refusal
-        log.warning("Skipping %s", refusal)
-
-    def too_large(self, place: str) -> BpeError:
-        remedies = ["raise --memory"] if self.limit < MAX_DOCUMENT_BYTES else []
-        bound = "that fit the memory budget" if remedies else "that a document may have"
-        if self.shard.format == "text":
-            remedies.append("cut the file into documents with --lines or --document-separator")
-        else:
-            remedies.append("split the document")
-        remedy = ", or ".join(remedies)
-        return DocumentTooLarge(
-            f"{self.shard.name}, {place}: the document is larger than the {self.limit:,} bytes {bound}. "
-            f"{remedy[0].upper()}{remedy[1:]}."
-        )
+def even_ranges(sizes: Sequence[int], task_bytes: int) -> list[tuple[int, int]]:
+    """Cut items into ranges of nearly equal size. No items make one empty range."""
+    ends = offsets_of(sizes)
+    count = min(max(round(int(ends[-1]) / task_bytes), 1), max(len(sizes), 1))
+    middles = (ends[:-1] + ends[1:]) / 2
+    bounds = {0, len(sizes), *middles.searchsorted(np.arange(1, count) * (ends[-1] / count)).tolist()}
+    return list(pairwise(sorted(bounds))) or [(0, 0)]

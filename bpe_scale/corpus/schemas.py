@@ -14,15 +14,15 @@ MAX_COLUMNS = 2000  # and fields within one; more come from JSON keys that are d
 _MISMATCH = pa.ArrowException, OverflowError, TypeError, UnicodeError, RecursionError
 
 
-def spelt(value: Any) -> bytes | None:
+def as_text(value: Any) -> bytes | None:
     """A string as it is, and any other value as JSON."""
     if value is None:
         return None
     return to_utf8(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
 
 
-def _as_text(values: Iterable[Any]) -> Any:
-    return pa.array([spelt(value) for value in values], pa.string())
+def _text_array(values: Iterable[Any]) -> Any:
+    return pa.array([as_text(value) for value in values], pa.string())
 
 
 def _fields(kind: Any) -> list[Any]:
@@ -60,7 +60,7 @@ def array_of(values: Sequence[Any]) -> Any:
             return pa.array(values, kind)
     except _MISMATCH:
         pass
-    return _as_text(values)
+    return _text_array(values)
 
 
 def require_few(names: Sequence[str]) -> None:
@@ -103,7 +103,7 @@ def conformed(rows: Any, schema: Any) -> Any:
         if column.type != field.type:
             try:
                 column = (
-                    _as_text(column.to_pylist()) if field.type == pa.string() else column.cast(field.type)
+                    _text_array(column.to_pylist()) if field.type == pa.string() else column.cast(field.type)
                 )
             except _MISMATCH as error:
                 raise BpeError(

@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 _first_process: dict[str, int] = {}  # the one that started a runtime
 
 
-class Place(NamedTuple):
+class Entry(NamedTuple):
     """A file or folder."""
 
     path: str  # absolute, or a URI without credentials and options, which thus stay out of manifests
@@ -53,11 +53,11 @@ class Place(NamedTuple):
         except FileNotFoundError:  # the working folder has been deleted
             return self.path
 
-    def child(self, base: str) -> "Place":
-        return Place(f"{self.path.removesuffix('/')}/{base}", self.store)
+    def child(self, base: str) -> "Entry":
+        return Entry(f"{self.path.removesuffix('/')}/{base}", self.store)
 
 
-def place_of(text: str) -> Place:
+def entry_of(text: str) -> Entry:
     if not (uri := WEB_URI.fullmatch(text) or URI.fullmatch(text)):
         return _local(os.path.expanduser(text))
     if uri["scheme"] == "file://":
@@ -67,38 +67,38 @@ def place_of(text: str) -> Place:
         return _local(unquote(uri["path"]))
     store = "".join(uri[part] or "" for part in ("scheme", "user", "host", "query"))
     container = re.split("[:@]", uri["user"] or "")[0] if uri["scheme"] in AZURE else ""
-    return Place(
+    return Entry(
         uri["scheme"] + (container and f"{container}@") + uri["host"] + uri["path"].rstrip("/"), store
     )
 
 
-def _local(path: str) -> Place:
+def _local(path: str) -> Entry:
     try:
-        return Place(os.path.abspath(path))
+        return Entry(os.path.abspath(path))
     except FileNotFoundError:
         raise BpeError(
             f"{path} is relative, and the working folder is gone. Give an absolute path."
         ) from None
 
 
-def look_up(place: Place) -> Place | None:
-    """The place with its size and times, if it exists."""
-    if place.store:
-        system, path = _resolve(place)
-        return _described(place, _retrying(place, lambda: system.get_file_info(path)))
-    with explained(place.name, "read"):
+def look_up(entry: Entry) -> Entry | None:
+    """The entry with its size and times, if it exists."""
+    if entry.store:
+        system, path = _resolve(entry)
+        return _described(entry, _retrying(entry, lambda: system.get_file_info(path)))
+    with explained(entry.name, "read"):
         try:
-            status = os.stat(place.path)
+            status = os.stat(entry.path)
         except (FileNotFoundError, NotADirectoryError):
             return None
     if stat.S_ISDIR(status.st_mode):
-        return place
+        return entry
     if not stat.S_ISREG(status.st_mode):
-        raise BpeError(f"{place.name} is a pipe or device, which cannot be read twice. Save it to a file.")
-    return Place(place.path, "", status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
+        raise BpeError(f"{entry.name} is a pipe or device, which cannot be read twice. Save it to a file.")
+    return Entry(entry.path, "", status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
 
 
-def list_folder(folder: Place) -> list[Place]:
+def list_folder(folder: Entry) -> list[Entry]:
     """What it holds. A link that leads nowhere, a pipe or a device has no times."""
     if folder.store:
         with no_fork():
@@ -109,52 +109,52 @@ def list_folder(folder: Place) -> list[Place]:
         return [found for info in infos if (found := _described(folder.child(info.base_name), info))]
     with explained(folder.name, "read"), os.scandir(folder.path) as entries:
         return [
-            ((entry.is_file() or entry.is_dir()) and look_up(Place(entry.path))) or Place(entry.path, size=0)
+            ((entry.is_file() or entry.is_dir()) and look_up(Entry(entry.path))) or Entry(entry.path, size=0)
             for entry in entries
         ]
 
 
 @contextmanager
-def open_file(place: Place) -> Iterator[Any]:
+def open_file(entry: Entry) -> Iterator[Any]:
     """A seekable Arrow file, which is as it was listed both before and after it is read."""
-    require_unchanged(place)
-    with _open(place) as file:
+    require_unchanged(entry)
+    with _open(entry) as file:
         yield file
-    require_unchanged(place)
+    require_unchanged(entry)
 
 
-def read_bytes(place: Place, start: int, count: int) -> bytes:
+def read_bytes(entry: Entry, start: int, count: int) -> bytes:
     """A look at a header or footer, without the two requests to a store that `open_file` adds."""
-    with _open(place) as file, explained(place.name, "read"):
+    with _open(entry) as file, explained(entry.name, "read"):
         return bytes(file.read_at(count, max(start, 0)))
 
 
-def _open(place: Place) -> Any:
-    with explained(place.name, "read"):
-        return pa.PythonFile(_Remote(place), "r") if place.store else pa.OSFile(os.fsencode(place.path))
+def _open(entry: Entry) -> Any:
+    with explained(entry.name, "read"):
+        return pa.PythonFile(_Remote(entry), "r") if entry.store else pa.OSFile(os.fsencode(entry.path))
 
 
-def require_unchanged(place: Place) -> None:
-    now = look_up(place)
-    if not now or (now.size, now.times[:1]) != (place.size, place.times[:1]):
-        raise BpeError(f"{place.name} changed while the job ran. Run it again once the file is complete.")
+def require_unchanged(entry: Entry) -> None:
+    now = look_up(entry)
+    if not now or (now.size, now.times[:1]) != (entry.size, entry.times[:1]):
+        raise BpeError(f"{entry.name} changed while the job ran. Run it again once the file is complete.")
 
 
-def _described(place: Place, info: Any) -> Place | None:
+def _described(entry: Entry, info: Any) -> Entry | None:
     if info.is_file:
         # A store may list a file's time in milliseconds, and give whole seconds when asked for that file.
-        return place._replace(size=info.size, times=((info.mtime_ns or 0) // 10**9,))
-    return place if info.type.name == "Directory" else None
+        return entry._replace(size=info.size, times=((info.mtime_ns or 0) // 10**9,))
+    return entry if info.type.name == "Directory" else None
 
 
-def _resolve(place: Place) -> tuple[Any, str]:
+def _resolve(entry: Entry) -> tuple[Any, str]:
     """Its file system, and its path there."""
-    store, query = place.store, ""
+    store, query = entry.store, ""
     if web := WEB_URI.fullmatch(store):  # its query belongs to the request, and is no option of the client
         query = web["query"] or ""
         store = store.removesuffix(query)
-    system, root = _retrying(place, lambda: _connect(store, os.getpid()))
-    return system, root + place.path.partition("://")[2].partition("/")[2] + query
+    system, root = _retrying(entry, lambda: _connect(store, os.getpid()))
+    return system, root + entry.path.partition("://")[2].partition("/")[2] + query
 
 
 @functools.cache
@@ -187,7 +187,7 @@ def _connect(store: str, process: int) -> tuple[Any, str]:
     return system, root.removesuffix("/") + "/"
 
 
-def _retrying(place: Place, action: Callable[[], Result]) -> Result:
+def _retrying(entry: Entry, action: Callable[[], Result]) -> Result:
     pauses = list(RETRY_PAUSES)
     while True:
         try:
@@ -198,38 +198,38 @@ def _retrying(place: Place, action: Callable[[], Result]) -> Result:
             cause = re.sub(r"(://)[^/\s]*:[^/\s]*@|\?[\w.-]+=[^\s'\"]*", r"\1", str(error))  # without secrets
             if not pauses:
                 raise BpeError(
-                    f"Cannot read {place.name}, after {len(RETRY_PAUSES) + 1} tries: {cause}. Check the "
+                    f"Cannot read {entry.name}, after {len(RETRY_PAUSES) + 1} tries: {cause}. Check the "
                     "address, the credentials and the network, then run the same command again."
                 ) from None
-            log.debug("Reading %s failed (%s). Trying again.", place.name, cause)
+            log.debug("Reading %s failed (%s). Trying again.", entry.name, cause)
             time.sleep(pauses.pop(0))
 
 
 class _Remote(io.RawIOBase):
     """A file in a store. Each read stands alone, so one that fails is repeated and the stream goes on."""
 
-    def __init__(self, place: Place) -> None:
-        self._place, self._position = place, 0
+    def __init__(self, entry: Entry) -> None:
+        self._entry, self._position = entry, 0
         self._file: Any = None
 
     def readable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._place.size)[whence]
+        self._position = offset + (0, self._position, self._entry.size)[whence]
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        left = max(self._place.size - self._position, 0)
+        left = max(self._entry.size - self._position, 0)
         size = left if size < 0 else min(size, left)
-        content = _retrying(self._place, lambda: self._fetch(size)) if size else b""
+        content = _retrying(self._entry, lambda: self._fetch(size)) if size else b""
         self._position += size
         return content
 
     def _fetch(self, size: int) -> bytes:
         file, self._file = self._file, None  # one that fails is not used again
         if file is None:
-            system, path = _resolve(self._place)
+            system, path = _resolve(self._entry)
             file = system.open_input_file(path)
         content: bytes = file.read_at(size, self._position)
         if len(content) != size:

@@ -1,16 +1,20 @@
-"""Cutting a corpus into tasks. Only the shards and TASK_BYTES decide them, so any run resumes another."""
+"""Cutting a corpus into tasks. Only the shards and TASK_BYTES decide them, so any run resumes another.
+
+A Parquet shard with 100 MB of text becomes three tasks, each a range of its row groups. 5,000 files of 20 KB
+become about eight, each a bundle of whole files.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from importlib import import_module
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from bpe_scale.corpus.discovery import find_shards
-from bpe_scale.corpus.edges import Edges
-from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import Part
-from bpe_scale.corpus.streams import EXPANSION
+from bpe_scale.corpus.formats import reader_for
+from bpe_scale.corpus.formats.base import UNDIVIDED
+from bpe_scale.corpus.formats.streams import EXPANSION
+from bpe_scale.corpus.names import Shard, is_one_document
+from bpe_scale.corpus.parts import Boundaries, Part
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import Paths, Reading
@@ -23,7 +27,7 @@ FEW_FILES = 16  # up to this many small files have a task each, so that workers 
 PLANNING_THREADS = 16  # for stores, where planning is all waiting
 
 
-class Cutter(Edges, Protocol):
+class Cutter(Boundaries, Protocol):
     """Finds where a text may be cut with no change to its chunks."""
 
     @property
@@ -34,7 +38,6 @@ class Cutter(Edges, Protocol):
 @dataclass(frozen=True)
 class Task:
     parts: tuple[Part, ...]  # one range of a shard, or a bundle of whole files
-    cuts: Cutter | None  # where a text file that is one document may be cut into pieces
     key: str  # a fingerprint of all that decides its documents
     size: int  # bytes of text, estimated
     memory: int  # the most bytes that reading it holds at once, estimated
@@ -47,7 +50,7 @@ class Task:
 
     @property
     def source(self) -> dict[str, Any]:
-        shards = [part.shard.place.path for part in self.parts]
+        shards = [part.shard.file.path for part in self.parts]
         return {"shards": shards, "range": [self.parts[0].start, self.parts[-1].stop]}
 
 
@@ -59,14 +62,11 @@ class Plan(NamedTuple):
         """The tasks of version 0.1, which bundled only text files. They identify its finished outputs."""
         found = [*dict.fromkeys(part.shard for task in self.tasks for part in task.parts)]
         cuts = _RetiredCuts() if divided and reading.on_bad_record == "error" else None
-        tasks = _tasks(found, reading, cuts, unopened=set())
-        return self._replace(
-            tasks=[task if _is_range(task.parts[0]) else replace(task, cuts=None) for task in tasks]
-        )
+        return self._replace(tasks=_tasks(found, reading, cuts, unopened=set()))
 
 
 class _RetiredCuts:
-    """Version 0.1 cut long texts in other places, so a range of ours cannot stand in for one of its."""
+    """Version 0.1 cut long texts in other places, so its ranges have keys but cannot be read again."""
 
     reach, version = 0, True
 
@@ -74,17 +74,6 @@ class _RetiredCuts:
         raise BpeError("An earlier release began this output, and it is not whole. Pass --overwrite.")
 
     first = last
-
-
-def format_module(shard: Shard) -> Any:
-    """It has `plan(shard, reading, task_bytes)` and `read(part, guard, group_by)`, and loads on first use."""
-    with no_fork():
-        module = "parquet.reader" if shard.format == "parquet" else shard.format
-        return import_module(f"{__package__}.formats.{module}")
-
-
-def is_one_document(shard: Shard, reading: Reading) -> bool:
-    return shard.format == "text" and not reading.lines and reading.document_separator is None
 
 
 def plan_tasks(
@@ -95,7 +84,7 @@ def plan_tasks(
     small = {
         shard
         for shard in found
-        if shard.place.size < TASK_BYTES // SMALL_FILES_PER_TASK and not is_one_document(shard, reading)
+        if shard.file.size < TASK_BYTES // SMALL_FILES_PER_TASK and not is_one_document(shard, reading)
     }
     if reading.on_bad_record == "skip":
         cuts = None  # one bad byte skips the whole document
@@ -103,21 +92,19 @@ def plan_tasks(
 
 
 def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: set[Shard]) -> list[Task]:
-    """To open every small file would be to read the corpus twice, so one of each kind speaks for the rest."""
+    """To open every small file would be to read the corpus twice, so one of each kind is sampled."""
     samples = {(shard.format, shard.codec): shard for shard in reversed(found) if shard in unopened}
-    memory = {
-        kind: format_module(shard).plan(shard, reading, 1 << 62)[0].memory for kind, shard in samples.items()
-    }
+    memory = {kind: reader_for(shard)(shard, reading).plan()[0].memory for kind, shard in samples.items()}
 
     def parts_of(shard: Shard) -> list[Part]:
         if shard in unopened:
-            size = shard.place.size
+            size = shard.file.size
             text = size * (EXPANSION if shard.codec else 1)
             return [Part(shard, 0, size, text, memory[shard.format, shard.codec], is_planned=False)]
         whole = is_one_document(shard, reading) and not cuts
-        return list(format_module(shard).plan(shard, reading, 1 << 62 if whole else TASK_BYTES))
+        return reader_for(shard)(shard, reading).plan(UNDIVIDED if whole else TASK_BYTES)
 
-    if any(shard.place.store for shard in found):
+    if any(shard.file.store for shard in found):
         with no_fork():
             from concurrent.futures import ThreadPoolExecutor
 
@@ -141,28 +128,27 @@ def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: 
 
 
 def _ends_bundle(part: Part) -> bool:
-    """A hash of the file's own name decides, so that adding a file moves no other bundle's edges."""
-    chance = int(checksum(ascii(part.shard.place.path).encode()), 16) / 2**64
+    """Bundles have hash-defined boundaries, from each file's path, so a new file changes only its own."""
+    chance = int(checksum(ascii(part.shard.file.path).encode()), 16) / 2**64
     return chance < part.size / TASK_BYTES + 1 / FILES_PER_TASK
 
 
 def _is_range(part: Part) -> bool:
-    return (part.start, part.stop) != (0, part.shard.place.size)
+    return (part.start, part.stop) != (0, part.shard.file.size)
 
 
 def _task(parts: list[Part], reading: Reading, cuts: Cutter | None) -> Task:
     texts = [part for part in parts if is_one_document(part.shard, reading)]
     cuts = cuts if texts else None
     identities = [
-        (p.shard.place.path, p.shard.place.size, p.shard.place.times, p.digest, p.start, p.stop)
-        for p in parts
+        (p.shard.file.path, p.shard.file.size, p.shard.file.times, p.digest, p.start, p.stop) for p in parts
     ]
     # What a range of a text holds depends on where cuts fall. The chunks of a whole text do not.
     method = cuts.version if cuts and _is_range(parts[0]) else bool(cuts)
+    is_cut = not isinstance(cuts, _RetiredCuts) or _is_range(parts[0])
     held_whole = [] if cuts or reading.on_bad_record == "skip" else texts
     return Task(
-        tuple(parts),
-        cuts,
+        tuple(part._replace(cuts=cuts if is_cut else None) for part in parts),
         key=fingerprint(identities, reading.identity(), method),
         size=sum(part.size for part in parts),
         memory=max(part.memory for part in parts),

@@ -41,7 +41,7 @@ def groups_of(batch: Batch, by: str | None) -> tuple[list[Name], I32]:
     with no_fork():
         from bpe_scale.corpus.columns import lengths
 
-    encoded = batch.groups.dictionary_encode(null_encoding="encode")
+    encoded = batch.others[by].dictionary_encode(null_encoding="encode")
     require_few(len(encoded.dictionary), by)
     if (longest := lengths(encoded.dictionary).max(initial=0)) > MOST_NAME_BYTES:
         raise BpeError(

@@ -176,9 +176,14 @@ def _count(
     return [*map(output.stem, range(len(tasks)))], [*receipts.values()]
 
 
+def _others(by: str | None) -> dict[str, str]:
+    return {} if by is None else {by: "--by"}
+
+
 def _evaluate_task(feed: Feed, stem: Path, told: _Pass) -> Receipt:
     coder = FeedEncoder(feed, told.shared, Splitter(told.rules, False), told.cache, told.name)
-    tally.write_tally(stem, map(coder.encode, feed.batches(told.by)), told.by, told.vocab_size, told.rows)
+    encoded = map(coder.encode, feed.batches(_others(told.by)))
+    tally.write_tally(stem, encoded, told.by, told.vocab_size, told.rows)
     return {"files": {suffix: describe_file(stem.with_suffix(suffix)) for suffix in tally.SUFFIXES}}
 
 
@@ -190,7 +195,7 @@ def _samples(corpus: _Corpus, stems: Sequence[Path], sizes: dict[Name, Size], bu
             break
         held = tally.read_sizes(stem)
         if here := {name: n for name, n in wanted.items() if n and held.get(name, Size()).words}:
-            batches = read_task(task, corpus.reading, Allowance(budget.free // 4), corpus.by)
+            batches = read_task(task, corpus.reading, Allowance(budget.free // 4), _others(corpus.by))
             for sample in first_samples(batches, corpus.by, here):
                 samples.append(sample)
                 wanted[sample.group] -= 1

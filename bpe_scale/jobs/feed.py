@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch
+from bpe_scale.corpus.formats.base import Others
 from bpe_scale.corpus.parts import Allowance
 from bpe_scale.corpus.reader import read_task
 from bpe_scale.corpus.tasks import Task
-from bpe_scale.corpus.utf8 import emptied
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB, Budget, Share
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
@@ -34,10 +34,10 @@ class Feed:
         self._documents: list[int] = []  # of each part
         self.dropped_bytes = 0  # that the model has no token for
 
-    def batches(self, group_by: str | None = None) -> Iterator[Batch]:
+    def batches(self, others: Others | None = None) -> Iterator[Batch]:
         """`table_bytes` is lowered before a batch that needs it."""
         room = BATCH_BYTES
-        for batch in read_task(self.task, self._reading, self.allowance, group_by, self._documents):
+        for batch in read_task(self.task, self._reading, self.allowance, others, self._documents):
             if len(batch.data) > room:
                 room = min(2 * len(batch.data), self.allowance.document_bytes)
                 self.table_bytes = self._memory - self._per_byte * room
@@ -51,7 +51,7 @@ class Feed:
             raise BpeError(f"{place}: {missing} Or skip such documents with --on-bad-record skip.") from None
         if not self._totals["skipped"]:
             log.warning("Skipping %s: %s", place, missing)
-        kept = emptied(batch, [*missing.documents])
+        kept = batch.skipping([*missing.documents])
         self._totals["bytes"] -= len(batch.data) - len(kept.data)
         self._totals["skipped"] += len(missing.documents)
         return kept

@@ -26,9 +26,9 @@ from bpe_scale.corpus.columns import lengths
 from bpe_scale.corpus.discovery import given_paths
 from bpe_scale.corpus.names import SHARD_FILE, SHARDS
 from bpe_scale.corpus.parts import Allowance
-from bpe_scale.corpus.rows import read_rows
+from bpe_scale.corpus.reader import read_rows
 from bpe_scale.corpus.schemas import conformed, merged, storable
-from bpe_scale.corpus.storage import place_of
+from bpe_scale.corpus.storage import entry_of
 from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB, Budget
@@ -118,9 +118,9 @@ def _job_key(plan: Plan, size: int) -> str:
 def _require_apart(folder: Path, given: list[str], plan: Plan) -> None:
     """A later job that read a folder with both the input and its copy would take each document twice."""
     real = folder.resolve()
-    parents = {Path(part.shard.place.path).parent for task in plan.tasks for part in task.parts}
+    parents = {Path(part.shard.file.path).parent for task in plan.tasks for part in task.parts}
     if any(real == parent.resolve() for parent in parents) or any(
-        real.is_relative_to(Path(place_of(path).path).resolve()) for path in given
+        real.is_relative_to(Path(entry_of(path).path).resolve()) for path in given
     ):
         raise BpeError(f"--out {folder} is among the input, which would then be there twice. Pick another.")
 

@@ -104,10 +104,11 @@ def split(batches):
     return [one.data[start:stop].tobytes() for one in batches for start, stop in pairwise(one.offsets)]
 
 
-def read_batches(shards, limit=1 << 30, cuts=None, group_by=None, **options):
+def read_batches(shards, limit=1 << 30, cuts=None, others=(), **options):
     reading = Reading(**options)
     plan = tasks.plan_tasks(shards, reading, cuts=cuts)
-    return [one for task in plan.tasks for one in read_task(task, reading, Allowance(limit), group_by)]
+    columns = dict.fromkeys(others, "--by")
+    return [one for task in plan.tasks for one in read_task(task, reading, Allowance(limit), columns)]
 
 
 def read(shards, **options):

@@ -5,8 +5,8 @@ import lzma
 import pytest
 
 from bpe_scale import BpeError, count_shards
-from bpe_scale.corpus import compression
-from bpe_scale.corpus.compression import zstd
+from bpe_scale.corpus.formats import compression
+from bpe_scale.corpus.formats.compression import zstd
 from tests.corpus.corpora import CODECS, json_lines, make_documents, read, save, utf8
 
 DOCUMENTS = make_documents(60)

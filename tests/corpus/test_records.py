@@ -15,12 +15,12 @@ PLACES = {  # of document n, from 0
 }
 
 
-@pytest.mark.parametrize("group_by", [None, "id"])
+@pytest.mark.parametrize("others", [[], ["id"]])
 @pytest.mark.parametrize("name", PLACES)
-def test_a_batch_names_the_place_of_each_document(tmp_path, monkeypatch, name, group_by):
+def test_a_batch_names_the_place_of_each_document(tmp_path, monkeypatch, name, others):
     shrink(monkeypatch)
     path = save_documents(tmp_path / name, [f"document {n}" for n in range(100)])
-    batches = read_batches(path, group_by=group_by)
+    batches = read_batches(path, others=others)
     places = [batch.locate(index) for batch in batches for index in range(len(batch.offsets) - 1)]
     assert len(batches) > 3
     assert places == [f"{path}, {PLACES[name](n)}" for n in range(100)]

@@ -1,15 +1,11 @@
 import random
 from itertools import product
 
-import pytest
-
 from bpe_scale.corpus.batch import joined
-from bpe_scale.corpus.utf8 import invalid_documents, is_utf8
+from bpe_scale.corpus.columns import invalid_documents, is_utf8
 from tests.corpus.corpora import make_documents, mutations
 
 BORDERS = b"\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xed\xef\xf0\xf4\xf5"
-
-pytestmark = pytest.mark.kernels
 
 
 def decodes(content):
@@ -36,4 +32,4 @@ def test_text_cut_at_any_length_or_mutated_is_judged_as_python_judges_it():
 
 
 def test_a_character_cannot_span_two_documents():
-    assert invalid_documents(joined([b"ok", b"caf\xc3", b"", b"\xa9", b"ok"])) == [(1, 3), (3, 0)]
+    assert invalid_documents(joined([b"ok", b"caf\xc3", b"", b"\xa9", b"ok"])) == {1: 3, 3: 0}

@@ -20,7 +20,9 @@ def write(stem, batches, rows=1):
     def encoded():
         for pairs in batches:
             names, documents = zip(*pairs, strict=True)
-            batch = joined([*documents])._replace(groups=pa.array(["sliced off", *names], pa.string())[1:])
+            batch = joined([*documents])._replace(
+                others={"kind": pa.array(["sliced off", *names], pa.string())[1:]}
+            )
             yield batch, batch.data.astype(np.uint32), batch.offsets[1:]
 
     tally.write_tally(stem, encoded(), "kind", 256, rows)

@@ -7,6 +7,7 @@ import pytest
 
 from bpe_scale import BpeError, Tokenizer, encode_shards, evaluate_tokenizers, shard_corpus, train_tokenizer
 from bpe_scale.corpus import tasks
+from bpe_scale.corpus.formats.parquet.reader import ParquetReader
 from bpe_scale.settings import Reading
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.tokenizer.model import model_from_pairs
@@ -80,10 +81,10 @@ def test_a_bad_file_among_them_is_named_even_when_records_are_skipped(tmp_path, 
 
 
 def test_planning_opens_one_of_each_kind(tmp_path, monkeypatch):
-    from bpe_scale.corpus.formats.parquet import reader as parquet
-
-    opened, plan = [], parquet.plan
-    monkeypatch.setattr(parquet, "plan", lambda shard, *rest: opened.append(shard) or plan(shard, *rest))
+    opened, plan = [], ParquetReader.plan
+    monkeypatch.setattr(
+        ParquetReader, "plan", lambda reader, *rest: opened.append(reader) or plan(reader, *rest)
+    )
     with pytest.raises(BpeError, match="no column"):
         tasks.plan_tasks(small_files(tmp_path, ["parquet"]), Reading(column="body"))
     tasks.plan_tasks(tmp_path, Reading())

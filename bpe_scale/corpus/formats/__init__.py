@@ -1,1 +1,22 @@
-"""A reader for each file format."""
+"""A `Reader` for each file format. A new format needs one, a line here, and its suffixes in `names`."""
+
+from importlib import import_module
+
+from bpe_scale.corpus.formats.base import Reader
+from bpe_scale.corpus.names import Shard
+from bpe_scale.forks import no_fork
+
+READERS = {  # each one's module and class; a job imports only those that it uses
+    "parquet": ("parquet.reader", "ParquetReader"),
+    "arrow": ("arrow", "ArrowReader"),
+    "jsonl": ("jsonl", "JsonReader"),
+    "csv": ("csv", "CsvReader"),
+    "text": ("text", "TextReader"),
+}
+
+
+def reader_for(shard: Shard) -> type[Reader]:
+    module, name = READERS[shard.format]
+    with no_fork():
+        reader: type[Reader] = getattr(import_module(f"{__name__}.{module}"), name)
+    return reader

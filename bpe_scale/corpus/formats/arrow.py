@@ -1,13 +1,12 @@
 """Arrow IPC shards, in the file layout or the stream layout that `datasets` saves.
 
-A part of a file is a run of record batches, and a part of a stream is a range of bytes that holds whole ones.
-Local shards are mapped and their pages handed back as we go, so even one huge record batch streams.
+A part of a file is a range of record batches. That of a stream is a range of bytes that holds whole ones.
+Local shards are mapped and each page is released after use, so even one huge record batch streams.
 """
 
 import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,12 @@ import pyarrow as pa
 
 from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch
-from bpe_scale.corpus.columns import array_batches, without_utf8
+from bpe_scale.corpus.formats.base import UNDIVIDED, Others, decoding, refuse_lfs_pointer
+from bpe_scale.corpus.formats.tables import FieldPath, TableReader
 from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import MIB, Guard, Part, decoding, even_runs, refuse_pointer
+from bpe_scale.corpus.parts import MIB, Part, even_ranges
 from bpe_scale.corpus.storage import open_file, read_bytes
-from bpe_scale.corpus.tables import FieldPath, checked, column_at, find_column, grouped
 from bpe_scale.errors import BpeError
-from bpe_scale.settings import Reading
 from bpe_scale.store.files import checksum
 
 FILE_MAGIC = b"ARROW1"
@@ -33,11 +31,78 @@ FRAME_MAGICS = 0x184D2204, 0xFD2FB528  # of LZ4 and zstd
 OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
+class ArrowReader(TableReader):
+    def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
+        shard, size = self.shard, self.shard.file.size
+        tail = read_bytes(shard.file, size - 4096, 4096)
+        if not tail.endswith((FILE_MAGIC, END_OF_STREAM)):
+            refuse_lfs_pointer(shard)
+            raise BpeError(f"{shard.name} is truncated or is not an Arrow file. Fetch or write it again.")
+        with _opened(shard) as (source, reader, release):
+            self.find_column(reader.schema, self.reading.column)
+            start, allocated = source.tell(), pa.total_allocated_bytes()
+            count = reader.num_record_batches if _is_file(reader) else 1
+            first = (reader.get_batch(0) if count else None) if _is_file(reader) else next(iter(reader), None)
+            decoded = first.get_total_buffer_size() if first else 0
+            is_copied = bool(shard.file.store) or pa.total_allocated_bytes() > allocated  # as when compressed
+            if _is_file(reader):
+                bounds, sizes = (
+                    list(range(count + 1)),
+                    [max(size // max(count, 1), decoded * is_copied)] * count,
+                )
+                largest = max(sizes, default=0)
+            elif shard.file.store or reader.stats.num_dictionary_batches:  # cannot be entered midway
+                bounds, sizes, largest = [0, size], [size], decoded
+            else:
+                bounds, expansion = [start], max(decoded / (source.tell() - start), 1)
+                source.seek(start)
+                for _ in pa.ipc.MessageReader.open_stream(source):
+                    bounds.append(source.tell())
+                    release()
+                if source.tell() < size:
+                    raise OSError(EARLY_END)
+                sizes = [int((bounds[i + 1] - bounds[i]) * expansion) for i in range(len(bounds) - 1)]
+                largest = max(sizes, default=0)
+        memory = BASE_MEMORY + COPIES * largest * is_copied
+        return [
+            Part(shard, bounds[start], bounds[stop], sum(sizes[start:stop]), memory, checksum(tail))
+            for start, stop in even_ranges(sizes, task_bytes)
+        ]
+
+    def record_batches(self, part: Part, path: FieldPath | None = None) -> Iterator[Any]:
+        is_copied = part.memory > BASE_MEMORY
+        with _opened(self.shard) as (source, reader, release):
+            if is_copied and not self.shard.file.store:  # planning saw only the first record batch
+                largest = _largest_decompressed(part, source, _is_file(reader), release)
+                self.require_memory(BASE_MEMORY + COPIES * largest, "its record batches")
+            for rows in _stored_batches(source, reader, part.start, part.stop):
+                size = rows.get_total_buffer_size()
+                if self.shard.file.store:
+                    self.require_memory(BASE_MEMORY + COPIES * size, "its record batches")
+                rows.validate()
+                fitting = 4 * batching.BATCH_BYTES * len(rows) // (size + 1)
+                step = max(1, min(fitting, batching.BATCH_DOCUMENTS))
+                for first in range(0, len(rows), step):
+                    yield rows.slice(first, step)
+                    release()
+
+    def schema(self) -> Any:
+        with _opened(self.shard) as (_, reader, _):
+            return reader.schema
+
+    def rows_before(self, part: Part) -> int:
+        with _opened(self.shard) as (source, reader, _):
+            return sum(map(len, _stored_batches(source, reader, 0, part.start)))
+
+    def batches(self, part: Part, others: Others) -> Iterator[Batch]:
+        return super().batches(self.planned(part), others)
+
+
 @contextmanager
 def _opened(shard: Shard) -> Iterator[tuple[Any, Any, Callable[[], None]]]:
-    """The source, a reader of it, and a function that hands back the pages that were read."""
-    with open_file(shard.place) as source, decoding(shard):
-        pages = None if shard.place.store else mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
+    """The source, a reader of it, and a function that releases the mapped pages that were read."""
+    with open_file(shard.file) as source, decoding(shard):
+        pages = None if shard.file.store else mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
         source = pa.BufferReader(pages) if pages else source
         open_layout = pa.ipc.open_file if source.read_at(6, 0) == FILE_MAGIC else pa.ipc.open_stream
         source.seek(0)
@@ -50,41 +115,6 @@ def _opened(shard: Shard) -> Iterator[tuple[Any, Any, Callable[[], None]]]:
 
 def _is_file(reader: Any) -> bool:
     return isinstance(reader, pa.ipc.RecordBatchFileReader)
-
-
-def plan(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
-    size = shard.place.size
-    tail = read_bytes(shard.place, size - 4096, 4096)
-    refuse_pointer(shard, tail)
-    if not tail.endswith((FILE_MAGIC, END_OF_STREAM)):
-        raise BpeError(f"{shard.name} is truncated or is not an Arrow file. Fetch or write it again.")
-    with _opened(shard) as (source, reader, release):
-        find_column(shard, reader.schema, reading.column)
-        start, allocated = source.tell(), pa.total_allocated_bytes()
-        count = reader.num_record_batches if _is_file(reader) else 1
-        first = (reader.get_batch(0) if count else None) if _is_file(reader) else next(iter(reader), None)
-        unfolded = first.get_total_buffer_size() if first else 0
-        is_copied = bool(shard.place.store) or pa.total_allocated_bytes() > allocated  # as when compressed
-        if _is_file(reader):
-            edges, sizes = list(range(count + 1)), [max(size // max(count, 1), unfolded * is_copied)] * count
-            largest = max(sizes, default=0)
-        elif shard.place.store or reader.stats.num_dictionary_batches:  # cannot be entered midway
-            edges, sizes, largest = [0, size], [size], unfolded
-        else:
-            edges, expansion = [start], max(unfolded / (source.tell() - start), 1)
-            source.seek(start)
-            for _ in pa.ipc.MessageReader.open_stream(source):
-                edges.append(source.tell())
-                release()
-            if source.tell() < size:
-                raise OSError(EARLY_END)
-            sizes = [int((edges[i + 1] - edges[i]) * expansion) for i in range(len(edges) - 1)]
-            largest = max(sizes, default=0)
-    memory = BASE_MEMORY + COPIES * largest * is_copied
-    return [
-        Part(shard, edges[start], edges[stop], sum(sizes[start:stop]), memory, checksum(tail))
-        for start, stop in even_runs(sizes, task_bytes)
-    ]
 
 
 def _stored_batches(source: Any, reader: Any, start: int, stop: int) -> Iterator[Any]:
@@ -125,50 +155,3 @@ def _largest_decompressed(part: Part, source: Any, is_file: bool, release: Calla
         release()
     source.seek(position)
     return largest
-
-
-def record_batches(part: Part, guard: Guard) -> Iterator[Any]:
-    """Slices of about a batch's size. Their buffers are as the file has them, and not yet validated."""
-    is_copied = part.memory > BASE_MEMORY
-    with _opened(part.shard) as (source, reader, release):
-        if is_copied and not part.shard.place.store:  # planning saw only the first record batch
-            largest = _largest_decompressed(part, source, _is_file(reader), release)
-            guard.require_memory(BASE_MEMORY + COPIES * largest, "its record batches")
-        for rows in _stored_batches(source, reader, part.start, part.stop):
-            if part.shard.place.store:
-                guard.require_memory(
-                    BASE_MEMORY + COPIES * rows.get_total_buffer_size(), "its record batches"
-                )
-            rows.validate()
-            fitting = 4 * batching.BATCH_BYTES * len(rows) // (rows.get_total_buffer_size() + 1)
-            step = max(1, min(fitting, batching.BATCH_DOCUMENTS))
-            for first in range(0, len(rows), step):
-                yield rows.slice(first, step)
-                release()
-
-
-def schema_of(shard: Shard) -> Any:
-    with _opened(shard) as (_, reader, _):
-        return reader.schema
-
-
-def rows_before(part: Part) -> int:
-    with _opened(part.shard) as (source, reader, _):
-        return sum(map(len, _stored_batches(source, reader, 0, part.start)))
-
-
-def read(part: Part, guard: Guard, group_by: str | None) -> Iterator[Batch]:
-    schema = schema_of(part.shard)
-    text, kind = find_column(part.shard, schema, guard.reading.column)
-
-    def column(path: FieldPath) -> Iterator[Any]:
-        for rows in record_batches(part, guard):
-            array = column_at(rows, path)
-            without_utf8(array).validate(full=True)
-            yield array
-
-    batches: Iterator[Batch] = chain.from_iterable(map(array_batches, column(text)))
-    if group_by is not None:
-        batches = grouped(batches, column(find_column(part.shard, schema, group_by, "--by")[0]))
-    with decoding(part.shard):
-        yield from checked(batches, kind, guard, lambda: rows_before(part))

@@ -6,16 +6,14 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from bpe_scale.corpus.parts import Guard
-from bpe_scale.corpus.records import Where
-from bpe_scale.corpus.streams import text_blocks
-from bpe_scale.errors import BpeError
+from bpe_scale.corpus.formats.base import Reader, Where
+from bpe_scale.corpus.formats.streams import text_blocks
 
 OPENING = re.compile(rb'\s*\[\s*(?:[]["{]|$)')
 SPACES = re.compile(r"[ \t\r\n]*")
 IN_STRING = re.compile(r'(?s)(?:[^"\\]+|\\.)*+')
 OUTSIDE_STRINGS = re.compile(r'[^]["{}]*')
-LONGEST_TOKEN = 16  # characters, strings aside: a fault this near the window's end may be the window's doing
+LONGEST_TOKEN = 16  # characters, strings aside: a fault this near the window's end may be a token cut in two
 
 # Numbers and control characters are judged when the element is parsed as a record.
 _decode = json.JSONDecoder(strict=False, parse_int=len).raw_decode
@@ -36,8 +34,8 @@ def is_array(start: bytes) -> bool:
 class _Window:
     """A file's bytes as Latin-1 text, so that a bad byte spoils only its own element."""
 
-    def __init__(self, guard: Guard) -> None:
-        self._blocks = text_blocks(guard)
+    def __init__(self, reader: Reader) -> None:
+        self._blocks = text_blocks(reader)
         self.text, self.at = "", 0
         self._line, self._counted = 1, 0
 
@@ -94,9 +92,9 @@ class _Window:
         raise ValueError("the element does not end")
 
 
-def elements(guard: Guard, most: int) -> Iterator[tuple[bytes | None, Where]]:
+def elements(reader: Reader, most: int) -> Iterator[tuple[bytes | None, Where]]:
     """Each element's bytes, or None for one of more than `most` that is skipped."""
-    window = _Window(guard)
+    window = _Window(reader)
     window.after(SPACES)
     window.at += 1
     where = functools.partial("line {:,}".format, window.line())
@@ -105,7 +103,7 @@ def elements(guard: Guard, most: int) -> Iterator[tuple[bytes | None, Where]]:
             window.after(SPACES)
             where = functools.partial("record {:,} (line {:,})".format, number, window.line())
             if (element := window.take_value(most)) is None:
-                guard.oversized(where)
+                reader.oversized(where)
                 window.skip_value()
             yield element, where
             if (mark := window.after(SPACES)) == "]":
@@ -117,7 +115,5 @@ def elements(guard: Guard, most: int) -> Iterator[tuple[bytes | None, Where]]:
         if window.after(SPACES):
             raise ValueError("more follows the end of the array")
     except (ValueError, RecursionError) as error:
-        raise BpeError(
-            f"{guard.shard.name}, {where()}: the array is cut short or is not valid JSON ({error}), so its "
-            "later records cannot be found. Repair it, or write it again."
-        ) from None
+        cause = f"the array is cut short or is not valid JSON ({error}), so its later records cannot be found"
+        raise reader.refusal(where, cause, "Repair it, or write it again") from None

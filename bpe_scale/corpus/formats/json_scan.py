@@ -1,14 +1,16 @@
-"""The fast path for JSON Lines: a kernel that checks each line's grammar and unescapes one key's text.
+r"""The fast path for JSON Lines: a kernel that checks each line's grammar and unescapes one key's text.
 
-It gives up on anything unusual, and `json` then reads those lines and has the last word.
+In {"id": [1], "text": "a\nb"}, every string is unescaped to the end of the output. "id" is compared there
+with the wanted key, and overwritten. "text" equals it, so the next string is kept: `a`, a line end and `b`.
+On anything unusual the kernel gives up, and the `json` module reads those lines and decides.
 """
 
 # ruff: noqa: SIM109  (a kernel has no `in`)
 
 import numpy as np
 
-from bpe_scale.corpus.batch import Batch
-from bpe_scale.corpus.utf8 import is_utf8
+from bpe_scale.corpus.batch import Batch, joined
+from bpe_scale.corpus.columns import is_utf8
 from bpe_scale.native.intrinsics import bytes_at_least, bytes_equal, copy, lowest_bit
 from bpe_scale.native.kernels import I64, U8, inline, kernel
 
@@ -37,7 +39,7 @@ def _after_spaces(text: U8, at: int) -> int:
 
 @inline
 def _after_digits(text: U8, at: int) -> int:
-    """There must be some, and no more than Python turns into a number."""
+    """Where the digits end. FAILED if there are none, or more than Python turns into a number."""
     start = at
     while ZERO <= _peek(text, at) <= NINE:
         at += 1
@@ -57,7 +59,7 @@ def _after_number(text: U8, at: int) -> int:
 
 @inline
 def _word(text: U8, at: int) -> tuple[int, int]:
-    """The end of a few letters, and those as a number."""
+    """Where a literal such as `null` ends, and its letters packed into one integer."""
     word = 0
     while LOWER_A <= _peek(text, at) | 32 <= LOWER_Z and word < 1 << 40:
         at, word = at + 1, word << 8 | text[at]
@@ -69,12 +71,12 @@ def _code_unit(text: U8, at: int) -> int:
     r"""The value of the \uXXXX there, or FAILED."""
     if at + 6 > len(text) or text[at] != BACKSLASH or text[at + 1] != LOWER_U:
         return FAILED
-    unit, sound = 0, True
+    unit, is_hex = 0, True
     for index in range(at + 2, at + 6):
         byte = text[index]
-        sound &= ((byte >= ZERO) & (byte <= NINE)) | ((byte | 32 >= LOWER_A) & (byte | 32 <= LOWER_F))
+        is_hex &= ((byte >= ZERO) & (byte <= NINE)) | ((byte | 32 >= LOWER_A) & (byte | 32 <= LOWER_F))
         unit = unit << 4 | (byte & 15) + 9 * (byte >> 6)
-    return unit if sound else FAILED
+    return unit if is_hex else FAILED
 
 
 @inline
@@ -166,10 +168,11 @@ def _object(text: U8, at: int, key: U8, escapes: U8, data: U8, out: int) -> tupl
 
 
 @kernel
-def scan_lines(text: U8, key: U8, escapes: U8, data: U8, offsets: I64) -> int:
-    """Return how many documents there are, or FAILED. `data` is as long as the text."""
+def scan_lines(text: U8, key: U8, escapes: U8, data: U8, offsets: I64, starts: I64) -> int:
+    """Return how many documents there are, or FAILED. `starts` gets where the line of each begins."""
     at = count = offsets[0] = 0
     while at < len(text):
+        starts[count] = at
         at = _after_spaces(text, at)
         if _peek(text, at) == OPEN and count + 1 < len(offsets):
             at, offsets[count + 1] = _object(text, at, key, escapes, data, offsets[count])
@@ -182,11 +185,11 @@ def scan_lines(text: U8, key: U8, escapes: U8, data: U8, offsets: I64) -> int:
     return count
 
 
-def scanned(lines: bytes, key: bytes) -> Batch | None:
-    """The text under a top-level key of every line, however much that is; or None."""
-    text = np.frombuffer(lines, np.uint8)
-    data, offsets = np.empty_like(text), np.empty(min(len(text) // 7 + 2, MOST_LINES), np.int64)
-    count = scan_lines(text, np.frombuffer(key, np.uint8), ESCAPES, data, offsets)
-    if count == FAILED or not is_utf8(Batch(text, offsets[:1])):
+def scanned(lines: bytes, key: bytes) -> tuple[Batch, I64] | None:
+    """The text under a top-level key of every line, however much that is, and where each line starts."""
+    text, data = np.frombuffer(lines, np.uint8), np.empty(len(lines), np.uint8)
+    offsets, starts = np.empty((2, min(len(text) // 7 + 2, MOST_LINES)), np.int64)  # {"":""} has 7 bytes
+    count = scan_lines(text, np.frombuffer(key, np.uint8), ESCAPES, data, offsets, starts)
+    if count == FAILED or not is_utf8(joined([lines])):
         return None
-    return Batch(data[: offsets[count]], offsets[: count + 1])
+    return Batch(data[: offsets[count]], offsets[: count + 1]), starts[:count]

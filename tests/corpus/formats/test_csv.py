@@ -103,9 +103,9 @@ def test_a_row_is_skipped_in_pieces_to_where_csv_ends_it():
 
 def test_other_columns_are_groups_and_are_kept_as_text(tmp_path):
     path = save(tmp_path / "a.csv", b"code,text\n007,a\nNA,b\n")
-    assert read_batches(path, group_by="code")[0].groups.to_pylist() == ["007", "NA"]
+    assert read_batches(path, others=["code"])[0].others["code"].to_pylist() == ["007", "NA"]
     with pytest.raises(BpeError, match=r'no column "cod".*--by'):
-        read_batches(path, group_by="cod")
+        read_batches(path, others=["cod"])
     shard_corpus(path, tmp_path / "out", workers=1)
     assert pq.read_table(tmp_path / "out").to_pydict() == {"text": ["a", "b"], "code": ["007", "NA"]}
     with pytest.raises(BpeError, match='2 columns named "x"'):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.kernels
 
 def ours(lines):
     found = scanned(lines, b"text")
-    return None if found is None else split([found])
+    return None if found is None else split([found[0]])
 
 
 def pythons(lines):

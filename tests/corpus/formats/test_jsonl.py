@@ -66,10 +66,10 @@ def test_a_line_of_two_megabytes_is_read_unless_its_document_is_too_large(tmp_pa
 def test_nulls_nested_keys_and_groups(tmp_path):
     records = [{"doc": {"text": "a\ud83d"}, "by": 1}, {"doc": None, "by": "x"}, {"doc.text": "b"}]
     (batch,) = read_batches(
-        path := save(tmp_path / "a.jsonl", json_lines(records)), column="doc.text", group_by="by"
+        path := save(tmp_path / "a.jsonl", json_lines(records)), column="doc.text", others=["by"]
     )
     assert read(path, column="doc.text") == utf8(["a\ufffd", "", "b"])
-    assert (batch.groups.to_pylist(), batch.skipped) == (["1", "x", None], 0)
+    assert (batch.others["by"].to_pylist(), batch.skipped) == (["1", "x", None], 0)
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])

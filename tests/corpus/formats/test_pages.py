@@ -9,7 +9,7 @@ import pytest
 
 from bpe_scale.corpus.discovery import find_shards
 from bpe_scale.corpus.formats.parquet import pages
-from bpe_scale.corpus.formats.parquet.headers import Chunk
+from bpe_scale.corpus.formats.parquet.headers import ColumnChunk
 from bpe_scale.corpus.formats.parquet.reader import footer_of
 from tests.corpus.corpora import make_documents, mutations, read, read_batches, read_or_none, save_table, utf8
 
@@ -27,7 +27,7 @@ def any_texts(rng, count):
 
 
 def first_chunk(path):
-    return Chunk(*footer_of(find_shards(path)[0]).chunks[0, 0].tolist())
+    return ColumnChunk(*footer_of(find_shards(path)[0]).chunks[0, 0].tolist())
 
 
 def arrows(path, column="text"):

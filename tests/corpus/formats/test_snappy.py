@@ -16,7 +16,7 @@ def ours(stored, size):
     """The array is no longer than the kernel is promised, so the checked build sees any step outside."""
     start = size + snappy.SLACK
     space = np.frombuffer(bytearray(start) + stored + bytes(snappy.SLACK), np.uint8)
-    sound = snappy.expand(space, size, start, start + len(stored), snappy.ELEMENTS)
+    sound = snappy.decompress(space, size, start, start + len(stored), snappy.ELEMENTS)
     return space[:size].tobytes() if sound else None
 
 

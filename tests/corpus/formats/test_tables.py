@@ -66,10 +66,10 @@ def test_a_null_hides_what_its_slot_holds(path):
 def test_a_shard_is_shared_among_tasks_and_groups_follow_their_rows(path, compression):
     save_table(path, pa.table({"text": TEXTS, "id": range(len(TEXTS))}), rows=10, compression=compression)
     assert len(plan_tasks(path, Reading()).tasks) > 3
-    batches = read_batches(path, group_by="id")
+    batches = read_batches(path, others=["id"])
     assert split(batches) == utf8(TEXTS)
-    assert [int(id) for batch in batches for id in batch.groups.to_pylist()] == [*range(len(TEXTS))]
-    assert all(len(batch.groups) == len(batch.offsets) - 1 for batch in batches)
+    assert [int(id) for batch in batches for id in batch.others["id"].to_pylist()] == [*range(len(TEXTS))]
+    assert all(len(batch.others["id"]) == len(batch.offsets) - 1 for batch in batches)
 
 
 @pytest.mark.parametrize(

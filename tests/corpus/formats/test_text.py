@@ -6,7 +6,7 @@ import pytest
 
 from bpe_scale import BpeError
 from bpe_scale.corpus import batch
-from bpe_scale.corpus.edges import SeparatorEdges
+from bpe_scale.corpus.formats.boundaries import SeparatorBoundaries
 from bpe_scale.corpus.tasks import plan_tasks
 from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.settings import Reading
@@ -60,13 +60,13 @@ def test_a_long_series_of_overlapping_separators_gives_empty_documents(
 
 def test_a_series_of_separators_is_read_a_bounded_number_of_times(tmp_path, monkeypatch):
     shrink(monkeypatch, 100_000, 1 << 16)
-    searched, first = [], SeparatorEdges.first
+    searched, first = [], SeparatorBoundaries.first
 
     def counting(self, text, start, stop):
         searched.append(len(text))
         return first(self, text, start, stop)
 
-    monkeypatch.setattr(SeparatorEdges, "first", counting)
+    monkeypatch.setattr(SeparatorBoundaries, "first", counting)
     monkeypatch.setattr(batch, "BATCH_DOCUMENTS", 1 << 14)
     batches = read_batches(save(tmp_path / "a.txt", b"\n" * 2_000_000), limit=100, document_separator="\n\n")
     assert sum(len(one.offsets) - 1 for one in batches) == 1_000_000
@@ -132,7 +132,7 @@ def test_each_document_can_be_named_after_it_was_read(tmp_path, monkeypatch):
 def test_a_warning_far_into_a_compressed_file_names_the_byte_and_an_error_the_line(
     tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr("bpe_scale.corpus.edges.LONGEST_SCAN", 100)
+    monkeypatch.setattr("bpe_scale.corpus.formats.boundaries.LONGEST_SCAN", 100)
     path = save(tmp_path / "a.txt.gz", b"a\n" * 100 + b"\xff\n")
     read(path, lines=True, on_bad_record="skip")
     assert "a.txt.gz, byte 200" in caplog.text

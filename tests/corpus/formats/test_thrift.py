@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from bpe_scale.corpus.formats.parquet.headers import Chunk, chunk_table
+from bpe_scale.corpus.formats.parquet.headers import ColumnChunk, chunk_table
 from bpe_scale.corpus.formats.parquet.thrift import ABSENT, paths, pick
 from tests.corpus.corpora import mutations, save_table
 
@@ -47,7 +47,7 @@ def test_a_footers_chunks_are_those_that_arrow_sees(tmp_path):
     footer = path.read_bytes()[-8 - metadata.serialized_size :]
     for group, rows in enumerate(chunk_table(footer, 20, 22).tolist()):
         for column, row in enumerate(rows):
-            ours, arrows = Chunk(*row), metadata.row_group(group).column(column)
+            ours, arrows = ColumnChunk(*row), metadata.row_group(group).column(column)
             assert ours[3:6] == (
                 arrows.num_values,
                 arrows.total_uncompressed_size,

@@ -4,6 +4,7 @@ pyarrow shows no page headers, and its view of a chunk aborts the process if the
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from bpe_scale.corpus.formats.parquet.thrift import ABSENT, paths, pick
@@ -11,15 +12,17 @@ from bpe_scale.native.kernels import I64
 
 DATA, DICTIONARY, DATA_V2 = 0, 2, 3  # kinds of page
 PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
+COMMON_ENCODINGS = sum(1 << code for code in (PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY))
 BYTES_PER_ROW = 40  # in the arrays that describe a page's rows
 LONGEST_HEADER = 16 << 20  # as in Arrow; its statistics may hold whole values
 
-COLUMN_CHUNK = int(paths("4.1")[0])
-CHUNK_FIELDS = paths(*(f"4.1.3.{field}" for field in (1, 2, 4, 5, 6, 7, 9, 11)))
+COLUMN_CHUNK = int(paths("4.1")[0])  # FileMetaData.row_groups, then RowGroup.columns
+CHUNK_FIELDS = paths(*(f"4.1.3.{field}" for field in (1, 2, 4, 5, 6, 7, 9, 11)))  # those of ColumnChunk below
+# PageHeader's own fields, then those of its data (5), dictionary (7) or version 2 data (8) header.
 PAGE_FIELDS = paths("1", "2", "3", "4", "5.1", "5.2", "5.3", "7.1", "8.1", "8.4", "8.5", "8.6", "8.7")
 
 
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     """One column of one row group."""
 
     type: int
@@ -50,6 +53,10 @@ class Page(NamedTuple):
     is_compressed: bool = True
 
     @property
+    def is_dictionary(self) -> bool:
+        return self.kind == DICTIONARY
+
+    @property
     def memory(self) -> int:
         return self.size + self.stored + BYTES_PER_ROW * self.values
 
@@ -60,21 +67,21 @@ def require(condition: object, fault: str) -> None:
 
 
 def chunk_table(footer: bytes, groups: int, columns: int) -> I64:
-    """The fields of a Chunk, by row group and column."""
+    """The fields of a ColumnChunk, by row group and column."""
     length, table = pick(footer, CHUNK_FIELDS, (groups, columns), COLUMN_CHUNK)
     require(length, "its footer is malformed")
     return table
 
 
-def as_chunks(rows: I64, file_size: int) -> list[Chunk]:
-    chunks = [Chunk(*row) for row in rows.tolist()]
+def as_chunks(rows: I64, file_size: int) -> list[ColumnChunk]:
+    chunks = [ColumnChunk(*row) for row in rows.tolist()]
     for chunk in chunks:
-        sound = min(chunk.values, chunk.size, chunk.stored) >= 0 and chunk.start + chunk.stored <= file_size
-        require(sound and max(chunk.values, chunk.size) < 1 << 48, "its footer is malformed or encrypted")
+        fits = min(chunk.values, chunk.size, chunk.stored) >= 0 and chunk.start + chunk.stored <= file_size
+        require(fits and max(chunk.values, chunk.size) < 1 << 48, "its footer is malformed or encrypted")
     return chunks
 
 
-def page_headers(stream: Any, chunk: Chunk) -> Iterator[Page]:
+def page_headers(stream: Any, chunk: ColumnChunk) -> Iterator[Page]:
     """From a buffered stream. After each, the caller reads the page's content or seeks past it."""
     left = chunk.values
     while left > 0:
@@ -83,11 +90,11 @@ def page_headers(stream: Any, chunk: Chunk) -> Iterator[Page]:
             0 <= page.level_start <= page.level_bytes <= min(page.stored, page.size)
             and page.stored <= chunk.stored
             and page.size < 1 << 31
-            and 0 <= page.values <= (page.size if page.kind == DICTIONARY else left),
+            and 0 <= page.values <= (page.size if page.is_dictionary else left),
             "a page header is malformed",
         )
         yield page
-        left -= page.values * (page.kind != DICTIONARY)
+        left -= 0 if page.is_dictionary else page.values
 
 
 def _next_header(stream: Any) -> list[int]:
@@ -101,15 +108,13 @@ def _next_header(stream: Any) -> list[int]:
     raise OSError("a page is missing or its header is malformed")
 
 
-def _page(kind: int, size: int, stored: int, crc: int, *own: int) -> Page:
-    page = Page(kind, size, stored, None if crc == ABSENT else crc)
-    if kind == DATA:
-        return page._replace(values=own[0], encoding=own[1], level_encoding=own[2])
-    if kind == DICTIONARY:
-        return page._replace(values=own[3])
+def _page(kind: int, size: int, stored: int, crc: int, *inner: int) -> Page:
+    """From the values at PAGE_FIELDS."""
+    page = partial(Page, kind, size, stored, None if crc == ABSENT else crc)
+    rows, encoding, level_encoding, entries, *version_2 = inner
     if kind == DATA_V2:
-        values, encoding, definitions, repetitions, is_compressed = own[4:]
-        return Page(
-            *page[:4], values, encoding, RLE, repetitions, repetitions + definitions, is_compressed != 0
-        )
-    return page
+        rows, encoding, definitions, repetitions, is_compressed = version_2
+        return page(rows, encoding, RLE, repetitions, repetitions + definitions, is_compressed != 0)
+    if kind == DATA:
+        return page(rows, encoding, level_encoding)
+    return page(entries if kind == DICTIONARY else 0)

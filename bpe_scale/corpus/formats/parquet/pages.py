@@ -1,8 +1,10 @@
 """A Parquet column of byte arrays, from its pages straight to batches.
 
-Arrow's reader takes a number of rows, whose size nobody knows beforehand when a dictionary repeats them.
-Here the lengths come first, so memory is one page and the dictionary whatever the rows are, and text is
-copied once. Columns in the rarer encodings go through Arrow.
+Take the rows "ab", null, "ab", "c". A dictionary page holds the values "ab" and "c", each after its length.
+A data page holds the definition levels [1, 0, 1, 1], where 0 is a null, and the indices [0, 0, 1]. From those
+come the starts [4, 0, 4, 10] and the lengths [2, 0, 2, 1], and only then is any text copied, batch by batch.
+So memory is one page and the dictionary, however often rows repeat a long value. Arrow's reader takes a
+number of rows, whose size is not known beforehand; it reads the columns in rarer encodings.
 """
 
 import io
@@ -15,47 +17,38 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus.batch import Batch, offsets_of, spans
-from bpe_scale.corpus.formats.parquet import snappy
-from bpe_scale.corpus.formats.parquet.headers import (
-    BIT_PACKED,
-    DATA,
-    DATA_V2,
-    DICTIONARY,
-    PLAIN,
-    PLAIN_DICTIONARY,
-    RLE,
-    RLE_DICTIONARY,
-    Chunk,
-    Page,
-    page_headers,
-    require,
-)
+from bpe_scale.corpus.formats.parquet import headers, snappy
+from bpe_scale.corpus.formats.parquet.headers import ColumnChunk, Page, require
 from bpe_scale.native.intrinsics import copy
 from bpe_scale.native.kernels import I32, I64, U8, kernel
 from bpe_scale.native.memory import allocate
 
 BYTE_ARRAY = 6
-ENCODINGS = sum(1 << encoding for encoding in (PLAIN, PLAIN_DICTIONARY, RLE_DICTIONARY, RLE, BIT_PACKED))
 CODECS = {0: "none", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd"}
 HEADER_BUFFER = 16 << 10
 MAPPED_BYTES = 64 << 10  # for a smaller page, memory from the heap is quicker
 
 
-class Values(NamedTuple):
+class ByteArrays(NamedTuple):
+    """Value i is the `lengths[i]` bytes from `content[starts[i]]` on."""
+
     content: U8
-    places: I32  # each value's start in the content, then its length
+    starts: I32
+    lengths: I32
 
 
-def can_read(chunk: Chunk) -> bool:
-    return chunk.type == BYTE_ARRAY and chunk.codec in CODECS and not chunk.encodings & ~ENCODINGS
+def can_read(chunk: ColumnChunk) -> bool:
+    return (
+        chunk.type == BYTE_ARRAY and chunk.codec in CODECS and not chunk.encodings & ~headers.COMMON_ENCODINGS
+    )
 
 
-def chunk_pages(file: Any, chunk: Chunk, most: int | None = None) -> list[Page]:
+def chunk_pages(file: Any, chunk: ColumnChunk, most: int | None = None) -> list[Page]:
     """The headers of a chunk's pages, or of the first `most`."""
     stream = io.BufferedReader(file, HEADER_BUFFER)
     stream.seek(chunk.start)
     found = []
-    for page in islice(page_headers(stream, chunk), most):
+    for page in islice(headers.page_headers(stream, chunk), most):
         found.append(page)
         stream.seek(page.stored, io.SEEK_CUR)
     stream.detach()  # or it would close the file
@@ -66,114 +59,115 @@ def page_memory(pages: Iterable[Page]) -> int:
     """What the largest dictionary and the largest other page take together."""
     held = {False: 0, True: 0}
     for page in pages:
-        held[page.kind == DICTIONARY] = max(held[page.kind == DICTIONARY], page.memory)
+        held[page.is_dictionary] = max(held[page.is_dictionary], page.memory)
     return sum(held.values())
 
 
-class PageReader:
-    """Reads chunks of one column. It keeps its buffers, since fresh memory costs as much as filling it."""
+class PageDecoder:
+    """Decodes one column's chunks. It keeps its buffers: fresh memory costs as much as filling it."""
 
-    def __init__(self, file: Any, defined: int, request: int | None, claim: Callable[[int], None]) -> None:
+    def __init__(self, file: Any, defined: int, request: int | None, reserve: Callable[[int], None]) -> None:
         """`defined` is the level of a value that is not null. A store is read `request` bytes at a time.
 
-        `claim` is told the memory that pages are about to take, whenever that grows.
+        `reserve` is told the memory that pages are about to take, whenever that grows.
         """
-        self._file, self._defined, self._request, self._claim = file, defined, request, claim
-        self._spaces: dict[bool, U8] = {}  # by whether it is for dictionaries
+        self._file, self._defined, self._request, self._reserve = file, defined, request, reserve
+        self._buffers: dict[bool, U8] = {}  # by whether it is for dictionaries
         self._held = {False: 0, True: 0}  # likewise
 
-    def batches(self, chunk: Chunk) -> Iterator[Batch]:
+    def batches(self, chunk: ColumnChunk) -> Iterator[Batch]:
         stream = self._file.get_stream(chunk.start, chunk.stored)
         if self._request:
             stream = pa.BufferedInputStream(stream, self._request)
         stream = io.BufferedReader(stream, HEADER_BUFFER)
-        dictionary = Values(np.empty(0, np.uint8), np.empty((0, 2), np.int32))
-        for page in page_headers(stream, chunk):
-            if page.memory > self._held[page.kind == DICTIONARY]:
-                self._held[page.kind == DICTIONARY] = page.memory
-                self._claim(sum(self._held.values()))
+        dictionary = _plain(np.empty(0, np.uint8), 0)
+        for page in headers.page_headers(stream, chunk):
+            if page.memory > self._held[page.is_dictionary]:
+                self._held[page.is_dictionary] = page.memory
+                self._reserve(sum(self._held.values()))
             levels, content = self._content(stream, page, CODECS[chunk.codec])
-            if page.kind == DICTIONARY:
+            if page.is_dictionary:
                 dictionary = _plain(content, page.values)
-            elif page.kind in (DATA, DATA_V2):
+            elif page.kind in (headers.DATA, headers.DATA_V2):
                 yield from _batches(self._rows(page, levels, content, dictionary))
             del levels, content  # so that a buffer that must grow is not held twice
 
     def _content(self, stream: Any, page: Page, codec: str) -> tuple[U8, U8]:
         """The levels of a version 2 page, and the rest decompressed."""
-        size, key = page.size - page.level_bytes, page.kind == DICTIONARY
+        size, key = page.size - page.level_bytes, page.is_dictionary
         codec = codec if page.is_compressed and size else "none"
         require(codec != "snappy" or size <= 32 * page.stored, "a page header is malformed")
         start = size + snappy.SLACK if codec == "snappy" else 0
         stop = start + page.stored
-        if len(self._spaces.get(key, ())) < stop + snappy.SLACK:
+        if len(self._buffers.get(key, ())) < stop + snappy.SLACK:
             # The spare half takes no memory until a larger page comes.
-            self._spaces[key] = (allocate if stop > MAPPED_BYTES else np.empty)(
-                2 * (stop + snappy.SLACK), np.uint8
-            )
-        space = self._spaces[key]
-        stored = space[start:stop]
+            new = allocate if stop > MAPPED_BYTES else np.empty
+            self._buffers[key] = new(2 * (stop + snappy.SLACK), np.uint8)
+        buffer = self._buffers[key]
+        stored = buffer[start:stop]
         require(stream.readinto(stored.data) == page.stored, "a page is cut short")
         require(page.crc is None or zlib.crc32(stored.data) == page.crc % 2**32, "a page fails its checksum")
         levels, content = stored[page.level_start : page.level_bytes], stored[page.level_bytes :]
         if codec == "snappy":
-            sound = snappy.expand(space, size, start + page.level_bytes, stop, snappy.ELEMENTS)
-            require(sound, "a page does not decompress")
-            content = space[:size]
+            is_valid = snappy.decompress(buffer, size, start + page.level_bytes, stop, snappy.ELEMENTS)
+            require(is_valid, "a page does not decompress")
+            content = buffer[:size]
         elif codec != "none":
-            buffer = pa.decompress(content, size, codec, memory_pool=pa.system_memory_pool())
-            content = np.frombuffer(buffer, np.uint8)
+            content = np.frombuffer(
+                pa.decompress(content, size, codec, memory_pool=pa.system_memory_pool()), "u1"
+            )
         return levels, content
 
-    def _rows(self, page: Page, levels: U8, content: U8, dictionary: Values) -> Values:
+    def _rows(self, page: Page, levels: U8, content: U8, dictionary: ByteArrays) -> ByteArrays:
         count, present = page.values, None
         if self._defined:
-            if page.kind == DATA:
-                require(page.level_encoding == RLE, "its levels are in an obsolete encoding")
+            if page.kind == headers.DATA:
+                require(page.level_encoding == headers.RLE, "its levels are in an obsolete encoding")
                 end = 4 + int.from_bytes(content[:4].tobytes(), "little")
                 require(end <= len(content), "a page's levels are cut short")
                 levels, content = content[4:end], content[end:]
             present = _integers(levels, self._defined.bit_length(), count) == self._defined
             count = int(np.count_nonzero(present))
-        if page.encoding == PLAIN or not count:
+        if page.encoding == headers.PLAIN or not count:
             values = _plain(content, count)
         else:
-            require(
-                page.encoding in (PLAIN_DICTIONARY, RLE_DICTIONARY) and len(content), "a page is malformed"
-            )
+            is_indexed = page.encoding in (headers.PLAIN_DICTIONARY, headers.RLE_DICTIONARY)
+            require(is_indexed and len(content), "a page is malformed")
             indices = _integers(content[1:], int(content[0]), count)
-            require(indices.max() < len(dictionary.places), "a row is not in the dictionary")
-            values = Values(dictionary.content, dictionary.places.take(indices, axis=0))
+            require(indices.max() < len(dictionary.starts), "a row is not in the dictionary")
+            values = ByteArrays(dictionary.content, dictionary.starts[indices], dictionary.lengths[indices])
         if count == page.values:
             return values
-        places = np.zeros((page.values, 2), np.int32)
-        places[present] = values.places
-        return Values(values.content, places)
+        starts, lengths = np.zeros((2, page.values), np.int32)
+        starts[present], lengths[present] = values.starts, values.lengths
+        return ByteArrays(values.content, starts, lengths)
 
 
 def _integers(content: U8, width: int, count: int) -> I64:
     integers = np.empty(count, np.int64)
-    require(width <= 32 and _unpack(content, width, integers), "a page's levels or indices are malformed")
+    require(
+        width <= 32 and _decode_hybrid(content, width, integers), "a page's levels or indices are malformed"
+    )
     return integers
 
 
-def _plain(content: U8, count: int) -> Values:
-    places = np.empty((count, 2), np.int32)
-    require(_find_values(content, places), "a page's values are cut short")
-    return Values(content, places)
+def _plain(content: U8, count: int) -> ByteArrays:
+    values = ByteArrays(content, *np.empty((2, count), np.int32))
+    require(_find_values(values), "a page's values are cut short")
+    return values
 
 
-def _batches(rows: Values) -> Iterator[Batch]:
-    offsets = offsets_of(rows.places[:, 1])
+def _batches(rows: ByteArrays) -> Iterator[Batch]:
+    offsets = offsets_of(rows.lengths)
     for first, last in spans(offsets):
         data = np.empty(offsets[last] - offsets[first], np.uint8)
-        _gather(rows.content, rows.places[first:last], data)
+        _gather(rows, first, last, data)
         yield Batch(data, offsets[first : last + 1] - offsets[first])
 
 
 @kernel
-def _unpack(content: U8, width: int, integers: I64) -> int:
-    """Fill `integers` from Parquet's mix of repeated and bit-packed runs. Say whether there were enough."""
+def _decode_hybrid(content: U8, width: int, integers: I64) -> int:
+    """Fill `integers` from Parquet's hybrid of run-length and bit-packed runs. Say whether it held enough."""
     at = filled = 0
     while filled < len(integers):
         header, shift, byte = 0, 0, 0x80
@@ -205,22 +199,22 @@ def _unpack(content: U8, width: int, integers: I64) -> int:
 
 
 @kernel
-def _find_values(content: U8, places: I32) -> int:
-    """Each value follows its length of four bytes. Say whether all lie inside the content."""
-    at = 0
-    for index in range(0, len(places), 2):
+def _find_values(values: ByteArrays) -> int:
+    """Fill the starts and lengths: each value follows its length of four bytes. Say whether all fit."""
+    content, at = values.content, 0
+    for index in range(len(values.starts)):
         if at + 4 > len(content):
             return 0
         length = content[at] | content[at + 1] << 8 | content[at + 2] << 16 | content[at + 3] << 24
-        places[index], places[index + 1] = at + 4, length
+        values.starts[index], values.lengths[index] = at + 4, length
         at += 4 + length
     return 1 if at <= len(content) else 0
 
 
 @kernel
-def _gather(content: U8, places: I32, data: U8) -> int:
+def _gather(rows: ByteArrays, first: int, last: int, data: U8) -> int:
     at = 0
-    for index in range(0, len(places), 2):
-        copy(data, at, content, places[index], places[index + 1])
-        at += places[index + 1]
+    for row in range(first, last):
+        copy(data, at, rows.content, rows.starts[row], rows.lengths[row])
+        at += rows.lengths[row]
     return at

@@ -9,13 +9,14 @@ from itertools import pairwise
 import pyarrow as pa
 
 from bpe_scale.corpus import batch
+from bpe_scale.corpus.formats.base import Reader, decoding, refuse_lfs_pointer
 from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import MIB, POINTER_SIZES, Guard, Part, decoding, refuse_pointer
-from bpe_scale.corpus.storage import REQUEST_BYTES, open_file, read_bytes
+from bpe_scale.corpus.parts import MIB, Part
+from bpe_scale.corpus.storage import REQUEST_BYTES, open_file
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
-from bpe_scale.settings import Reading
 
+POINTER_SIZES = range(120, 150)  # of a Git LFS pointer
 EXPANSION = 4  # of compressed text, as a guess for the progress bar
 HEAD_BYTES = 16 << 10  # what planning reads of a file
 STREAM_MEMORY = 8 * MIB
@@ -30,71 +31,66 @@ codecs.register_error("bpe_scale.mark", lambda error: ("\udcff", error.end))
 
 
 def _memory(shard: Shard) -> int:
-    return STREAM_MEMORY + CODEC_MEMORY * bool(shard.codec) + 3 * REQUEST_BYTES * bool(shard.place.store)
+    return STREAM_MEMORY + CODEC_MEMORY * bool(shard.codec) + 3 * REQUEST_BYTES * bool(shard.file.store)
 
 
-def whole_file(shard: Shard) -> Part:
-    size = shard.place.size
-    return Part(shard, 0, size, size * (EXPANSION if shard.codec else 1), _memory(shard))
+def is_plain(reader: Reader) -> bool:
+    """Whether the file is uncompressed UTF-8, the one kind that can be entered midway."""
+    return not reader.shard.codec and reader.reading.encoding in UTF8
 
 
-def byte_ranges(shard: Shard, reading: Reading, task_bytes: int) -> list[Part]:
-    """Only plain UTF-8 can be entered midway."""
-    size = shard.place.size
-    count = round(size / task_bytes)
-    if count < 2 or shard.codec or reading.encoding not in UTF8:
-        return [whole_file(shard)]
-    edges = [size * index // count for index in range(count + 1)]
-    return [Part(shard, start, stop, stop - start, _memory(shard)) for start, stop in pairwise(edges)]
+def byte_ranges(reader: Reader, task_bytes: int, digest: str = "") -> list[Part]:
+    shard, size = reader.shard, reader.shard.file.size
+    count = max(round(size / task_bytes), 1) if is_plain(reader) else 1
+    bounds = [size * index // count for index in range(count + 1)]
+    expansion = EXPANSION if shard.codec else 1
+    return [
+        Part(shard, start, stop, (stop - start) * expansion, _memory(shard), digest)
+        for start, stop in pairwise(bounds)
+    ]
 
 
 def blocks(
-    shard: Shard,
-    reading: Reading,
-    start: int = 0,
-    stop: int | None = None,
-    request: int = REQUEST_BYTES,
-    guard: Guard | None = None,
+    reader: Reader, start: int = 0, stop: int | None = None, request: int = REQUEST_BYTES
 ) -> Iterator[bytes]:
-    """A file's text as UTF-8, unchecked. `start` and `stop` are for plain UTF-8 files."""
-
-    def place() -> str:
-        return f" near line {_last_line(shard):,}" if shard.codec else ""
+    """A file's text as UTF-8, unchecked. `start` and `stop` are for plain files."""
+    shard, encoding = reader.shard, reader.reading.encoding
+    if shard.file.size in POINTER_SIZES:
+        refuse_lfs_pointer(shard)
 
     def raw() -> Iterator[bytes]:
-        with decoding(shard, place):
-            yield from _raw_blocks(shard, start, shard.place.size if stop is None else stop, request, guard)
+        with decoding(shard, lambda: f" near line {_last_line(reader):,}" if shard.codec else ""):
+            yield from _raw_blocks(reader, start, shard.file.size if stop is None else stop, request)
 
-    return raw() if reading.encoding in UTF8 else _transcoded(raw(), shard, reading.encoding)
+    return raw() if encoding in UTF8 else _transcoded(raw(), shard, encoding)
 
 
-def _raw_blocks(shard: Shard, start: int, stop: int, request: int, guard: Guard | None) -> Iterator[bytes]:
+def _raw_blocks(reader: Reader, start: int, stop: int, request: int) -> Iterator[bytes]:
     # With what the last block left over, a block mostly fits a batch.
-    size = min(batch.BATCH_BYTES * 7 // 8, request)
+    shard, size = reader.shard, min(batch.BATCH_BYTES * 7 // 8, request)
 
     def require_window(window: int) -> None:
-        if guard and window > CODEC_MEMORY:
-            what = f"its {shard.codec} window of {window // MIB}M"
-            guard.require_memory(_memory(shard) + window, what)
+        if window > CODEC_MEMORY:
+            reader.require_memory(_memory(shard) + window, f"its {shard.codec} window of {window // MIB}M")
 
-    with open_file(shard.place) as file:
+    with open_file(shard.file) as file:
         stream = file.get_stream(start, stop - start)
-        if shard.place.store:
+        if shard.file.store:
             stream = pa.BufferedInputStream(stream, request)
         if shard.codec:
             with no_fork():
-                from bpe_scale.corpus.compression import decompressed
+                from bpe_scale.corpus.formats.compression import decompressed
             yield from decompressed(stream.read, shard.codec, size, require_window)
         else:
             while block := stream.read(min(size, stop - start)):
                 yield block
 
 
-def _last_line(shard: Shard) -> int:
+def _last_line(reader: Reader) -> int:
     """Where a compressed file breaks off."""
     line = 1
     with suppress(pa.ArrowException, OSError):
-        for block in _raw_blocks(shard, 0, shard.place.size, REQUEST_BYTES, None):
+        for block in _raw_blocks(reader, 0, reader.shard.file.size, REQUEST_BYTES):
             line += block.count(b"\n")
     return line
 
@@ -109,31 +105,25 @@ def _transcoded(raw: Iterator[bytes], shard: Shard, encoding: str) -> Iterator[b
         ) from None
 
 
-def head(shard: Shard, reading: Reading) -> bytes:
+def head(reader: Reader) -> bytes:
     """The start of a file's text, for planning."""
-    if shard.place.size in POINTER_SIZES and (shard.codec or reading.encoding not in UTF8):
-        refuse_pointer(shard, read_bytes(shard.place, 0, 64))
-    found = blocks(shard, reading, request=HEAD_BYTES)
+    found = blocks(reader, request=HEAD_BYTES)
     start = next(found, b"")
-    if shard.codec and len(start) < min(HEAD_BYTES, batch.BATCH_BYTES // 2):
+    if reader.shard.codec and len(start) < min(HEAD_BYTES, batch.BATCH_BYTES // 2):
         next(found, None)  # if damage made the block short, this raises
-    if shard.place.size in POINTER_SIZES:
-        refuse_pointer(shard, start)
-    return check_start(start, shard, reading)
+    return check_start(reader, start)
 
 
-def text_blocks(guard: Guard) -> Iterator[bytes]:
+def text_blocks(reader: Reader) -> Iterator[bytes]:
     """All of a file's text, with its start checked."""
-    found = blocks(guard.shard, guard.reading, guard=guard)
-    start = next(found, b"")
-    if guard.shard.place.size in POINTER_SIZES:
-        refuse_pointer(guard.shard, start)
-    yield check_start(start, guard.shard, guard.reading)
+    found = blocks(reader)
+    yield check_start(reader, next(found, b""))
     yield from found
 
 
-def check_start(text: bytes, shard: Shard, reading: Reading) -> bytes:
+def check_start(reader: Reader, text: bytes) -> bytes:
     """Refuse what would pass for text and is not. Return it without its BOM."""
+    shard, reading = reader.shard, reader.reading
     if WIDE_ASCII.match(text) and "\0" not in (reading.document_separator or ""):
         raise BpeError(
             f"{shard.name}, line 1: zero bytes stand between the letters, as in UTF-16 or UTF-32. "

@@ -1,0 +1,132 @@
+"""The interface of every format's reader, and what all of them do with a bad record."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.columns import invalid_documents
+from bpe_scale.corpus.names import Shard
+from bpe_scale.corpus.parts import MIB, Allowance, Part, ReaderNeedsMemory
+from bpe_scale.corpus.storage import read_bytes
+from bpe_scale.errors import BpeError, DocumentTooLarge
+from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
+
+UNDIVIDED = 1 << 62  # as a task's bytes: the whole shard is one part
+UNLIMITED = Allowance()
+
+Where = Callable[[], str]  # a place in a file, such as "line 2"; a function, as finding it can take a scan
+Others = Mapping[str, str]  # columns to read beside the text, each with the flag that an error should name
+
+log = logging.getLogger(__name__)
+
+
+class RowBatch(NamedTuple):
+    table: Any  # a record batch, where the text is a top-level column under the full name that --column gives
+    skipped: int
+
+
+class Reader(ABC):
+    """Reads one shard, in which every record is one document. Creating a reader opens nothing."""
+
+    def __init__(self, shard: Shard, reading: Reading, allowance: Allowance = UNLIMITED) -> None:
+        self.shard, self.reading, self.memory = shard, reading, allowance.memory
+        self.limit = min(allowance.document_bytes, MAX_DOCUMENT_BYTES)
+        self.skips = reading.on_bad_record == "skip"
+        self._is_final = allowance.is_final or self.limit == MAX_DOCUMENT_BYTES
+        self._warned = False
+
+    @abstractmethod
+    def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
+        """Cut the shard into parts of about that much text. Refuse it if a first look shows a fault."""
+
+    @abstractmethod
+    def batches(self, part: Part, others: Others) -> Iterator[Batch]:
+        """A part's documents in order, with the same rows of the `others` columns."""
+
+    @classmethod
+    @abstractmethod
+    def row_batches(cls, parts: Iterable[Part], reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:
+        """Documents with every column in its own type. Several small files may share a batch."""
+
+    def planned(self, part: Part) -> Part:
+        """The part as planning would have made it, with the same checks."""
+        if not part.is_planned:
+            (part,) = self.plan()
+            self.require_memory(part.memory, "its buffers")
+        return part
+
+    def require_memory(self, memory: int, what: str) -> None:
+        """Call this before allocating for `what`, such as "its pages", that planning may not have seen."""
+        if memory > self.memory:
+            raise ReaderNeedsMemory(f"{self.shard.name} needs {-(-memory // MIB)}M for {what}.", memory)
+
+    def checked(self, batch: Batch, where: Callable[..., str], encoding: str | None, remedy: str) -> Batch:
+        """Refuse or skip documents that are too large or, if the source has an `encoding`, are not valid.
+
+        `where(index, offset=0)` is the place of a byte of a document.
+        """
+        if len(batch.data) > self.limit and (large := np.diff(batch.offsets) > self.limit).any():
+            self.oversized(partial(where, int(large.argmax())))
+            batch = batch.skipping(np.flatnonzero(large).tolist())
+        if encoding and (invalid := invalid_documents(batch)):
+            self.bad_record(
+                partial(where, *min(invalid.items())), f"the text is not valid {encoding}", remedy
+            )
+            batch = batch.skipping([*invalid])
+        return batch._replace(locate=lambda index: f"{self.shard.name}, {where(index)}")
+
+    def bad_record(self, where: Where, cause: str, remedy: str) -> None:
+        """Return only if the record is to be skipped."""
+        if not self.skips:
+            raise self.refusal(where, cause, f"{remedy}, or pass --on-bad-record skip")
+        if not self._warned:
+            log.warning("Skipping %s, %s: %s. More may follow.", self.shard.name, where(), cause)
+            self._warned = True
+
+    def oversized(self, where: Where) -> None:
+        """For a document over the limit. Return only if it is to be skipped."""
+        bound, remedy = "that a document may have", "split the document"
+        if self.shard.format == "text":
+            remedy = "cut the file into documents with --lines or --document-separator"
+        if self.limit < MAX_DOCUMENT_BYTES:
+            bound, remedy = "that fit the memory budget", f"raise --memory, or {remedy}"
+        cause = f"the document is larger than the {self.limit:,} bytes {bound}"
+        message = str(self.refusal(where, cause, remedy.capitalize()))
+        if not (self.skips and self._is_final):
+            raise DocumentTooLarge(message)
+        log.warning("Skipping %s", message)
+
+    def refusal(self, where: Where, cause: str, remedy: str) -> BpeError:
+        return BpeError(f"{self.shard.name}, {where()}: {cause}. {remedy}.")
+
+
+def refuse_lfs_pointer(shard: Shard) -> None:
+    if read_bytes(shard.file, 0, 64).startswith(b"version https://git-lfs."):
+        raise BpeError(f"{shard.name} is a Git LFS pointer, not the data. Fetch that with `git lfs pull`.")
+
+
+@contextmanager
+def decoding(shard: Shard, where: Where = str) -> Iterator[None]:
+    """Turn Arrow's errors, which name no file, into refusals."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise BpeError(
+            f"{shard.name} is damaged or cut short{where()}, or is not what its name says ({cause}). "
+            "Fetch or write it again."
+        ) from None
+
+
+def listing(names: Iterable[str]) -> str:
+    quoted = [f'"{name[:60]}"' for name in names]
+    if len(quoted) > 12:
+        quoted[11:] = [f"{len(quoted) - 11:,} more"]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), quoted[-1]]))

@@ -1,0 +1,137 @@
+"""What the readers of JSON and CSV share: turning records that Python parses into batches."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from bpe_scale.corpus.batch import BATCH_BYTES, Batch, batches_of
+from bpe_scale.corpus.formats.base import Others, Reader, RowBatch, Where
+from bpe_scale.corpus.parts import Allowance, Part
+from bpe_scale.corpus.schemas import array_of, as_text, require_few
+from bpe_scale.settings import Reading
+
+PROBED_RECORDS = 100  # a file that starts with this many bad records is refused, even under `skip`
+MOST_ROWS = 1024  # in a RowBatch
+MISSING = object()
+
+
+class ParsedRecord(NamedTuple):
+    where: Where
+    text: bytes | None = None
+    fields: dict[str, Any] | None = None  # None for a record that is skipped
+    size: int = 0  # in the file
+
+
+class BadRecord(Exception):
+    def __init__(self, cause: str, remedy: str = "Repair it") -> None:
+        self.cause, self.remedy = cause, remedy
+
+
+class WrongShape(BadRecord):
+    """A valid record that has its text elsewhere. A file of only such records is refused under `skip` too."""
+
+
+class RecordReader(Reader):
+    """For a format whose records are parsed one at a time."""
+
+    @abstractmethod
+    def records(self, part: Part, others: Others | None) -> Iterator[ParsedRecord]:
+        """`others` are the columns that are needed beside the text. None stands for all."""
+
+    def batches(self, part: Part, others: Others) -> Iterator[Batch]:
+        return self.batched(self.records(part, others), others)
+
+    @classmethod
+    def row_batches(cls, parts: Iterable[Part], reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:
+        held: list[ParsedRecord] = []
+        size = 0
+        for part in parts:
+            for record in cls(part.shard, reading, allowance).records(part, None):
+                held.append(record)
+                size += record.size
+                if size >= BATCH_BYTES or len(held) == MOST_ROWS:
+                    yield _row_batch(held, reading.column)
+                    held, size = [], 0
+        if held:
+            yield _row_batch(held, reading.column)
+
+    def parsed(
+        self, found: Iterable[tuple[Any, Where]], parse: Callable[[Any, Where], ParsedRecord], probe: bool
+    ) -> Iterator[ParsedRecord]:
+        """Parse each raw record, and refuse or skip the bad ones. None is one that was skipped for its size.
+
+        With `probe`, these are all the records of a file, which is refused if it starts with no good one.
+        """
+        faults: list[tuple[Where, BadRecord]] = []
+        for raw, where in found:
+            record = ParsedRecord(where)
+            try:
+                if raw is not None:
+                    record, probe = parse(raw, where), False
+            except BadRecord as fault:
+                self.bad_record(where, fault.cause, fault.remedy)
+                faults += [(where, fault)] if probe else []
+            if len(faults) == PROBED_RECORDS:
+                break
+            if record.text and len(record.text) > self.limit:
+                self.oversized(where)
+                record = ParsedRecord(where)
+            yield record
+        for where, first in faults[:1]:
+            if probe and (len(faults) == PROBED_RECORDS or isinstance(first, WrongShape)):
+                raise self.refusal(where, first.cause, first.remedy)
+
+    def batched(self, records: Iterable[ParsedRecord], others: Others) -> Iterator[Batch]:
+        waiting: deque[tuple[Where, bool, list[bytes | None]]] = (
+            deque()
+        )  # of each text that is in no batch yet
+
+        def texts() -> Iterator[bytes | None]:
+            for where, text, fields, _ in records:
+                values = [as_text(value_at(fields or {}, name, None)) for name in others]
+                waiting.append((where, fields is None, values))
+                yield text
+
+        def locator(places: tuple[Where, ...]) -> Callable[[int], str]:
+            return lambda index: f"{self.shard.name}, {places[index]()}"
+
+        for batch in batches_of(texts()):
+            places, skipped, rows = zip(*(waiting.popleft() for _ in range(batch.documents)), strict=True)
+            columns = {
+                name: pa.array([row[at] for row in rows], pa.string()) for at, name in enumerate(others)
+            }
+            yield batch._replace(skipped=sum(skipped), others=columns, locate=locator(places))
+
+
+def value_at(fields: Any, name: str, missing: Any = MISSING) -> Any:
+    """The value of a key, or of a.b in nested objects; a null on the way is a null."""
+    if name in fields:
+        return fields[name]
+    for key in name.split("."):
+        if fields is not None:
+            fields = fields.get(key, missing) if isinstance(fields, dict) else missing
+    return fields
+
+
+def _row_batch(records: list[ParsedRecord], name: str) -> RowBatch:
+    objects = [record.fields or {} for record in records]
+    for fields in objects:
+        if fields and name not in fields:
+            _remove(fields, name.split("."))
+    keys = list({key: None for fields in objects for key in fields if key != name})
+    require_few(keys)
+    columns = {name: pa.array([record.text for record in records], pa.string())}
+    for key in keys:
+        columns[key.encode(errors="replace").decode()] = array_of([fields.get(key) for fields in objects])
+    return RowBatch(pa.record_batch(columns), sum(record.fields is None for record in records))
+
+
+def _remove(fields: dict[str, Any], keys: list[str]) -> None:
+    """Take a nested value out, and the objects that it leaves empty."""
+    if len(keys) > 1 and fields[keys[0]]:
+        _remove(fields[keys[0]], keys[1:])
+    if len(keys) == 1 or not fields[keys[0]]:
+        del fields[keys[0]]

@@ -1,0 +1,173 @@
+"""What the readers of Parquet and Arrow share: finding a column by name, and turning rows into batches."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.columns import STRINGS, array_batches, as_array, holds_text, value_type, without_utf8
+from bpe_scale.corpus.formats.base import Others, Reader, RowBatch, decoding, listing
+from bpe_scale.corpus.parts import Allowance, Part
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Reading
+
+FieldPath = tuple[str, ...]  # a column's name, then those of the struct fields within it
+
+
+class TableReader(Reader):
+    """For a format that has an Arrow schema."""
+
+    @abstractmethod
+    def schema(self) -> Any: ...
+
+    @abstractmethod
+    def record_batches(self, part: Part, path: FieldPath | None = None) -> Iterator[Any]:
+        """Each of about a batch's size, and not yet validated. With a `path`, only that column is needed."""
+
+    @abstractmethod
+    def rows_before(self, part: Part) -> int: ...
+
+    def batches(self, part: Part, others: Others) -> Iterator[Batch]:
+        schema = self.schema()
+        path, kind = self.find_column(schema, self.reading.column)
+        batches = self.text_batches(part, path)
+        for name, flag in others.items():
+            batches = _with_column(batches, name, self._arrays(part, self.find_column(schema, name, flag)[0]))
+        return self._all_checked(batches, part, kind)
+
+    def text_batches(self, part: Part, path: FieldPath) -> Iterator[Batch]:
+        return chain.from_iterable(map(array_batches, self._arrays(part, path)))
+
+    @classmethod
+    def row_batches(cls, parts: Iterable[Part], reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:
+        for part in parts:
+            reader = cls(part.shard, reading, allowance)
+            yield from reader._row_batches(reader.planned(part))
+
+    def find_column(self, schema: Any, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
+        """Its path and type. --column takes text, and any other flag takes single values."""
+        shard, kind_of = self.shard, "text " if flag == "--column" else ""
+        leaves = list(_leaves(schema))
+        usable = [
+            (path, kind)
+            for path, kind in leaves
+            if kind == pa.null()
+            or (holds_text(kind) if kind_of else not pa.types.is_nested(value_type(kind)))
+        ]
+        named = [leaf for leaf in leaves if ".".join(leaf[0]) == name]
+        for other, count in (
+            (name, len(named)),
+            *((path[0], schema.names.count(path[0])) for path, _ in named),
+        ):
+            if count > 1:
+                raise BpeError(f'{shard.name} has {count} columns named "{other}". Rename all but one.')
+        if named and named[0] in usable:
+            return named[0]
+        cause = f'holds {named[0][1]} in column "{name}"' if named else f'has no column "{name}"'
+        if not usable:
+            raise BpeError(f"{shard.name} {cause}, and has no {kind_of}column. Leave it out of --shards.")
+        names = listing(".".join(path) for path, _ in usable)
+        raise BpeError(f"{shard.name} {cause}. Its {kind_of}columns are {names}; pick one with {flag}.")
+
+    def _arrays(self, part: Part, path: FieldPath) -> Iterator[Any]:
+        return (_column_at(rows, path) for rows in self.record_batches(part, path))
+
+    def _all_checked(self, batches: Iterable[Batch], part: Part, kind: Any) -> Iterator[Batch]:
+        encoding, row = "UTF-8" if value_type(kind) in STRINGS else None, 0
+
+        def where(first: int, index: int, offset: int = 0) -> str:
+            return f"row {self.rows_before(part) + first + index:,} (from 0)"
+
+        with decoding(self.shard):
+            for batch in batches:
+                yield self.checked(
+                    batch, partial(where, row), encoding, "Repair it, store the column as binary"
+                )
+                row += batch.documents
+
+    def _row_batches(self, part: Part) -> Iterator[RowBatch]:
+        schema = self.schema()
+        path, kind = self.find_column(schema, self.reading.column)
+        if len({*schema.names}) < len(schema):
+            raise BpeError(f"{self.shard.name} has two columns of one name. Rename one.")
+        plain = pa.string() if value_type(kind) in (*STRINGS, pa.null()) else pa.binary()
+        rows = validity = None  # of the batch that `texts` gave last
+
+        def texts() -> Iterator[Batch]:
+            nonlocal rows, validity
+            for table in self.record_batches(part):
+                text, first = _column_at(table, path), 0
+                for batch in array_batches(text):
+                    rows = table.slice(first, batch.documents)
+                    validity = text.slice(first, batch.documents).is_valid().buffers()[1]
+                    first += batch.documents
+                    yield batch
+
+        if not part.size:  # an empty file still has columns
+            yield RowBatch(_with_text(pa.RecordBatch.from_pylist([], schema), path, pa.nulls(0, plain)), 0)
+        with decoding(self.shard):
+            for batch in self._all_checked(texts(), part, kind):
+                yield RowBatch(_with_text(rows, path, as_array(batch, plain, validity)), batch.skipped)
+
+
+def _leaves(fields: Iterable[Any], above: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _leaves(field.type, (*above, field.name))
+        else:
+            yield (*above, field.name), field.type
+
+
+def _column_at(rows: Any, path: FieldPath) -> Any:
+    """Validated, except for its UTF-8."""
+    array = rows.column(path[0])
+    for name in path[1:]:
+        # Unlike field(), flatten() keeps a parent's nulls.
+        array = array.flatten()[array.type.get_field_index(name)]
+    without_utf8(array).validate(full=True)
+    return array
+
+
+def _with_column(batches: Iterable[Batch], name: str, arrays: Iterator[Any]) -> Iterator[Batch]:
+    """Give each batch its rows of another column, as strings."""
+    held = pa.nulls(0, pa.string())
+    for batch in batches:
+        while len(held) < batch.documents:
+            if (array := next(arrays, None)) is None:
+                raise OSError("its columns differ in length")
+            held = pa.concat_arrays([held, array.cast(pa.string())])
+            held.validate(full=True)
+        yield batch._replace(others={**batch.others, name: held[: batch.documents]})
+        held = held[batch.documents :]
+
+
+def _with_text(rows: Any, path: FieldPath, text: Any) -> Any:
+    """The rows with `text` as a top-level column in place of the field at `path`, and the rest made plain."""
+    columns = {}
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        if name == path[0]:
+            columns[".".join(path)] = text
+            if (column := _without(column, path[1:])) is None:
+                continue
+        column.validate(full=True)
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        # A slice of views would take all of its array's buffers along.
+        if column.type in (pa.string_view(), pa.binary_view()):
+            column = column.cast(pa.string() if column.type in STRINGS else pa.binary())
+        columns[name] = column
+    return pa.record_batch(columns)
+
+
+def _without(column: Any, path: FieldPath) -> Any:
+    """A struct without that field, or None if nothing is left."""
+    if not path:
+        return None
+    children = dict(zip(column.type.names, column.flatten(), strict=True))
+    children[path[0]] = _without(children[path[0]], path[1:])
+    kept = {name: child for name, child in children.items() if child is not None}
+    return pa.StructArray.from_arrays(kept.values(), list(kept), mask=column.is_null()) if kept else None
