@@ -1,4 +1,9 @@
-"""From `--shards` to a sorted list of files. What might be data and is left out gets a word in the log."""
+"""From `--shards` to a sorted list of files. Whatever might be data and is left out is logged.
+
+A search of a folder with a.parquet, b.csv, c.md, README.md and tokens/ finds a.parquet. b.csv is a fallback,
+which is read only if nothing else is found. c.md has an unknown suffix. README.md is ignored as metadata,
+and so is tokens/ if a job wrote it.
+"""
 
 import logging
 import os
@@ -9,21 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from bpe_scale.corpus.flags import check_flags
-from bpe_scale.corpus.manifest import manifest_among
-from bpe_scale.corpus.names import (
-    MANIFEST,
-    METADATA_FILE,
-    SHARD_FILE,
-    SUFFIXES,
-    Shard,
-    as_shard,
-    format_of,
-    is_preferred,
-)
+from bpe_scale.corpus.manifest import SHARD_FILE, SHARDS, ShardManifest
+from bpe_scale.corpus.names import METADATA_FILE, SUFFIXES, Shard, as_shard, format_of, is_preferred
 from bpe_scale.corpus.storage import Entry, entry_of, list_folder, look_up, read_bytes
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Paths, Reading
-from bpe_scale.store.outputs import STATE, TASK_FILE
+from bpe_scale.store.outputs import MANIFEST_FILE, STATE, TASK_FILE
 
 WILDCARD = re.compile(r"[*?[]")
 Glob = tuple[str, ...]  # what the rest of a path must match, name by name; () takes every shard below
@@ -53,13 +49,13 @@ def find_shards(shards: Paths, exclude: Sequence[Path] = (), reading: Reading | 
     return found
 
 
-def _some(entries: Iterable[Entry]) -> str:
+def _a_few(entries: Iterable[Entry]) -> str:
     names = sorted({entry.name for entry in entries})
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _glob_start(whole: Entry, text: str) -> int:
-    """A bucket's name and the current folder's are no glob, whatever they hold."""
+    """Where wildcards may start: not in the name of a bucket or of the working folder."""
     if whole.store:
         return (whole.path + "/").index("/", whole.path.index("://") + 3)
     is_absolute = os.path.isabs(os.path.expanduser(text)) or text.startswith("file://")
@@ -71,11 +67,11 @@ class _Search:
         self.format = format
         self.exclude = {os.path.realpath(path) for path in exclude}
         self.found: list[Entry] = []
-        self.reserve: list[Entry] = []  # read only if the search of this path finds nothing else
-        self.outranked: list[Entry] = []  # those of them that were not
+        self.fallbacks: list[Entry] = []  # read only if the search of this path finds nothing else
+        self.unused: list[Entry] = []  # fallbacks that were not needed
         self.unlisted: list[Entry] = []  # beside a manifest that lacks them
         self.unknown: list[Entry] = []  # passed over for their suffix
-        self.aside: list[Entry] = []  # passed over for their name or folder
+        self.ignored: list[Entry] = []  # passed over for their name or folder
         self.visited: set[tuple[str, Glob]] = set()
 
     def add(self, text: str) -> None:
@@ -86,13 +82,13 @@ class _Search:
         elif entry:
             self._walk(entry, (), given=True)
         elif wildcard := WILDCARD.search(whole.path, _glob_start(whole, text)):
-            edge = whole.path.rindex("/", 0, wildcard.start())
-            if (root := look_up(Entry(whole.path[:edge] or "/", whole.store))) and root.size < 0:
-                self._walk(root, tuple(whole.path[edge + 1 :].split("/")), given=True)
+            slash = whole.path.rindex("/", 0, wildcard.start())
+            if (root := look_up(Entry(whole.path[:slash] or "/", whole.store))) and root.size < 0:
+                self._walk(root, tuple(whole.path[slash + 1 :].split("/")), given=True)
         else:
             raise BpeError(f"{whole.name} does not exist. Check the path given to --shards.")
-        (self.outranked if len(self.found) > before else self.found).extend(self.reserve)
-        self.reserve.clear()
+        (self.unused if len(self.found) > before else self.found).extend(self.fallbacks)
+        self.fallbacks.clear()
         # Among other paths, a folder such as _temporary comes from a shell's expansion of data/*.
         if len(self.found) > before or (entry and self.found and entry.base.startswith("_")):
             return
@@ -100,9 +96,9 @@ class _Search:
             raise BpeError(f"{whole.name} is a job's output or is unfinished. Give a folder of shards.")
         remedy = "Check the path."
         if self.unknown:
-            remedy = f"To read {_some(self.unknown)} as text, give names or a glob such as '*.md'."
-        elif self.aside:
-            remedy = f"To read {_some(self.aside)}, give names."
+            remedy = f"To read {_a_few(self.unknown)} as text, give names or a glob such as '*.md'."
+        elif self.ignored:
+            remedy = f"To read {_a_few(self.ignored)}, give names."
         verb = "holds" if entry else "matches"
         raise BpeError(f"{whole.name} {verb} no shard: a file that ends in {SUFFIXES}. {remedy}")
 
@@ -112,32 +108,33 @@ class _Search:
         if (real, glob) in self.visited:  # links can form a loop
             return
         self.visited.add((real, glob))
-        entries = sorted(list_folder(folder))
-        manifest = manifest_among(entries)
-        sharded = manifest.files if manifest else {}
-        ours = bool(sharded) or _is_output(entries)
-        closed = not given and (real in self.exclude or (ours and not sharded))
+        entries = {entry.base: entry for entry in sorted(list_folder(folder))}
+        manifest = ShardManifest(index) if (index := entries.get(f"{SHARDS.stem}.json")) else None
+        listed = manifest.sizes if manifest else {}
+        is_output = bool(listed) or _is_output(entries)
+        is_excluded = not given and (real in self.exclude or (is_output and not listed))
         step, rest = glob[0] if glob else "*", glob[1:]
         if step == "**":
             self._walk(folder, rest, given)
             if not rest:
                 return
             rest = glob
-        if manifest and not closed and not rest:
-            manifest.require([name for name in sharded if _matches(name, step)], entries)
-        for entry in entries:
-            name = entry.base
+        if manifest and not is_excluded and not rest:
+            manifest.require([name for name in listed if _matches(name, step)], entries)
+        for name, entry in entries.items():
             if not _matches(name, step):
                 continue
-            hidden = closed or (name[:1] == "_" != step[:1])
+            hidden = is_excluded or (name[:1] == "_" and step[:1] != "_")
             if entry.size < 0:
                 if not hidden:
                     self._walk(entry, rest, given=name == step)
-                elif not closed and name != "__pycache__":
-                    self.aside.append(entry)
-            elif not rest and not (ours and (TASK_FILE.fullmatch(name) or METADATA_FILE.fullmatch(name))):
-                unfinished = ours and SHARD_FILE.fullmatch(name) and name not in sharded
-                if manifest and not hidden and name not in sharded:
+                elif not is_excluded and name != "__pycache__":
+                    self.ignored.append(entry)
+            elif not rest and not (
+                is_output and (TASK_FILE.fullmatch(name) or METADATA_FILE.fullmatch(name))
+            ):
+                unfinished = is_output and SHARD_FILE.fullmatch(name) and name not in listed
+                if manifest and not hidden and name not in listed:
                     self.unlisted.append(entry)
                 self._consider(entry, step, bool(hidden or unfinished))
 
@@ -146,21 +143,21 @@ class _Search:
         wanted = asked or format_of(file) or self.format
         if hidden or METADATA_FILE.fullmatch(file.base):
             if wanted:
-                self.aside.append(file)
+                self.ignored.append(file)
         elif file.path in self.exclude:
             pass
         elif asked or is_preferred(file, self.format):
             self.found.append(file)
         else:
-            (self.reserve if wanted else self.unknown).append(file)
+            (self.fallbacks if wanted else self.unknown).append(file)
 
     def result(self) -> list[Shard]:
         found = {*self.found}
         # A shell expands data/* to the README and _SUCCESS too.
-        strays = {file for file in found if METADATA_FILE.fullmatch(file.base)}
-        if any((self.format or format_of(file)) not in (None, "text") for file in found - strays):
-            self.aside += strays
-            found -= strays
+        metadata = {file for file in found if METADATA_FILE.fullmatch(file.base)}
+        if any((self.format or format_of(file)) not in (None, "text") for file in found - metadata):
+            self.ignored += metadata
+            found -= metadata
         files: dict[object, Entry] = {}
         for file in sorted(found):
             # Options, such as an endpoint, can make one path name two files.
@@ -168,29 +165,27 @@ class _Search:
             first = files.setdefault(key, file)
             if (first.base, first.store) != (file.base, file.store):
                 log.warning("%s and %s are one file, which is read once.", first.name, file.name)
-        if outranked := {*self.outranked} - found:
+        if unused := {*self.unused} - found:
             log.warning(
                 "Not reading %s, beside shards of another kind. Give names or a glob to read such files.",
-                _some(outranked),
+                _a_few(unused),
             )
         if added := {*self.unlisted} & found:
-            log.warning("Also reading %s, which the folder's _shards.json does not list.", _some(added))
+            log.warning("Also reading %s, which the folder's _shards.json does not list.", _a_few(added))
         if extra := {file for file in self.unlisted if SHARD_FILE.fullmatch(file.base)} - found:
-            log.warning("Not reading %s, which the folder's _shards.json does not list.", _some(extra))
+            log.warning("Not reading %s, which the folder's _shards.json does not list.", _a_few(extra))
         if unknown := {*self.unknown} - found:
-            log.warning("Not reading %s: in a folder, a shard ends in %s.", _some(unknown), SUFFIXES)
-        if aside := {*self.aside} - found:
-            log.info("Not reading %s: taken for notes, temporary files or output.", _some(aside))
+            log.warning("Not reading %s: in a folder, a shard ends in %s.", _a_few(unknown), SUFFIXES)
+        if ignored := {*self.ignored} - found:
+            log.info("Not reading %s: taken for notes, temporary files or output.", _a_few(ignored))
         return [as_shard(file, self.format) for file in files.values()]
 
 
-def _is_output(entries: list[Entry]) -> bool:
-    return any(entry.base == STATE for entry in entries) or any(
-        b'"bpe_scale.' in read_bytes(entry, 0, 100)
-        for entry in entries
-        if entry.size > 0 and MANIFEST.fullmatch(entry.base)
-    )
+def _is_output(entries: dict[str, Entry]) -> bool:
+    manifests = (entry for name, entry in entries.items() if entry.size > 0 and MANIFEST_FILE.fullmatch(name))
+    return STATE in entries or any(b'"bpe_scale.' in read_bytes(entry, 0, 100) for entry in manifests)
 
 
 def _matches(name: str, step: str) -> bool:
-    return (name == step or fnmatchcase(name, step)) and not name[:1] == "." != step[:1]
+    """As in a shell, only a pattern that starts with a dot matches a name that does."""
+    return (name == step or fnmatchcase(name, step)) and (step[:1] == "." or name[:1] != ".")

@@ -35,7 +35,7 @@ def documents_of(texts: Any, wanted: str = "an iterable of str or bytes") -> Ite
 
 
 def is_table(value: Any) -> bool:
-    """A mapping or a table, whose items are names, columns or rows. A pandas Series has keys, yet is none."""
+    """A mapping or a table, whose items are names, columns or rows. A pandas Series is neither."""
     kind = type(value)
     if hasattr(kind, "ndim") and value.ndim == 1:
         return False
@@ -60,5 +60,5 @@ def _document(item: Any, index: int) -> str | bytes | None:
 def _is_missing(item: Any) -> bool:
     if isinstance(item, float | np.floating):
         return math.isnan(item)
-    pandas = sys.modules.get("pandas")  # whoever holds one of its marks has imported it
+    pandas = sys.modules.get("pandas")  # a caller who has its NA or NaT has imported it
     return item is None or (pandas is not None and (item is pandas.NA or item is pandas.NaT))

@@ -1,63 +1,57 @@
-"""Holding a folder that `shard` wrote to its manifest."""
+"""Checking a folder of shards against the manifest that lists them."""
 
 import json
+import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import xxhash
 
-from bpe_scale.corpus.names import SHARDS
 from bpe_scale.corpus.storage import REQUEST_BYTES, Entry, open_file, read_bytes
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import explained
+from bpe_scale.store.outputs import Format
 
+SHARDS = Format("shards", 1, "_shards")  # other Parquet readers pass over a name that starts with _
+SHARD_FILE = re.compile(r"part-\d{5,}-[0-9a-f]{16}\.parquet")
 # In a copy of the folder every shard may be newer than the manifest, and reading all twice is too slow.
 MOST_CHECKSUM_BYTES = 256 << 20
 
 
-class Manifest(NamedTuple):
-    entry: Entry
-    files: dict[str, tuple[int, str]]  # each shard's size and checksum, by name
+class ShardManifest:
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        try:
+            files = json.loads(read_bytes(entry, 0, entry.size))["files"]
+            self.sizes = {name: int(file["bytes"]) for name, file in files.items()}
+            self._checksums = {name: file["checksum"] for name, file in files.items()}
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise BpeError(f"{entry.name} is damaged. Remove it, or make the shards again.") from None
 
-    def require(self, names: Iterable[str], entries: list[Entry]) -> None:
-        """Refuse the folder unless those shards are as listed.
+    def require(self, names: Iterable[str], entries: dict[str, Entry]) -> None:
+        """Refuse the folder unless those shards are among its `entries`, as listed.
 
         Checksums are compared for shards that were written after the manifest, newest first.
         """
-        present = {entry.base: entry for entry in entries}
-        newer = []
+        newer, room = [], MOST_CHECKSUM_BYTES
         for name in names:
-            if name not in present:
+            if not (file := entries.get(name)):
                 raise self._refusal(name, "is missing")
-            if (file := present[name]).size != self.files[name][0]:
+            if file.size != self.sizes[name]:
                 raise self._refusal(
-                    name, f"has changed: it has {file.size:,} bytes, not {self.files[name][0]:,}"
+                    name, f"has changed: it has {file.size:,} bytes, not {self.sizes[name]:,}"
                 )
-            if file.times[:1] >= self.entry.times[:1]:
+            if file.times[:1] >= self._entry.times[:1]:
                 newer.append(file)
-        room = MOST_CHECKSUM_BYTES
         for file in sorted(newer, key=lambda file: file.times, reverse=True):
-            if room > 0 and _checksum(file) != self.files[file.base][1]:
+            if room > 0 and _checksum(file) != self._checksums[file.base]:
                 raise self._refusal(file.base, "has changed or is damaged: its checksum differs")
             room -= file.size
 
     def _refusal(self, name: str, cause: str) -> BpeError:
         return BpeError(
-            f"{self.entry.name} lists {name}, which {cause}. Restore it, or run `shard` again. "
-            f"To read the folder as it is, remove {self.entry.base}."
+            f"{self._entry.name} lists {name}, which {cause}. Restore it, or make the shards again. "
+            f"To read the folder as it is, remove {self._entry.base}."
         )
-
-
-def manifest_among(entries: list[Entry]) -> Manifest | None:
-    name = f"{SHARDS.stem}.json"
-    for entry in entries:
-        if entry.base == name:
-            try:
-                files = json.loads(read_bytes(entry, 0, entry.size))["files"].items()
-                return Manifest(entry, {name: (int(file["bytes"]), file["checksum"]) for name, file in files})
-            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                raise BpeError(f"{entry.name} is damaged. Remove it, or make the shards again.") from None
-    return None
 
 
 def _checksum(entry: Entry) -> str:

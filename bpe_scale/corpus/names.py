@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bpe_scale.corpus.storage import Entry
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Reading
-from bpe_scale.store.outputs import Format
+from bpe_scale.store.outputs import MANIFEST_FILE
 
 FORMATS = {  # by suffix
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
@@ -19,11 +19,8 @@ SUFFIXES = ".parquet, .arrow, .jsonl, .json, .csv, .tsv or .txt"
 CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 NOT_TEXT = re.compile(r"xlsx?|docx?|pdf|zip|tar|tgz|lz4|7z|rar|orc|avro|npy|pkl|bin|idx|warc|wet")
 
-SHARDS = Format("shards", 1, "_shards")  # other Parquet readers pass over a name that starts with _
-SHARD_FILE = re.compile(r"part-\d{5,}-[0-9a-f]{16}\.parquet")
-MANIFEST = re.compile(r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json")
-METADATA_FILE = re.compile(  # what stands beside data and is none
-    rf"{MANIFEST.pattern}|\._.*|[._][^.]*|.*\.crc"
+METADATA_FILE = re.compile(  # files that often lie beside shards and hold no documents
+    rf"{MANIFEST_FILE.pattern}|\._.*|[._][^.]*|.*\.crc"
     r"|README|LICEN[CS]E|NOTICE|COPYING|(?i:readme|licen[cs]e)\.(md|txt|rst)|CHANGELOG\.md"
     r"|(tokenizer|tokenizer_config|vocab|special_tokens_map|config|stats|metadata)\.json|merges\.txt"
     # `datasets` saves these beside the data; a cache file holds the rows again, after some map().

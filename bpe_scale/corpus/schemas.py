@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from bpe_scale.corpus.batch import to_utf8
 from bpe_scale.errors import BpeError
 
 MAX_COLUMNS = 2000  # and fields within one; more come from JSON keys that are data, such as words
+MAX_LEVELS = 31
 _MISMATCH = pa.ArrowException, OverflowError, TypeError, UnicodeError, RecursionError
 
 
@@ -25,19 +27,17 @@ def _text_array(values: Iterable[Any]) -> Any:
     return pa.array([as_text(value) for value in values], pa.string())
 
 
-def _fields(kind: Any) -> list[Any]:
-    """The types within a type, itself included."""
-    found = [kind]
-    for outer in found:
-        found += (outer.field(index).type for index in range(outer.num_fields))
-    return found
+def _levels(kind: Any) -> Iterator[list[Any]]:
+    """A type, then the types of its fields, then those of theirs."""
+    level = [kind]
+    while level:
+        yield level
+        level = [outer.field(index).type for outer in level for index in range(outer.num_fields)]
 
 
 def _is_unwieldy(kind: Any) -> bool:
-    depth, level = 0, [kind]
-    while level := [outer.field(index).type for outer in level for index in range(outer.num_fields)]:
-        depth += 1
-    return depth > 30 or len(_fields(kind)) > MAX_COLUMNS
+    widths = [*map(len, _levels(kind))]
+    return len(widths) > MAX_LEVELS or sum(widths) > MAX_COLUMNS
 
 
 def _is_uniform(values: Sequence[Any]) -> bool:
@@ -90,7 +90,7 @@ def storable(schema: Any) -> Any:
     """Parquet has no struct without fields, and no union."""
 
     def fits(kind: Any) -> bool:
-        return not any(inner == pa.struct([]) or pa.types.is_union(inner) for inner in _fields(kind))
+        return not any(one == pa.struct([]) or pa.types.is_union(one) for one in chain(*_levels(kind)))
 
     return pa.schema((field.name, field.type if fits(field.type) else pa.string()) for field in schema)
 

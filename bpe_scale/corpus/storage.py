@@ -30,7 +30,7 @@ REQUEST_BYTES = 8 << 20  # a request to a store costs about as much as this many
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-_first_process: dict[str, int] = {}  # the one that started a runtime
+_first_process: dict[str, int] = {}  # the process that started Java
 
 
 class Entry(NamedTuple):
@@ -124,7 +124,7 @@ def open_file(entry: Entry) -> Iterator[Any]:
 
 
 def read_bytes(entry: Entry, start: int, count: int) -> bytes:
-    """A look at a header or footer, without the two requests to a store that `open_file` adds."""
+    """For a header or footer, without the two requests to a store that `open_file` adds."""
     with _open(entry) as file, explained(entry.name, "read"):
         return bytes(file.read_at(count, max(start, 0)))
 
@@ -206,7 +206,7 @@ def _retrying(entry: Entry, action: Callable[[], Result]) -> Result:
 
 
 class _Remote(io.RawIOBase):
-    """A file in a store. Each read stands alone, so one that fails is repeated and the stream goes on."""
+    """A file in a store. Each read is a request of its own, which is retried if it fails."""
 
     def __init__(self, entry: Entry) -> None:
         self._entry, self._position = entry, 0

@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 from bpe_scale.corpus.batch import offsets_of
 from bpe_scale.corpus.columns import lengths
 from bpe_scale.corpus.discovery import given_paths
-from bpe_scale.corpus.names import SHARD_FILE, SHARDS
+from bpe_scale.corpus.manifest import SHARD_FILE, SHARDS
 from bpe_scale.corpus.parts import Allowance
 from bpe_scale.corpus.reader import read_rows
 from bpe_scale.corpus.schemas import conformed, merged, storable

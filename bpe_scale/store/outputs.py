@@ -36,6 +36,7 @@ from bpe_scale.store.files import (
 
 STATE = ".bpe_scale"
 TASK_FILE = re.compile(r"\d{5,}-([0-9a-f]{16})(\.[a-z]+)")
+MANIFEST_FILE = re.compile(r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json")  # of any Format
 LOCK_TIMEOUT = 3.0  # seconds; a job that was just killed holds its lock for a moment
 
 Receipt = dict[str, Any]  # a task's result; its "files" is {suffix: {"bytes": size, "checksum": hex}}

@@ -48,7 +48,7 @@ def test_only_real_shards_are_read_and_the_summary_counts_them():
         names("data/counts")
 
 
-def test_a_shells_expansion_of_a_folder_brings_in_no_paperwork():
+def test_a_shells_expansion_of_a_folder_brings_in_no_metadata():
     make("data/a.parquet", "data/README.md", "data/_SUCCESS", "data/_temporary/0/_SUCCESS")
     assert names(["data/README.md", "data/_SUCCESS", "data/_temporary", "data/a.parquet"]) == [
         "data/a.parquet"
