@@ -38,20 +38,20 @@ class ArrowReader(TableReader):
         if not tail.endswith((FILE_MAGIC, END_OF_STREAM)):
             refuse_lfs_pointer(shard)
             raise BpeError(f"{shard.name} is truncated or is not an Arrow file. Fetch or write it again.")
-        with _opened(shard) as (source, reader, release):
-            self.find_column(reader.schema, self.reading.column)
+        with _opened(shard) as (source, ipc, release):
+            self.find_column(ipc.schema, self.reading.column)
             start, allocated = source.tell(), pa.total_allocated_bytes()
-            count = reader.num_record_batches if _is_file(reader) else 1
-            first = (reader.get_batch(0) if count else None) if _is_file(reader) else next(iter(reader), None)
+            count = ipc.num_record_batches if _is_file(ipc) else 1
+            first = (ipc.get_batch(0) if count else None) if _is_file(ipc) else next(iter(ipc), None)
             decoded = first.get_total_buffer_size() if first else 0
             is_copied = bool(shard.file.store) or pa.total_allocated_bytes() > allocated  # as when compressed
-            if _is_file(reader):
+            if _is_file(ipc):
                 bounds, sizes = (
                     list(range(count + 1)),
                     [max(size // max(count, 1), decoded * is_copied)] * count,
                 )
                 largest = max(sizes, default=0)
-            elif shard.file.store or reader.stats.num_dictionary_batches:  # cannot be entered midway
+            elif shard.file.store or ipc.stats.num_dictionary_batches:  # cannot be entered midway
                 bounds, sizes, largest = [0, size], [size], decoded
             else:
                 bounds, expansion = [start], max(decoded / (source.tell() - start), 1)
@@ -71,11 +71,11 @@ class ArrowReader(TableReader):
 
     def record_batches(self, part: Part, path: FieldPath | None = None) -> Iterator[Any]:
         is_copied = part.memory > BASE_MEMORY
-        with _opened(self.shard) as (source, reader, release):
+        with _opened(self.shard) as (source, ipc, release):
             if is_copied and not self.shard.file.store:  # planning saw only the first record batch
-                largest = _largest_decompressed(part, source, _is_file(reader), release)
+                largest = _largest_decompressed(part, source, _is_file(ipc), release)
                 self.require_memory(BASE_MEMORY + COPIES * largest, "its record batches")
-            for rows in _stored_batches(source, reader, part.start, part.stop):
+            for rows in _stored_batches(source, ipc, part.start, part.stop):
                 size = rows.get_total_buffer_size()
                 if self.shard.file.store:
                     self.require_memory(BASE_MEMORY + COPIES * size, "its record batches")
@@ -87,12 +87,12 @@ class ArrowReader(TableReader):
                     release()
 
     def schema(self) -> Any:
-        with _opened(self.shard) as (_, reader, _):
-            return reader.schema
+        with _opened(self.shard) as (_, ipc, _):
+            return ipc.schema
 
     def rows_before(self, part: Part) -> int:
-        with _opened(self.shard) as (source, reader, _):
-            return sum(map(len, _stored_batches(source, reader, 0, part.start)))
+        with _opened(self.shard) as (source, ipc, _):
+            return sum(map(len, _stored_batches(source, ipc, 0, part.start)))
 
     def batches(self, part: Part, others: Others) -> Iterator[Batch]:
         return super().batches(self.planned(part), others)
@@ -100,7 +100,7 @@ class ArrowReader(TableReader):
 
 @contextmanager
 def _opened(shard: Shard) -> Iterator[tuple[Any, Any, Callable[[], None]]]:
-    """The source, a reader of it, and a function that releases the mapped pages that were read."""
+    """The source, Arrow's reader of it, and a function that releases the mapped pages that were read."""
     with open_file(shard.file) as source, decoding(shard):
         pages = None if shard.file.store else mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ)
         source = pa.BufferReader(pages) if pages else source
@@ -113,17 +113,17 @@ def _opened(shard: Shard) -> Iterator[tuple[Any, Any, Callable[[], None]]]:
         )
 
 
-def _is_file(reader: Any) -> bool:
-    return isinstance(reader, pa.ipc.RecordBatchFileReader)
+def _is_file(ipc: Any) -> bool:
+    return isinstance(ipc, pa.ipc.RecordBatchFileReader)
 
 
-def _stored_batches(source: Any, reader: Any, start: int, stop: int) -> Iterator[Any]:
-    if _is_file(reader):
-        yield from map(reader.get_batch, range(start, stop))
+def _stored_batches(source: Any, ipc: Any, start: int, stop: int) -> Iterator[Any]:
+    if _is_file(ipc):
+        yield from map(ipc.get_batch, range(start, stop))
         return
     if start:
         source.seek(start)
-    while source.tell() < stop and (rows := next(iter(reader), None)) is not None:
+    while source.tell() < stop and (rows := next(iter(ipc), None)) is not None:
         yield rows
     if source.tell() < stop:
         raise OSError(EARLY_END)

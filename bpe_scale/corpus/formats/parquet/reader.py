@@ -97,7 +97,7 @@ class ParquetReader(TableReader):
         """Through Arrow's reader, which takes a number of rows. Each batch's size decides the next one's."""
         footer, leaves = self._footer, [self._leaf(path)] if path else None
         with open_file(self.shard.file) as file, decoding(self.shard):
-            reader = pq.ParquetFile(
+            arrow = pq.ParquetFile(
                 file,
                 pre_buffer=False,
                 metadata=footer.metadata,
@@ -108,10 +108,10 @@ class ParquetReader(TableReader):
                 table = footer.chunks[group, leaves or slice(None)]
                 most = self._most_rows(file, as_chunks(table, self.shard.file.size))
                 count, left = 1, footer.rows[group]
-                for rows in reader.iter_batches(count, [group], leaves, use_threads=False):
+                for rows in arrow.iter_batches(count, [group], leaves, use_threads=False):
                     fitting = 2 * BATCH_BYTES * len(rows) // (rows.get_total_buffer_size() + 1)
                     count = max(1, min(fitting, 4 * count, most))
-                    reader.set_batch_size(count)
+                    arrow.set_batch_size(count)
                     left -= len(rows)
                     yield rows
                 require(not left, "a row group lacks some of its rows")
