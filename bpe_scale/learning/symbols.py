@@ -61,13 +61,15 @@ def fragments(sequences: Sequences, kept: Records[Slot]) -> Sequences:
 
 @kernel
 def _copy_pairs(sequences: Sequences, row: int, first: int, last: int, data: U8, counts: I64) -> int:
-    """The pairs that start in symbols[first:last]. One that crosses into the next row is overwritten."""
+    """The pairs that start in symbols[first:last]. `row` is the one that holds symbols[first]."""
     found = 0
-    for at in range(first, last):
-        store64(data, 8 * found, load64(sequences.symbols, at))
-        counts[found] = sequences.counts[row]
-        ends_row = int(at + 1 == sequences.offsets[row + 1])
-        found, row = found + 1 - ends_row, row + ends_row
+    while first < last:
+        end, count = sequences.offsets[row + 1], sequences.counts[row]
+        for at in range(first, min(end - 1, last)):
+            store64(data, 8 * found, load64(sequences.symbols, at))
+            counts[found] = count
+            found += 1
+        first, row = end, row + 1
     return found
 
 
