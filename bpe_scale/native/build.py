@@ -12,10 +12,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module, metadata
+from multiprocessing import get_context
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.native.kernels import kernel
 from bpe_scale.native.library import FOLDER, HOST, LEVELS, SUFFIX
@@ -23,6 +27,7 @@ from bpe_scale.store.cache import cached
 from bpe_scale.store.files import checksum, write_atomically
 
 PACKAGE = Path(__file__).parents[1]
+MAX_WORKERS = 4  # each takes 350M
 # A level's target for LLVM, and for Zig's linker. A library needs only memmove, memcpy and memset.
 TARGETS = {
     **dict.fromkeys(LEVELS["linux-x86_64"], ("x86_64-unknown-linux-gnu", "x86_64-linux-gnu")),
@@ -46,20 +51,44 @@ def build(package: Path, levels: Iterable[str], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        kernels = find_kernels(package)
-        tools = [metadata.version(name) for name in ("numba", "llvmlite", "ziglang")]
+        kernels, libraries = find_kernels(package), {}
         for level in levels:
-            target = level + SUFFIX, TARGETS[level], tools
-            keys = {each: checksum(repr([each.name, each.fingerprint, target]).encode()) for each in kernels}
-            library = folder / f"{level}{SUFFIX}.{checksum(''.join(keys.values()).encode())}.so"
-            if not library.exists():
-                objects = [
-                    cached(f"kernel-{key}", functools.partial(_compile, each, level))
-                    for each, key in keys.items()
-                ]
-                write_atomically(library, _link(objects, level))
+            key = checksum("".join(_key(each, level) for each in kernels).encode())
+            libraries[level] = folder / f"{level}{SUFFIX}.{key}.so"
+        if missing := [level for level, library in libraries.items() if not library.exists()]:
+            objects = _all_objects(kernels, missing)
+            for level in missing:
+                write_atomically(libraries[level], _link([each[level] for each in objects], level))
+        for level, library in libraries.items():
             for outdated in {*folder.glob(f"{level}{SUFFIX}.*.so")} - {library}:
                 outdated.unlink()
+
+
+@functools.cache
+def _tools() -> list[str]:
+    return [metadata.version(name) for name in ("numba", "llvmlite", "ziglang")]
+
+
+def _key(each: kernel[Any], level: str) -> str:
+    return checksum(repr([each.name, each.fingerprint, (level + SUFFIX, TARGETS[level], _tools())]).encode())
+
+
+def _all_objects(kernels: list[kernel[Any]], levels: list[str]) -> list[dict[str, bytes]]:
+    """One level is mostly a rebuild after an edit, where starting workers would cost more than it saves."""
+    calls = [(each.name, each.fingerprint, levels) for each in kernels]
+    if len(levels) == 1:
+        return [*map(_objects, calls)]
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, MAX_WORKERS), get_context("spawn")) as pool:
+        return [*pool.map(_objects, calls)]
+
+
+def _objects(call: tuple[str, str, list[str]]) -> dict[str, bytes]:
+    name, fingerprint, levels = call
+    each = resolve_name(":".join(name.rsplit(".", 1)))
+    if each.fingerprint != fingerprint:
+        raise BpeError(f"The kernel {name} changed during the build. Build again.")
+    make = functools.partial(_compile, each)
+    return {level: cached(f"kernel-{_key(each, level)}", functools.partial(make, level)) for level in levels}
 
 
 def _compile(each: kernel[Any], level: str) -> bytes:
