@@ -38,7 +38,7 @@ TARGETS = {
 
 def find_kernels(package: Path) -> list[kernel[Any]]:
     """Imports only the modules that declare one."""
-    found = {}
+    found: dict[str, kernel[Any]] = {}
     for path in sorted(package.rglob("[!.]*.py")):
         if re.search(rb"^@(\w+\.)*kernel\b", path.read_bytes(), re.MULTILINE):
             name = ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
