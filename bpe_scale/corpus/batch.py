@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
 from bpe_scale.native.kernels import I64, U8
 
 BATCH_BYTES = 512 << 10
@@ -34,12 +33,10 @@ class Batch(NamedTuple):
         """The batch with those documents emptied, and counted as skipped."""
         lengths, kept = np.diff(self.offsets), np.ones(self.documents, bool)
         kept[[*indices]] = False
-        data = (
-            self.data[kept.repeat(lengths)] if kept.any() else np.zeros(0, np.uint8)
-        )  # no mask for a huge one
-        return self._replace(
-            data=data, offsets=offsets_of(lengths * kept), skipped=self.skipped + len(indices)
-        )
+        # A huge document, which is alone in its batch, is dropped without a mask of its size.
+        data = self.data[kept.repeat(lengths)] if kept.any() else np.zeros(0, np.uint8)
+        skipped = self.skipped + len(indices)
+        return self._replace(data=data, offsets=offsets_of(lengths * kept), skipped=skipped)
 
 
 def to_utf8(text: str | bytes) -> bytes:
@@ -93,11 +90,3 @@ def batches_of(texts: Iterable[str | bytes | None]) -> Iterator[Batch]:
         size += len(document)
     if held:
         yield joined(held)
-
-
-def arrow_batches(column: Any) -> Iterator[Batch]:
-    """An Array or ChunkedArray of any string or binary type. A null is an empty document."""
-    with no_fork():
-        from bpe_scale.corpus.columns import column_batches
-
-    return column_batches(column)

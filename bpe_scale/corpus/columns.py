@@ -144,8 +144,7 @@ def lengths(array: Any) -> Any:
     if array.null_count == count:
         return np.zeros(count, np.int64)
     if kind in OFFSET_TYPES:
-        offsets = _offsets(array)
-        sizes = offsets[1:] - offsets[:-1]
+        sizes = np.diff(_offsets(array))
     elif pa.types.is_dictionary(kind):
         indices = np.frombuffer(buffers[1], str(kind.index_type), array.offset + count)[array.offset :]
         sizes = lengths(array.dictionary).take(indices.astype(np.intp), mode="clip")

@@ -11,27 +11,19 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 
-_TEXT = str, bytes, bytearray, memoryview
-
 
 def documents_of(texts: Any, wanted: str = "an iterable of str or bytes") -> Iterator[str | bytes | None]:
     """Each text, or None for a missing value. The container is checked now, and the items as they come."""
-    if isinstance(texts, (*_TEXT, PathLike)):
+    is_text = isinstance(texts, str | bytes | bytearray | memoryview | PathLike)
+    is_iterable = isinstance(texts, Iterable) or hasattr(texts, "__getitem__")
+    if is_text or not is_iterable or getattr(texts, "ndim", None) == 0:
         raise BpeError(f"The texts are one {type(texts).__name__}, {reprlib.repr(texts)}. Give {wanted}.")
     if is_table(texts):
         raise BpeError(
             f"The texts are one {type(texts).__name__}, and iterating over it does not give texts. "
             'Give the column that holds them, such as data["text"].'
         )
-    try:
-        items = iter(texts)
-    except TypeError:
-        if isinstance(texts, Iterable) and getattr(texts, "ndim", None) != 0:
-            raise  # from the caller's own __iter__
-        raise BpeError(
-            f"The texts are one {type(texts).__name__}, {reprlib.repr(texts)}. Give {wanted}."
-        ) from None
-    return (item if type(item) is str else _document(item, index) for index, item in enumerate(items))
+    return (item if type(item) is str else _document(item, index) for index, item in enumerate(texts))
 
 
 def is_table(value: Any) -> bool:

@@ -55,12 +55,9 @@ class Allowance(NamedTuple):
 class ReaderNeedsMemory(BpeError):
     """Reading needs `memory` bytes, which is more than planning estimated. The job then plans for that."""
 
-    def __init__(self, cause: str, memory: int) -> None:
-        super().__init__(cause, memory)
-        self.cause, self.memory = cause, memory
-
-    def __str__(self) -> str:
-        return self.cause
+    def __init__(self, cause: str, memory: int = 0) -> None:
+        super().__init__(cause)
+        self.memory = memory  # unpickling passes only the cause, and then restores this
 
 
 def even_ranges(sizes: Sequence[int], task_bytes: int) -> list[tuple[int, int]]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -61,15 +62,11 @@ def entry_of(text: str) -> Entry:
     if not (uri := WEB_URI.fullmatch(text) or URI.fullmatch(text)):
         return _local(os.path.expanduser(text))
     if uri["scheme"] == "file://":
-        with no_fork():
-            from urllib.parse import unquote
-
         return _local(unquote(uri["path"]))
     store = "".join(uri[part] or "" for part in ("scheme", "user", "host", "query"))
     container = re.split("[:@]", uri["user"] or "")[0] if uri["scheme"] in AZURE else ""
-    return Entry(
-        uri["scheme"] + (container and f"{container}@") + uri["host"] + uri["path"].rstrip("/"), store
-    )
+    host = f"{container}@{uri['host']}" if container else uri["host"]
+    return Entry(uri["scheme"] + host + uri["path"].rstrip("/"), store)
 
 
 def _local(path: str) -> Entry:

@@ -5,7 +5,7 @@ become about eight, each a bundle of whole files.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +16,6 @@ from bpe_scale.corpus.formats.streams import EXPANSION
 from bpe_scale.corpus.names import Shard, is_one_document
 from bpe_scale.corpus.parts import Boundaries, Part
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
 from bpe_scale.settings import Paths, Reading
 from bpe_scale.store.files import checksum, fingerprint
 
@@ -35,8 +34,7 @@ class Cutter(Boundaries, Protocol):
         """Changes whenever a cut moves."""
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     parts: tuple[Part, ...]  # one range of a shard, or a bundle of whole files
     key: str  # a fingerprint of all that decides its documents
     size: int  # bytes of text, estimated
@@ -105,9 +103,6 @@ def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: 
         return reader_for(shard)(shard, reading).plan(UNDIVIDED if whole else TASK_BYTES)
 
     if any(shard.file.store for shard in found):
-        with no_fork():
-            from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(PLANNING_THREADS) as threads:
             planned = list(threads.map(parts_of, found))
     else:
@@ -133,19 +128,16 @@ def _ends_bundle(part: Part) -> bool:
     return chance < part.size / TASK_BYTES + 1 / FILES_PER_TASK
 
 
-def _is_range(part: Part) -> bool:
-    return (part.start, part.stop) != (0, part.shard.file.size)
-
-
 def _task(parts: list[Part], reading: Reading, cuts: Cutter | None) -> Task:
     texts = [part for part in parts if is_one_document(part.shard, reading)]
     cuts = cuts if texts else None
     identities = [
         (p.shard.file.path, p.shard.file.size, p.shard.file.times, p.digest, p.start, p.stop) for p in parts
     ]
+    is_range = (parts[0].start, parts[0].stop) != (0, parts[0].shard.file.size)
     # What a range of a text holds depends on where cuts fall. The chunks of a whole text do not.
-    method = cuts.version if cuts and _is_range(parts[0]) else bool(cuts)
-    is_cut = not isinstance(cuts, _RetiredCuts) or _is_range(parts[0])
+    method = cuts.version if cuts and is_range else bool(cuts)
+    is_cut = not isinstance(cuts, _RetiredCuts) or is_range
     held_whole = [] if cuts or reading.on_bad_record == "skip" else texts
     return Task(
         tuple(part._replace(cuts=cuts if is_cut else None) for part in parts),

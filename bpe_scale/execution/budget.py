@@ -79,10 +79,9 @@ def _slurm(name: str) -> int:
 def usable_cores() -> int:
     """The cores that this process may run on, or its cgroup's quota if that is lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [text.split() for text in _limits("cpu", "cpu.max")]
-    quotas += map(
-        list, zip(_limits("cpu", "cpu.cfs_quota_us"), _limits("cpu", "cpu.cfs_period_us"), strict=False)
-    )
+    version_2 = [text.split() for text in _limits("cpu", "cpu.max")]
+    version_1 = zip(_limits("cpu", "cpu.cfs_quota_us"), _limits("cpu", "cpu.cfs_period_us"), strict=False)
+    quotas = [*version_2, *version_1]
     return min([cores, *(-(-int(quota) // int(period)) for quota, period in quotas if quota.isdigit())])
 
 

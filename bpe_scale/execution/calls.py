@@ -5,7 +5,7 @@ import os
 import pickle
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import Advance, listener
@@ -25,12 +25,9 @@ class Call(NamedTuple):
     size: int  # its share of the progress bar, in bytes
 
 
-class Backend(Protocol):
-    def __call__(self, calls: Sequence[Call], workers: int, advance: Advance) -> list[Any]:
-        """Run every call, at most `workers` at once on a machine. Return the results in order.
-
-        A call whose worker dies is tried once more. The first error ends the others and is raised.
-        """
+# Runs every call, at most that many at once on a machine, and returns the results in order.
+# A call whose worker dies is tried once more. The first error ends the others and is raised.
+Backend = Callable[[Sequence[Call], int, Advance], list[Any]]
 
 
 def run_call(call: Call, advance: Advance) -> Any:

@@ -79,17 +79,14 @@ class _Dask:
     def __call__(self, calls: Sequence[Call], workers: int, advance: Advance) -> list[Any]:
         with _markers(calls) as markers:
             phase = _Phase(self._client, calls, workers, markers)
-            try:
-                phase.poll_workers()
-                if phase.most_threads > workers and len(calls) > workers and not self._warned:
-                    self._warned = True
-                    log.warning(
-                        "A machine of the cluster has %d threads; --workers and --memory let it use %d.",
-                        *(phase.most_threads, workers),
-                    )
-                return phase.run(advance)
-            finally:
-                phase.release()
+            phase.poll_workers()
+            if phase.most_threads > workers and len(calls) > workers and not self._warned:
+                self._warned = True
+                log.warning(
+                    "A machine of the cluster has %d threads; --workers and --memory let it use %d.",
+                    *(phase.most_threads, workers),
+                )
+            return phase.run(advance)
 
 
 @contextmanager
@@ -114,6 +111,7 @@ class _Phase:
         self._client, self._calls, self._workers, self._markers = client, calls, workers, markers
         self._waiting, self._retries = deque(range(len(calls))), Retries(calls)
         self._running: dict[Any, _Assignment] = {}  # by future
+        self._results: list[Any] = [None] * len(calls)
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads: dict[str, int] = {}  # of each worker
         self._free_slots: deque[str] = deque()  # a worker's address for each further call that it may take
@@ -121,26 +119,19 @@ class _Phase:
         self.most_threads = 0  # on one machine
 
     def run(self, advance: Advance) -> list[Any]:
-        results: list[Any] = [None] * len(self._calls)
-        while self._waiting or self._running:
-            while self._waiting and self._free_slots:
-                self._submit(_Assignment(self._waiting.popleft(), self._free_slots.popleft()))
-            with suppress(queue.Empty):
-                future = self._ended.get(timeout=POLL_SECONDS)
-                if future in self._running and (fetched := self._fetch(future)):
-                    index, worker = self._running.pop(future)
-                    future.release()
-                    self._free_slots.append(worker)
-                    results[index] = fetched[0]
-                    advance(self._calls[index].size)
-            if time.monotonic() - self._last_poll >= POLL_SECONDS:
-                self.poll_workers()
-        return results
-
-    def release(self) -> None:
-        """Dask forgets what has not started. What has, ends when it misses the markers."""
-        for future in self._running:
-            future.release()
+        try:
+            while self._waiting or self._running:
+                while self._waiting and self._free_slots:
+                    self._submit(_Assignment(self._waiting.popleft(), self._free_slots.popleft()))
+                with suppress(queue.Empty):
+                    if (future := self._ended.get(timeout=POLL_SECONDS)) in self._running:
+                        self._collect(future, advance)
+                if time.monotonic() - self._last_poll >= POLL_SECONDS:
+                    self.poll_workers()
+        finally:  # Dask forgets what has not started. What has, ends when it misses the markers.
+            for future in self._running:
+                future.release()
+        return self._results
 
     def poll_workers(self) -> None:
         """Requeue the calls of workers that have gone, and give slots to new ones."""
@@ -174,14 +165,11 @@ class _Phase:
         self.most_threads = max(threads.values(), default=0)
 
     def _requeue(self, worker: str) -> None:
-        lost = {
-            future: assigned.call for future, assigned in self._running.items() if assigned.worker == worker
-        }
-        self._retries.record_death([*lost.values()], f"Dask lost {worker}")
-        for future, index in lost.items():
-            del self._running[future]
+        lost = [future for future, assigned in self._running.items() if assigned.worker == worker]
+        self._retries.record_death([self._running[future].call for future in lost], f"Dask lost {worker}")
+        for future in lost:
             future.release()
-            self._waiting.appendleft(index)
+            self._waiting.appendleft(self._running.pop(future).call)
 
     def _submit(self, assigned: _Assignment) -> None:
         call = self._calls[assigned.call]
@@ -192,19 +180,19 @@ class _Phase:
         self._running[future] = assigned
         future.add_done_callback(self._ended.put)
 
-    def _fetch(self, future: Any) -> tuple[Any] | None:
-        """The call's result, unless that has yet to arrive or went with its worker."""
-        worker = self._running[future].worker
+    def _collect(self, future: Any, advance: Advance) -> None:
+        """Take the call's result and free its slot, unless that has yet to arrive or went with its worker."""
+        index, worker = self._running[future]
         try:
             result, error = future.result(timeout=8 * POLL_SECONDS)
         except TimeoutError:  # the worker is slow, or the next poll finds it gone
             self._ended.put(future)
-            return None
+            return
         except distributed.KilledWorker:
             self._requeue(worker)
             self._threads.pop(worker, None)
             self._find_slots()
-            return None
+            return
         except CancelledError:
             raise _lost("it cancelled a task") from None
         except Exception as failure:
@@ -213,10 +201,14 @@ class _Phase:
                 f"Dask cannot start a task on {worker}: {cause}\n{remote.SAME_RELEASE}"
             ) from failure
         if isinstance(error, BpeError):
-            raise type(error)(f"{error}\nThat was on the Dask worker at {worker}.")
+            error.args = (f"{error}\nThat was on the Dask worker at {worker}.",)
         if error:
             raise error
-        return (result,)
+        del self._running[future]
+        future.release()
+        self._free_slots.append(worker)
+        self._results[index] = result
+        advance(self._calls[index].size)
 
     @contextmanager
     def _calling_scheduler(self) -> Iterator[None]:

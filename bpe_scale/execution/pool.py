@@ -103,12 +103,11 @@ def _send(pipe: Connection, call: Call | None) -> None:
         pipe.send(call)
 
 
-def _receive(pipe: Connection) -> tuple[str, Any]:
-    try:
-        kind, value = pipe.recv() if pipe.poll() else ("death", None)
-    except (EOFError, OSError):
-        return "death", None
-    return kind, value
+def _receive(pipe: Connection) -> Any:
+    with suppress(EOFError, OSError):
+        if pipe.poll():
+            return pipe.recv()
+    return "death", None
 
 
 def _serve(pipe: Connection) -> None:
@@ -128,7 +127,6 @@ def _serve(pipe: Connection) -> None:
 
 
 def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
+    parent: Any = multiprocessing.parent_process()
     parent.join()
     os._exit(1)

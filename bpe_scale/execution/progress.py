@@ -1,6 +1,5 @@
 """Progress bars, and the way a running task moves one."""
 
-import functools
 import logging
 import os
 import sys
@@ -16,7 +15,7 @@ log = logging.getLogger(__name__)
 
 Advance = Callable[[int], object]
 listener: ContextVar[Advance | None] = ContextVar("listener", default=None)
-_shown: list[Any] = []
+_shown: set[Any] = set()
 os.register_at_fork(after_in_child=_shown.clear)  # a worker killed while drawing would keep tqdm's lock
 
 
@@ -38,8 +37,18 @@ def progress_bar(label: str, total: int, quiet: bool = False, unit: str = "B") -
         with suppress(OSError):
             columns = os.get_terminal_size(sys.stderr.fileno()).columns
         size = {"ncols": (columns or 80) - 1, "nrows": 24}  # tqdm draws nothing where no size is set
-        with _bar(desc=label, total=total, unit=unit, unit_scale=True, leave=False, **size) as update:
-            yield update
+        with no_fork():  # tqdm takes a lock whenever it draws
+            from tqdm import tqdm
+
+            unmonitored = type("Bar", (tqdm,), {"monitor_interval": 0})  # its thread would not survive a fork
+            bar = unmonitored(desc=label, total=total, unit=unit, unit_scale=True, leave=False, **size)
+            _shown.add(bar)
+        try:
+            yield no_fork()(bar.update)
+        finally:
+            with no_fork():
+                _shown.discard(bar)
+                bar.close()
     log.debug("Phase %s took %.3f s.", label, time.perf_counter() - began)
 
 
@@ -48,25 +57,3 @@ def clear_bars() -> None:
     with no_fork():
         for bar in _shown:
             bar.clear()
-
-
-@contextmanager
-def _bar(**options: Any) -> Iterator[Advance]:
-    """tqdm takes a lock whenever it draws."""
-    with no_fork():
-        bar = _bar_class()(**options)
-        _shown.append(bar)
-    try:
-        yield no_fork()(bar.update)
-    finally:
-        with no_fork():
-            _shown[:] = [other for other in _shown if other is not bar]
-            bar.close()
-
-
-@functools.cache
-def _bar_class() -> Any:
-    with no_fork():
-        from tqdm import tqdm
-
-    return type("Bar", (tqdm,), {"monitor_interval": 0})  # the monitor's thread would not survive a fork

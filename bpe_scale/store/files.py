@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and the hashes that name and check them."""
 
 import errno
+import hashlib
 import json
 import os
 import re
@@ -25,11 +26,8 @@ def checksum(content: bytes) -> str:
 
 
 def file_checksum(path: Path) -> str:
-    digest = xxhash.xxh3_64()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
 
 
 def describe_file(path: Path) -> dict[str, Any]:

@@ -68,9 +68,8 @@ class TaskOutput(Output):
                 name = f"ranks-{fingerprint(self.job['job'], self.world_size)}"
                 locks.enter_context(locked(self.folder, name, shared=True))
                 for other in {path.name for path in (self.folder / STATE).glob("ranks-*")} - {name}:
-                    with locked(
-                        self.folder, other, holder="job, with other shards, settings or --world-size,"
-                    ):
+                    holder = "job, with other shards, settings or --world-size,"
+                    with locked(self.folder, other, holder=holder):
                         pass
                 holder = f"job with --rank {self.rank}"
                 locks.enter_context(locked(self.folder, f"lock-{self.rank}", holder=holder))
@@ -151,9 +150,9 @@ class TaskOutput(Output):
             for path in [*self.folder.iterdir(), *(self.folder / STATE).iterdir()]:
                 if TEMPORARY.fullmatch(path.name):
                     stem = real_name(path).rpartition(".")[0]
-                    if stem.endswith(self._rank_suffix) or stem.rpartition("-")[2] in self._own_keys:
+                    if stem.endswith(self._rank_suffix) or _key_of(stem) in self._own_keys:
                         path.unlink(missing_ok=True)
 
 
 def _key_of(stem: str) -> str:
-    return stem.partition("-")[2]
+    return stem.rpartition("-")[2]

@@ -7,6 +7,7 @@ Local shards are mapped and each page is released after use, so even one huge re
 import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,8 @@ class ArrowReader(TableReader):
             decoded = first.get_total_buffer_size() if first else 0
             is_copied = bool(shard.file.store) or pa.total_allocated_bytes() > allocated  # as when compressed
             if _is_file(ipc):
-                bounds, sizes = (
-                    list(range(count + 1)),
-                    [max(size // max(count, 1), decoded * is_copied)] * count,
-                )
-                largest = max(sizes, default=0)
+                largest = max(size // count, decoded * is_copied) if count else 0
+                bounds, sizes = list(range(count + 1)), [largest] * count
             elif shard.file.store or ipc.stats.num_dictionary_batches:  # cannot be entered midway
                 bounds, sizes, largest = [0, size], [size], decoded
             else:
@@ -61,7 +59,7 @@ class ArrowReader(TableReader):
                     release()
                 if source.tell() < size:
                     raise OSError(EARLY_END)
-                sizes = [int((bounds[i + 1] - bounds[i]) * expansion) for i in range(len(bounds) - 1)]
+                sizes = [int(stored * expansion) for stored in np.diff(bounds)]
                 largest = max(sizes, default=0)
         memory = BASE_MEMORY + COPIES * largest * is_copied
         return [
@@ -106,11 +104,8 @@ def _opened(shard: Shard) -> Iterator[tuple[Any, Any, Callable[[], None]]]:
         source = pa.BufferReader(pages) if pages else source
         open_layout = pa.ipc.open_file if source.read_at(6, 0) == FILE_MAGIC else pa.ipc.open_stream
         source.seek(0)
-        yield (
-            source,
-            open_layout(source, options=OPTIONS),
-            lambda: pages.madvise(mmap.MADV_DONTNEED) if pages else None,
-        )
+        release = partial(pages.madvise, mmap.MADV_DONTNEED) if pages else lambda: None
+        yield source, open_layout(source, options=OPTIONS), release
 
 
 def _is_file(ipc: Any) -> bool:

@@ -76,9 +76,8 @@ class Reader(ABC):
             self.oversized(partial(where, int(large.argmax())))
             batch = batch.skipping(np.flatnonzero(large).tolist())
         if encoding and (invalid := invalid_documents(batch)):
-            self.bad_record(
-                partial(where, *min(invalid.items())), f"the text is not valid {encoding}", remedy
-            )
+            first_fault = partial(where, *min(invalid.items()))
+            self.bad_record(first_fault, f"the text is not valid {encoding}", remedy)
             batch = batch.skipping([*invalid])
         return batch._replace(locate=lambda index: f"{self.shard.name}, {where(index)}")
 

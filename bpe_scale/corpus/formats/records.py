@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -85,9 +86,8 @@ class RecordReader(Reader):
                 raise self.refusal(where, first.cause, first.remedy)
 
     def batched(self, records: Iterable[ParsedRecord], others: Others) -> Iterator[Batch]:
-        waiting: deque[tuple[Where, bool, list[bytes | None]]] = (
-            deque()
-        )  # of each text that is in no batch yet
+        # Of each text that is in no batch yet: its place, whether it is skipped, and its other columns.
+        waiting: deque[tuple[Where, bool, list[bytes | None]]] = deque()
 
         def texts() -> Iterator[bytes | None]:
             for where, text, fields, _ in records:
@@ -95,15 +95,15 @@ class RecordReader(Reader):
                 waiting.append((where, fields is None, values))
                 yield text
 
-        def locator(places: tuple[Where, ...]) -> Callable[[int], str]:
-            return lambda index: f"{self.shard.name}, {places[index]()}"
+        def locate(places: tuple[Where, ...], index: int) -> str:
+            return f"{self.shard.name}, {places[index]()}"
 
         for batch in batches_of(texts()):
             places, skipped, rows = zip(*(waiting.popleft() for _ in range(batch.documents)), strict=True)
             columns = {
                 name: pa.array([row[at] for row in rows], pa.string()) for at, name in enumerate(others)
             }
-            yield batch._replace(skipped=sum(skipped), others=columns, locate=locator(places))
+            yield batch._replace(skipped=sum(skipped), others=columns, locate=partial(locate, places))
 
 
 def value_at(fields: Any, name: str, missing: Any = MISSING) -> Any:

@@ -52,17 +52,11 @@ class TableReader(Reader):
         """Its path and type. --column takes text, and any other flag takes single values."""
         shard, kind_of = self.shard, "text " if flag == "--column" else ""
         leaves = list(_leaves(schema))
-        usable = [
-            (path, kind)
-            for path, kind in leaves
-            if kind == pa.null()
-            or (holds_text(kind) if kind_of else not pa.types.is_nested(value_type(kind)))
-        ]
+        fits = holds_text if kind_of else lambda kind: not pa.types.is_nested(value_type(kind))
+        usable = [(path, kind) for path, kind in leaves if kind == pa.null() or fits(kind)]
         named = [leaf for leaf in leaves if ".".join(leaf[0]) == name]
-        for other, count in (
-            (name, len(named)),
-            *((path[0], schema.names.count(path[0])) for path, _ in named),
-        ):
+        counts = [(name, len(named)), *((path[0], schema.names.count(path[0])) for path, _ in named)]
+        for other, count in counts:
             if count > 1:
                 raise BpeError(f'{shard.name} has {count} columns named "{other}". Rename all but one.')
         if named and named[0] in usable:

@@ -35,12 +35,8 @@ log = logging.getLogger(__name__)
 
 class TextReader(Reader):
     def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
-        size = self.shard.file.size
-        if (
-            is_one_document(self.shard, self.reading)
-            and size < batching.BATCH_BYTES
-            and size not in POINTER_SIZES
-        ):
+        is_small = self.shard.file.size < batching.BATCH_BYTES and self.shard.file.size not in POINTER_SIZES
+        if is_small and is_one_document(self.shard, self.reading):
             return byte_ranges(self, task_bytes)  # to look into every small file would be to read it twice
         start = head(self)
         _check_line_ends(start, self.shard, to_utf8(self.reading.document_separator or ""))

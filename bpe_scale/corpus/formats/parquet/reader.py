@@ -56,9 +56,8 @@ class ParquetReader(TableReader):
 
     def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
         shard, memory = self.shard, self._base_memory
-        chunks = self._chunks(
-            self._leaf(self.find_column(self.schema(), self.reading.column)[0]), slice(None)
-        )
+        path, _ = self.find_column(self.schema(), self.reading.column)
+        chunks = self._chunks(self._leaf(path), slice(None))
         # However well a row packs, it costs about as much as this many bytes of text.
         sizes = [max(chunk.size, 16 * chunk.values) for chunk in chunks]
         if chunks:
