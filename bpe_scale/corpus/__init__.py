@@ -1,5 +1,5 @@
 """Finding shards, cutting them into tasks and streaming their documents.
 
-`discovery` turns paths into shards, `tasks` cuts those into parts and tasks, and `reader` streams a task as
-batches. What differs between file formats is behind `formats.base.Reader`.
+`discovery` turns paths into shards, `tasks` cuts those into parts and tasks and streams a task as batches.
+What differs between file formats is behind `formats.base.Reader`.
 """

@@ -85,9 +85,6 @@ def _concatenated(batches: list[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     firsts = offsets_of([batch.documents for batch in batches])
-    starts = offsets_of([len(batch.data) for batch in batches])
-    offsets = np.concatenate([starts[:1], *(batch.offsets[1:] for batch in batches)])
-    offsets[1:] += starts[:-1].repeat(np.diff(firsts))
     locators = [batch.locate for batch in batches]
 
     def locate(index: int) -> str:
@@ -96,7 +93,7 @@ def _concatenated(batches: list[Batch]) -> Batch:
 
     return Batch(
         np.concatenate([batch.data for batch in batches]),
-        offsets,
+        offsets_of(np.concatenate([np.diff(batch.offsets) for batch in batches])),
         sum(batch.skipped for batch in batches),
         sum(batch.continued for batch in batches),
         {name: pa.concat_arrays([batch.others[name] for batch in batches]) for name in batches[0].others},
@@ -105,10 +102,7 @@ def _concatenated(batches: list[Batch]) -> Batch:
 
 
 def column_batches(column: Any) -> Iterator[Batch]:
-    if not isinstance(column, pa.Array | pa.ChunkedArray):
-        raise BpeError(
-            f"The column is of type {type(column).__name__}. Give a pyarrow Array or ChunkedArray."
-        )
+    """An Array or ChunkedArray of any string or binary type. A null is an empty document."""
     if not holds_text(column.type) and column.type != pa.null():
         raise BpeError(f"The column holds {column.type}. Give one of strings or bytes.")
     for array in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:

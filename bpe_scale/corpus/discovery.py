@@ -5,6 +5,7 @@ which is read only if nothing else is found. c.md has an unknown suffix. README.
 and so is tokens/ if a job wrote it.
 """
 
+import dataclasses
 import logging
 import os
 import re
@@ -13,16 +14,26 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from bpe_scale.corpus.flags import check_flags
+from bpe_scale.corpus.formats import reader_for
+from bpe_scale.corpus.formats.streams import head
 from bpe_scale.corpus.manifest import SHARD_FILE, SHARDS, ShardManifest
-from bpe_scale.corpus.names import METADATA_FILE, SUFFIXES, Shard, as_shard, format_of, is_preferred
+from bpe_scale.corpus.shards import METADATA_FILE, SUFFIXES, Shard, as_shard, format_of, is_preferred
 from bpe_scale.corpus.storage import Entry, entry_of, list_folder, look_up, read_bytes
 from bpe_scale.errors import BpeError
-from bpe_scale.settings import Paths, Reading
+from bpe_scale.settings import Paths, Reading, flag_name
 from bpe_scale.store.outputs import MANIFEST_FILE, STATE, TASK_FILE
 
 WILDCARD = re.compile(r"[*?[]")
 Glob = tuple[str, ...]  # what the rest of a path must match, name by name; () takes every shard below
+APPLIES_TO = {  # the formats, and what a message calls them; the other flags apply to every shard
+    "column": ({"parquet", "arrow", "jsonl", "csv"}, "Parquet, Arrow, JSON or CSV"),
+    "encoding": ({"text", "jsonl", "csv"}, "text, JSON or CSV"),
+    "lines": ({"text"}, "text"),
+    "document_separator": ({"text"}, "text"),
+    "delimiter": ({"csv"}, "CSV or TSV"),
+}
+OPENED_FILES = 8  # of those that are text only for want of a suffix
+JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +56,7 @@ def find_shards(shards: Paths, exclude: Sequence[Path] = (), reading: Reading | 
     for path in given_paths(shards):
         search.add(path)
     found = search.result()
-    check_flags(reading, found)
+    _check_flags(reading, found)
     return found
 
 
@@ -189,3 +200,53 @@ def _is_output(entries: dict[str, Entry]) -> bool:
 def _matches(name: str, step: str) -> bool:
     """As in a shell, only a pattern that starts with a dot matches a name that does."""
     return (name == step or fnmatchcase(name, step)) and (step[:1] == "." or name[:1] != ".")
+
+
+def _given_flags(reading: Reading) -> list[str]:
+    return [
+        field.name for field in dataclasses.fields(reading) if getattr(reading, field.name) != field.default
+    ]
+
+
+def warn_of_no_shards(reading: Reading) -> None:
+    """For a job that takes its input from elsewhere."""
+    for name in _given_flags(reading):
+        log.warning("%s has no effect: it applies only to --shards.", flag_name(name))
+
+
+def _check_flags(reading: Reading, shards: Sequence[Shard]) -> None:
+    """A reading flag that applies to no shard gets a warning, or an error where the result would be wrong."""
+    if reading.format is None:
+        unnamed = [shard for shard in shards if shard.format == "text" and not format_of(shard.file)]
+        _check_text(reading, unnamed[:OPENED_FILES])
+    formats = {shard.format for shard in shards}
+    for name in _given_flags(reading):
+        if name in APPLIES_TO and not formats & APPLIES_TO[name][0]:
+            log.warning(
+                "%s has no effect on reading: no shard is read as %s. If one should be, give its --format.",
+                flag_name(name),
+                APPLIES_TO[name][1],
+            )
+
+
+def _check_text(reading: Reading, shards: Sequence[Shard]) -> None:
+    """Warn or refuse if files that would be read as text start like records."""
+    column = reading.column
+    has_flag = bool({"column", "delimiter"} & {*_given_flags(reading)})
+    for shard in shards:
+        start = head(reader_for(shard)(shard, reading))
+        is_json = JSON_START.match(start)
+        fields = re.split(r'[,;|"\t]', start.partition(b"\n")[0].decode(errors="replace").strip())
+        if has_flag and (is_json or (column in fields and len(fields) > 1)):
+            raise BpeError(
+                f"The name of {shard.name} does not give its format, so it would be read as plain text, "
+                f'which has no column "{column}". Give --format {"jsonl" if is_json else "csv"}, '
+                "or --format text if it is that."
+            )
+        if is_json:
+            log.warning(
+                "%s starts like JSON and is read as plain text, since its name gives no format. "
+                "Give --format jsonl, or --format text if that is meant.",
+                shard.name,
+            )
+            return

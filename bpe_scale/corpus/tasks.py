@@ -1,21 +1,25 @@
-"""Cutting a corpus into tasks. Only the shards and TASK_BYTES decide them, so any run resumes another.
+"""Cutting a corpus into tasks, and streaming a task's documents.
 
+Only the shards and TASK_BYTES decide the tasks, so any run resumes another.
 A Parquet shard with 100 MB of text becomes three tasks, each a range of its row groups. 5,000 files of 20 KB
 become about eight, each a bundle of whole files.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.columns import coalesced
 from bpe_scale.corpus.discovery import find_shards
 from bpe_scale.corpus.formats import reader_for
-from bpe_scale.corpus.formats.base import UNDIVIDED
+from bpe_scale.corpus.formats.base import UNDIVIDED, Others, RowBatch
 from bpe_scale.corpus.formats.streams import EXPANSION
-from bpe_scale.corpus.names import Shard, is_one_document
-from bpe_scale.corpus.parts import Boundaries, Part
+from bpe_scale.corpus.shards import Allowance, Boundaries, Part, Shard, is_one_document
 from bpe_scale.errors import BpeError
+from bpe_scale.execution.progress import advance
 from bpe_scale.settings import Paths, Reading
 from bpe_scale.store.files import checksum, fingerprint
 
@@ -24,6 +28,7 @@ FILES_PER_TASK = 1024  # on average, when they are tiny
 SMALL_FILES_PER_TASK = 32  # a file is small if this many of its size would not fill a task
 FEW_FILES = 16  # up to this many small files have a task each, so that workers can share them
 PLANNING_THREADS = 16  # for stores, where planning is all waiting
+PROGRESS_BYTES = 4 << 20  # each report wakes the coordinator
 
 
 class Cutter(Boundaries, Protocol):
@@ -146,3 +151,38 @@ def _task(parts: list[Part], reading: Reading, cuts: Cutter | None) -> Task:
         memory=max(part.memory for part in parts),
         largest=max((part.size for part in held_whole if not part.shard.codec), default=0),
     )
+
+
+def read_task(
+    task: Task,
+    reading: Reading,
+    allowance: Allowance,
+    others: Others | None = None,
+    documents: list[int] | None = None,
+) -> Iterator[Batch]:
+    """Every record is one document, in order. `documents` is given the number that start in each part."""
+    counts = [] if documents is None else documents
+
+    def batches() -> Iterator[Batch]:
+        for part in task.parts:
+            counts.append(0)
+            for batch in reader_for(part.shard)(part.shard, reading, allowance).batches(part, others or {}):
+                counts[-1] += batch.documents - batch.continued
+                yield batch
+
+    unreported = 0
+    for batch in coalesced(batches()) if len(task.parts) > 1 else batches():
+        yield batch
+        unreported += len(batch.data)
+        if unreported >= PROGRESS_BYTES:
+            advance(unreported)
+            unreported = 0
+    advance(unreported)
+
+
+def read_rows(task: Task, reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:
+    """A task's documents with all of their columns."""
+    for reader, parts in groupby(task.parts, lambda part: reader_for(part.shard)):
+        for rows in reader.row_batches(parts, reading, allowance):
+            yield rows
+            advance(rows.table[reading.column].nbytes)

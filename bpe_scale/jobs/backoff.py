@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from bpe_scale.corpus.parts import ReaderNeedsMemory
+from bpe_scale.corpus.shards import ReaderNeedsMemory
 from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.execution.budget import Budget, Share
 

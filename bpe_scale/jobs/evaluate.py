@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bpe_scale.corpus.parts import Allowance
-from bpe_scale.corpus.reader import read_task
-from bpe_scale.corpus.tasks import Task, plan_tasks
+from bpe_scale.corpus.shards import Allowance
+from bpe_scale.corpus.tasks import Task, plan_tasks, read_task
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation import tally
 from bpe_scale.evaluation.groups import Name, Size, total_size

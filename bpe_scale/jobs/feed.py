@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch
 from bpe_scale.corpus.formats.base import Others
-from bpe_scale.corpus.parts import Allowance
-from bpe_scale.corpus.reader import read_task
-from bpe_scale.corpus.tasks import Task
+from bpe_scale.corpus.shards import Allowance
+from bpe_scale.corpus.tasks import Task, read_task
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB, Budget, Share
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading

@@ -25,11 +25,10 @@ from bpe_scale.corpus.batch import offsets_of
 from bpe_scale.corpus.columns import lengths
 from bpe_scale.corpus.discovery import given_paths
 from bpe_scale.corpus.manifest import SHARD_FILE, SHARDS
-from bpe_scale.corpus.parts import Allowance
-from bpe_scale.corpus.reader import read_rows
 from bpe_scale.corpus.schemas import conformed, merged, storable
+from bpe_scale.corpus.shards import Allowance
 from bpe_scale.corpus.storage import entry_of
-from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
+from bpe_scale.corpus.tasks import Plan, Task, plan_tasks, read_rows
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.calls import Call

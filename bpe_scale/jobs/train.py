@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from bpe_scale.corpus.batch import Batch, batches_of
-from bpe_scale.corpus.flags import warn_of_no_shards
+from bpe_scale.corpus.discovery import warn_of_no_shards
 from bpe_scale.corpus.iterables import documents_of
 from bpe_scale.counting.folder import Weighted, difference, matches_manifest, open_mixture
 from bpe_scale.counting.runs import Source

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpe_scale.corpus.batch import Batch, arrow_batches, batches_of, to_utf8
+from bpe_scale.corpus.batch import Batch, batches_of, to_utf8
 from bpe_scale.corpus.iterables import documents_of
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
@@ -112,6 +112,8 @@ class Tokenizer:
         with no_fork():
             import pyarrow as pa
 
+            from bpe_scale.corpus.columns import column_batches
+
         if not isinstance(column, pa.Array | pa.ChunkedArray):
             raise BpeError(
                 f"The column is of type {type(column).__name__}. "
@@ -119,7 +121,7 @@ class Tokenizer:
             )
         flat, offsets, total = bytearray(), [np.zeros(1, np.int32)], 0
         with self._lane() as lane:
-            for ids, ends in _encode_batches(lane, arrow_batches(column), parse_special):
+            for ids, ends in _encode_batches(lane, column_batches(column), parse_special):
                 if total + len(ids) > MOST_LIST_IDS:
                     raise BpeError(f"The column has over {MOST_LIST_IDS:,} tokens. Encode it in slices.")
                 flat += ids.data

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from bpe_scale import BpeError
 from bpe_scale.corpus import batch, tasks
-from bpe_scale.corpus.parts import Allowance
-from bpe_scale.corpus.reader import read_task
+from bpe_scale.corpus.shards import Allowance
+from bpe_scale.corpus.tasks import read_task
 from bpe_scale.settings import Reading
 
 WORDS = [

@@ -70,6 +70,10 @@ def linger(path):
         path.with_suffix(".ended").touch()
 
 
+def throw(error):
+    raise error
+
+
 def refuse_after(path):
     wait_until(path.exists)
     raise DocumentTooLarge("too long")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from bpe_scale import BpeError
+from bpe_scale.corpus.shards import ReaderNeedsMemory
 from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.execution import cluster, remote
 from bpe_scale.execution.cluster import connect
@@ -96,6 +97,12 @@ def test_a_folder_that_is_the_workers_own_is_refused(run, tmp_path, monkeypatch)
     with pytest.raises(BpeError, match=f"cannot see the files in {tmp_path}.*--work-dir"):
         run([call(chores.die, tmp_path / "never", 0)], 1, ignore)
     assert not os.listdir(tmp_path)
+
+
+def test_a_request_for_memory_comes_back_with_its_amount(run):
+    with pytest.raises(ReaderNeedsMemory, match=r"needs more.\nThat was on the Dask worker") as need:
+        run([call(chores.throw, ReaderNeedsMemory("It needs more.", 123))], 1, ignore)
+    assert need.value.memory == 123
 
 
 def test_another_version_on_a_worker_is_refused(run, monkeypatch):

@@ -14,9 +14,8 @@ from pyarrow.fs import FileSystem
 
 from bpe_scale import BpeError, TokenDataset, count_shards, encode_shards, shard_corpus, train_tokenizer
 from bpe_scale.corpus import storage
-from bpe_scale.corpus.parts import Allowance
-from bpe_scale.corpus.reader import read_task
-from bpe_scale.corpus.tasks import plan_tasks
+from bpe_scale.corpus.shards import Allowance
+from bpe_scale.corpus.tasks import plan_tasks, read_task
 from bpe_scale.settings import Reading
 from tests.corpus.corpora import SEPARATOR, make_documents, read, save_documents, shrink
 

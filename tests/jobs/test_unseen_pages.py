@@ -7,9 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_scale import BpeError, count_shards, shard_corpus
-from bpe_scale.corpus.parts import Allowance, ReaderNeedsMemory
-from bpe_scale.corpus.reader import read_task
-from bpe_scale.corpus.tasks import plan_tasks
+from bpe_scale.corpus.shards import Allowance, ReaderNeedsMemory
+from bpe_scale.corpus.tasks import plan_tasks, read_task
 from bpe_scale.settings import Reading
 
 SHORT, LONG = (

@@ -1,9 +1,9 @@
-"""A `Reader` for each file format. A new format needs one, a line here, and its suffixes in `names`."""
+"""A `Reader` for each file format. A new format needs one, a line here, and its suffixes in `shards`."""
 
 from importlib import import_module
 
 from bpe_scale.corpus.formats.base import Reader
-from bpe_scale.corpus.names import Shard
+from bpe_scale.corpus.shards import Shard
 from bpe_scale.forks import no_fork
 
 READERS = {  # each one's module and class; a job imports only those that it uses

@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.columns import invalid_documents
-from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import MIB, Allowance, Part, ReaderNeedsMemory
+from bpe_scale.corpus.shards import MIB, Allowance, Part, ReaderNeedsMemory, Shard
 from bpe_scale.corpus.storage import read_bytes
 from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading

@@ -16,8 +16,7 @@ from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.batch import Batch, cut
 from bpe_scale.corpus.formats.base import Reader, decoding
 from bpe_scale.corpus.formats.streams import ENCODING_REMEDY, blocks, check_start
-from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import MIB, Boundaries, Part
+from bpe_scale.corpus.shards import MIB, Boundaries, Part, Shard
 from bpe_scale.corpus.storage import open_file
 from bpe_scale.native.kernels import I64
 

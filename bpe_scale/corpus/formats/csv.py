@@ -16,8 +16,7 @@ from bpe_scale.corpus import batch as batching
 from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Where, listing
 from bpe_scale.corpus.formats.records import BadRecord, ParsedRecord, RecordReader
 from bpe_scale.corpus.formats.streams import ENCODING_REMEDY, byte_ranges, head, text_blocks
-from bpe_scale.corpus.names import suffix_and_codec
-from bpe_scale.corpus.parts import MIB, Allowance, Part
+from bpe_scale.corpus.shards import MIB, Allowance, Part, suffix_and_codec
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import checksum
 

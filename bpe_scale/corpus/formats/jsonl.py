@@ -26,7 +26,7 @@ from bpe_scale.corpus.formats.records import (
     value_at,
 )
 from bpe_scale.corpus.formats.streams import ENCODING_REMEDY, blocks, byte_ranges, head, is_plain
-from bpe_scale.corpus.parts import Part
+from bpe_scale.corpus.shards import Part
 from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.store.files import checksum
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.columns import STRINGS, array_batches, as_array, holds_text, value_type, without_utf8
 from bpe_scale.corpus.formats.base import Others, Reader, RowBatch, decoding, listing
-from bpe_scale.corpus.parts import Allowance, Part
+from bpe_scale.corpus.shards import Allowance, Part
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Reading
 

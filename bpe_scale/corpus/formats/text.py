@@ -20,8 +20,7 @@ from bpe_scale.corpus.formats.boundaries import (
     segments,
 )
 from bpe_scale.corpus.formats.streams import POINTER_SIZES, byte_ranges, head, is_plain
-from bpe_scale.corpus.names import Shard, is_one_document
-from bpe_scale.corpus.parts import Allowance, Part
+from bpe_scale.corpus.shards import Allowance, Part, Shard, is_one_document
 from bpe_scale.errors import BpeError
 from bpe_scale.native.intrinsics import bytes_equal, copy, lowest_bit
 from bpe_scale.native.kernels import I64, U8, inline, kernel

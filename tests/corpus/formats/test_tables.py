@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from bpe_scale import BpeError
-from bpe_scale.corpus.batch import arrow_batches
+from bpe_scale.corpus.columns import column_batches
 from bpe_scale.corpus.tasks import plan_tasks
 from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.settings import Reading
@@ -43,7 +43,7 @@ def path(request, tmp_path, monkeypatch):
 def test_any_type_of_text_reads_as_plain_strings_do(path, kind):
     column = COLUMNS[kind]
     assert read(save_table(path, pa.table({"id": range(len(TEXTS)), "text": column}))) == utf8(TEXTS)
-    assert split(arrow_batches(pa.chunked_array([column[3:9], column[:0], column[9:]]))) == utf8(TEXTS[3:])
+    assert split(column_batches(pa.chunked_array([column[3:9], column[:0], column[9:]]))) == utf8(TEXTS[3:])
 
 
 def test_fixed_size_and_null_columns_and_no_rows(path):

@@ -14,8 +14,7 @@ from bpe_scale.corpus.formats.base import UNDIVIDED, decoding, refuse_lfs_pointe
 from bpe_scale.corpus.formats.parquet import pages
 from bpe_scale.corpus.formats.parquet.headers import ColumnChunk, as_chunks, chunk_table, require
 from bpe_scale.corpus.formats.tables import FieldPath, TableReader
-from bpe_scale.corpus.names import Shard
-from bpe_scale.corpus.parts import MIB, Part, even_ranges
+from bpe_scale.corpus.shards import MIB, Part, Shard, even_ranges
 from bpe_scale.corpus.storage import REQUEST_BYTES, open_file, read_bytes, require_unchanged
 from bpe_scale.errors import BpeError
 from bpe_scale.native.kernels import I64
@@ -138,9 +137,8 @@ class ParquetReader(TableReader):
         """Of a column that has one value a row."""
         with decoding(self.shard):
             chunks = as_chunks(self._footer.chunks[groups, leaf], self.shard.file.size)
-            require(
-                [chunk.values for chunk in chunks] == self._footer.rows[groups], "its counts of rows disagree"
-            )
+            counts = [chunk.values for chunk in chunks]
+            require(counts == self._footer.rows[groups], "its counts of rows disagree")
         return chunks
 
 
