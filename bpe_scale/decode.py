@@ -5,13 +5,14 @@ import os
 import re
 import reprlib
 import sys
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from bpe_scale.cli.command import new_parser, run, standard_input
+from bpe_scale.cli.command import command, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
-from bpe_scale.settings import Patterning, unescape
+from bpe_scale.jobs.options import takes
+from bpe_scale.settings import Patterning, option, unescape
 
 if TYPE_CHECKING:
     from bpe_scale.tokenizer.model import Model
@@ -19,49 +20,41 @@ if TYPE_CHECKING:
 log = logging.getLogger("bpe_scale.decode")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("decode", __doc__, Patterning)
-    parser.add_argument("ids", nargs="*", help="ids, or a JSON list of them (default: standard input)")
-    parser.add_argument(
-        "--tokenizer", metavar="PATH", help="a folder, file or hf://owner/name (default: tokenizer)"
+@dataclass(frozen=True)
+class DecodeOptions(Patterning):
+    ids: list[str] | None = option(
+        None, "ids, or a JSON list of them (default: standard input)", positional=True, nargs="*"
     )
-    parser.add_argument("--tokens", metavar="DIR", help="a token folder to take the ids from")
-    parser.add_argument("--document", metavar="N", type=int, help="which of its documents, from 0")
-    parser.add_argument("--skip-special", action="store_true", help="leave out special tokens")
-    parser.add_argument(
-        "--separator", metavar="TEXT", type=unescape, help=r"text between the tokens; \n and \t are read"
+    tokenizer: str = option("tokenizer", "a folder, file or hf://owner/name", metavar="PATH")
+    tokens: str | None = option(None, "a token folder to take the ids from", metavar="DIR")
+    document: int | None = option(None, "which of its documents, from 0", metavar="N", type=int)
+    skip_special: bool = option(False, "leave out special tokens")
+    separator: str | None = option(
+        None, r"text between the tokens; \n and \t are read", metavar="TEXT", type=unescape
     )
-    return run(parser, _decode, argv)
 
 
-def _decode(
-    ids: Sequence[str] = (),
-    tokenizer: str = "tokenizer",
-    pattern: str | None = None,
-    regex: str | None = None,
-    tokens: str | None = None,
-    document: int | None = None,
-    skip_special: bool = False,
-    separator: str | None = None,
-) -> None:
+@takes(DecodeOptions)
+def _decode(options: DecodeOptions) -> None:
     from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
+    ids, tokenizer, tokens, document = options.ids, options.tokenizer, options.tokens, options.document
     if (tokens is None) != (document is None):
         raise BpeError("--tokens and --document go together. Give both or neither.")
     if tokens is not None and ids:
         raise BpeError("There are ids both on the command line and in --tokens. Give one of them.")
-    loaded = Tokenizer.load(tokenizer, pattern, regex=regex)
-    if skip_special and not loaded.special_tokens:
+    loaded = Tokenizer.load(tokenizer, options.pattern, regex=options.regex)
+    if options.skip_special and not loaded.special_tokens:
         log.warning("%s has no special tokens, so --skip-special changes nothing.", tokenizer)
     if tokens is None or document is None:
         numbers = _parse(" ".join(ids) if ids else standard_input().decode("utf-8-sig", "replace"))
     else:
         numbers = _stored(tokens, document, tokenizer, model_of(loaded))
-    if separator is None:
-        text = loaded.decode_bytes(numbers, skip_special)
+    if options.separator is None:
+        text = loaded.decode_bytes(numbers, options.skip_special)
     else:
-        pieces = filter(None, loaded.decode_batch([[id] for id in numbers], skip_special))
-        text = os.fsencode(separator).join(piece.encode() for piece in pieces)
+        pieces = filter(None, loaded.decode_batch([[id] for id in numbers], options.skip_special))
+        text = os.fsencode(options.separator).join(piece.encode() for piece in pieces)
     if sys.stdout.isatty():
         shown = printable(text.decode("utf-8", "replace"), keep="\n\t")
         text = (shown.removesuffix("\n") + "\n").encode()
@@ -93,6 +86,8 @@ def _stored(tokens: str, document: int, tokenizer: str, model: "Model") -> Any:
         )
     return TokenDataset(tokens)[document]
 
+
+main = command("decode", __doc__, _decode, DecodeOptions)
 
 if __name__ == "__main__":
     sys.exit(main())

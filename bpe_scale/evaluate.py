@@ -3,28 +3,22 @@
 import sys
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from json import dumps
 from typing import Any
 
-from bpe_scale.cli.command import new_parser, run
+from bpe_scale.cli.command import command
 from bpe_scale.cli.display import print_summary, printable
 from bpe_scale.jobs.options import EvaluateOptions
+from bpe_scale.settings import option
 
 EXAMPLES = 5
 EXAMPLE_CHARACTERS = 24
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("evaluate", __doc__, EvaluateOptions)
-    parser.add_argument(
-        "--tokenizer",
-        nargs="+",
-        action="extend",
-        metavar="SOURCE",
-        help="folders, files or hf://owner/name (default: tokenizer)",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
-    return run(parser, _evaluate, argv)
+@dataclass
+class _Printing:
+    json: bool = option(False, "print JSON in place of the tables")
 
 
 def _evaluate(json: bool = False, **flags: Any) -> None:
@@ -90,6 +84,8 @@ def _width(text: str) -> int:
     spacing = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in spacing)
 
+
+main = command("evaluate", __doc__, _evaluate, EvaluateOptions, _Printing)
 
 if __name__ == "__main__":
     sys.exit(main())

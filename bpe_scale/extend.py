@@ -1,16 +1,11 @@
 """Add tokens for a domain to a byte-level BPE model or a BERT vocab.txt. Every old id stays."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.cli.command import new_parser, run
+from bpe_scale.cli.command import command
 from bpe_scale.cli.display import print_summary
 from bpe_scale.jobs.options import ExtendOptions
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return run(new_parser("extend", __doc__, ExtendOptions), _extend, argv)
 
 
 def _extend(**flags: Any) -> None:
@@ -24,6 +19,8 @@ def _extend(**flags: Any) -> None:
     print()
     print_summary(summary)
 
+
+main = command("extend", __doc__, _extend, ExtendOptions)
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -29,7 +29,7 @@ END_OF_TEXT = "<|endoftext|>"
 
 
 def flag(help: str, within: tuple[int, int | None] | None = None, **details: Any) -> dict[str, Any]:
-    """The metadata that makes a field a flag. `details` go to argparse.
+    """The metadata that makes a field a flag. `details` but `positional` go to argparse, even a `default`.
 
     With `within`, it is a whole number from the first bound to the second, or without end if that is None.
     """

@@ -5,52 +5,46 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from bpe_scale.cli.command import new_parser, run, standard_input
 from bpe_scale.cli.display import printable
 from bpe_scale.errors import BpeError
-from bpe_scale.settings import Dropping, Patterning, Reading
+from bpe_scale.settings import Dropping, Patterning, Reading, option
 
 log = logging.getLogger("bpe_scale.show")
 
 
+@dataclass(frozen=True)
+class ShowOptions(Patterning, Dropping):
+    encoding: str | None = option(None, "the encoding of the file or standard input (default: utf-8)")
+    tokenizer: str = option("tokenizer", "a folder, file or hf://owner/name", metavar="PATH")
+    parse_special: bool = option(False, "turn special tokens' text into those tokens")
+    ids: bool = option(False, "print only the ids, as a JSON list")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("show", __doc__, Patterning, Dropping)
+    parser = new_parser("show", __doc__, ShowOptions)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("text", nargs="?", default=None, help="the text (default: standard input)")
     source.add_argument("--file", metavar="PATH", help="take the text from this file")
-    parser.add_argument("--encoding", help="the encoding of the file or standard input (default: utf-8)")
-    parser.add_argument(
-        "--tokenizer", metavar="PATH", help="a folder, file or hf://owner/name (default: tokenizer)"
-    )
-    parser.add_argument(
-        "--parse-special", action="store_true", help="turn special tokens' text into those tokens"
-    )
-    parser.add_argument("--ids", action="store_true", help="print only the ids, as a JSON list")
     return run(parser, _show, argv)
 
 
-def _show(
-    text: str | None,
-    file: str | None = None,
-    encoding: str | None = None,
-    tokenizer: str = "tokenizer",
-    pattern: str | None = None,
-    regex: str | None = None,
-    parse_special: bool = False,
-    ids: bool = False,
-    drop_missing_bytes: bool = False,
-) -> None:
+def _show(text: str | None, file: str | None = None, **flags: Any) -> None:
     from bpe_scale.tokenizer.tokenizer import Tokenizer
 
-    loaded = Tokenizer.load(tokenizer, pattern, regex=regex, drop_missing_bytes=drop_missing_bytes)
+    options = ShowOptions(**flags)
+    tokenizer, encoding, drop = options.tokenizer, options.encoding, options.drop_missing_bytes
+    loaded = Tokenizer.load(tokenizer, options.pattern, regex=options.regex, drop_missing_bytes=drop)
     if text is not None and encoding is not None:
         log.warning("--encoding is for --file and standard input, so it does not apply to this text.")
-    if parse_special and not loaded.special_tokens:
+    if options.parse_special and not loaded.special_tokens:
         log.warning("%s has no special tokens, so --parse-special changes nothing.", tokenizer)
     given = _read(file, "utf-8" if encoding is None else encoding) if text is None else os.fsencode(text)
-    found = loaded.encode(given, parse_special)
-    if ids:
+    found = loaded.encode(given, options.parse_special)
+    if options.ids:
         print(json.dumps(found))
         return
     width = len(str(loaded.vocab_size - 1))

@@ -1,20 +1,11 @@
 """Learn a byte-level BPE tokenizer from a corpus, or from stored counts."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.cli.command import new_parser, run
+from bpe_scale.cli.command import command
 from bpe_scale.cli.display import print_summary
 from bpe_scale.jobs.options import TrainOptions
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = new_parser("train", __doc__, TrainOptions)
-    parser.add_argument(
-        "--out", default="tokenizer", metavar="DIR", help="where to write (default: tokenizer)"
-    )
-    return run(parser, _train, argv)
 
 
 def _train(**flags: Any) -> None:
@@ -22,6 +13,8 @@ def _train(**flags: Any) -> None:
 
     print_summary(train(TrainOptions(**flags))[1])
 
+
+main = command("train", __doc__, _train, TrainOptions)
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -35,6 +35,13 @@ class _Store(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
+def command(
+    name: str, description: str | None, action: Callable[..., None], *kinds: Any
+) -> Callable[..., int]:
+    """A command's `main(argv)`, which calls `action` with the flags of those settings classes."""
+    return lambda argv=None: run(new_parser(name, description, *kinds), action, argv)
+
+
 def new_parser(name: str, description: str | None, *kinds: Any) -> argparse.ArgumentParser:
     """With the flags of those settings classes. A flag that is not given stays out of the result."""
     parser = argparse.ArgumentParser(
@@ -46,19 +53,22 @@ def new_parser(name: str, description: str | None, *kinds: Any) -> argparse.Argu
         group = parser.add_argument_group(HEADINGS[owner]) if owner in HEADINGS else parser
         for field in dataclasses.fields(owner):
             if field.metadata and field.name in owner.__annotations__:  # and not only inherited
-                group.add_argument(flag_name(field.name), **_details(field))
+                _add_flag(group, field)
     return parser
 
 
-def _details(field: dataclasses.Field[Any]) -> dict[str, Any]:
+def _add_flag(group: Any, field: dataclasses.Field[Any]) -> None:
     details = dict(field.metadata["flag"])
-    if field.default is dataclasses.MISSING:
+    default, name = details.get("default", field.default), flag_name(field.name)
+    if details.pop("positional", False):
+        name = field.name
+    elif default is dataclasses.MISSING:
         details["required"] = True
-    elif field.default is False:
+    elif default is False:
         details["action"] = "store_true"
-    elif field.default is not None:
-        details["help"] += f" (default: {field.default})"
-    return details
+    elif default is not None:
+        details["help"] += f" (default: {default})"
+    group.add_argument(name, **details)
 
 
 def summary_of(function: str) -> Callable[..., None]:

@@ -22,13 +22,11 @@ BLOCK_BYTES = MIB
 BLOCK_ROWS = 1 << 16
 DEEPEST_LEVEL = 12
 
-Sink = Callable[[int, Rows], None]  # takes a partition's number and some of its rows
-
 
 class Counter:
     """Sums counts by byte string within `memory` bytes, or one string's if that is longer."""
 
-    def __init__(self, memory: int, sink: Sink, level: int = 0, expected: int = 0) -> None:
+    def __init__(self, memory: int, sink: runs.Sink, level: int = 0, expected: int = 0) -> None:
         """`expected` is a guess at the number of distinct strings, which saves growing."""
         self.spills = 0
         self._memory, self._sink, self._level = min(memory, MOST_BYTES), sink, level
@@ -100,16 +98,16 @@ def summed(
         yield from blocks
         return
     overflow = scratch / f"overflow-{os.urandom(6).hex()}.run"
-    with runs.write_run(overflow, lazily=True) as sink:
+    with runs.write_run(overflow) as sink:
         counter = Counter(memory, sink, level, expected)
         for rows in blocks:
             counter.add_rows(rows)
-        if not counter.spills:
+        if spilled := counter.spills:
+            counter.spill()
+        else:
             yield from (rows for _, rows in counter.drain(1))
-            return
-        counter.spill()
     del counter
-    for partition in range(runs.PARTITIONS):
+    for partition in range(runs.PARTITIONS) if spilled else ():
         blocks = runs.read_run(overflow, range(partition, partition + 1))
         yield from summed(blocks, memory, scratch, expected // runs.PARTITIONS, level + 1)
     overflow.unlink()

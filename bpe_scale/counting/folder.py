@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,11 +34,10 @@ def open_mixture(counts: Weighted) -> Mixture:
     """From paths, each with an optional `:WEIGHT`, or from {path: weight}."""
     if isinstance(counts, Mapping):
         given = [(path, str(weight)) for path, weight in counts.items()]
+    elif isinstance(counts, Sequence) and not isinstance(counts, str):
+        given = [_split(path) for path in counts]
     else:
-        given = [
-            _split(path)
-            for path in (counts if isinstance(counts, Sequence) and not isinstance(counts, str) else [counts])
-        ]
+        given = [_split(counts)]
     if not given:
         raise BpeError("--counts names no folder. Give those that `count` wrote.")
     folders = [local_path(path, "--counts") for path, _ in given]
@@ -55,20 +55,20 @@ def open_mixture(counts: Weighted) -> Mixture:
                 f"{folders[0]} and {folder} were counted with different special tokens: {apart}. "
                 "Count one of them again."
             )
-    tasks = [
-        (_source(folder, task, int(weight * scale)), task)
-        for folder, weight, manifest in zip(folders, weights, manifests, strict=True)
-        for task in manifest["tasks"]
-    ]
-    if sum(source.weight * max(task["bytes"], 1) for source, task in tasks) >= MOST_WEIGHTED_BYTES:
+    sources, tasks = [], []
+    for folder, weight, manifest in zip(folders, weights, manifests, strict=True):
+        for task in manifest["tasks"]:
+            path = folder.absolute() / f"{task['name']}.parquet"
+            sources.append(Source(path, int(weight * scale), task["files"][".parquet"]["checksum"]))
+            tasks.append(task)
+    weighted = [(task, source.weight) for source, task in zip(sources, tasks, strict=True)]
+    if sum(weight * max(task["bytes"], 1) for task, weight in weighted) >= MOST_WEIGHTED_BYTES:
         raise BpeError(
             "The weights of --counts are too large or too fine for 64-bit counts. Use fewer digits."
         )
-    key = fingerprint([(task["files"], source.weight) for source, task in tasks], scale)
+    key = fingerprint([(task["files"], weight) for task, weight in weighted], scale)
     patterns, special = tuple(manifests[0]["patterns"]), tuple(manifests[0]["special"])
-    return Mixture(
-        [source for source, _ in tasks], scale, patterns, special, [task for _, task in tasks], key
-    )
+    return Mixture(sources, scale, patterns, special, tasks, key)
 
 
 def difference(name: str, tokens: Sequence[str], other_name: str, others: Sequence[str]) -> str:
@@ -87,22 +87,15 @@ def matches_manifest(source: Source) -> bool:
         return file_checksum(source.path) == source.checksum
 
 
-def _source(folder: Path, task: Receipt, weight: int) -> Source:
-    path = folder.absolute() / f"{task['name']}.parquet"
-    return Source(path, weight, task["files"][".parquet"]["checksum"])
-
-
 def _split(given: PathLike) -> tuple[PathLike, str]:
     path, colon, weight = os.fspath(given).rpartition(":")
     return (path, weight) if colon and os.sep not in weight and not os.path.isdir(given) else (given, "1")
 
 
 def _weight(path: PathLike, text: str) -> Fraction:
-    try:
+    with suppress(ValueError):
         if 1e-18 < float(text) < 1e18:
             return Fraction(text)
-    except ValueError:
-        pass
     raise BpeError(f"The weight of {path} is {text!r}. Give a number above 0, as in {path}:0.5.")
 
 

@@ -8,7 +8,7 @@ as they are in memory, and the file ends with an index of the blocks and their n
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -26,6 +26,8 @@ SCHEMA = pa.schema([pa.field("chunk", pa.binary(), False), pa.field("count", pa.
 FOOTER_KEY = b"bpe_scale.partitions"
 INDEX = np.dtype([(name, "<u8") for name in ("partition", "start", "rows", "size", "checksum")])
 
+Sink = Callable[[int, Rows], None]  # adds a block of rows to the partition of that number
+
 
 class Source(NamedTuple):
     """A run, and what to multiply its counts by."""
@@ -36,20 +38,10 @@ class Source(NamedTuple):
 
 
 @contextmanager
-def write_run(path: Path, lazily: bool = False) -> Iterator[Callable[[int, Rows], None]]:
-    """Gives a function that adds a block to a partition. With `lazily`, a run of no blocks makes no file."""
+def write_run(path: Path) -> Iterator[Sink]:
     layout = _write_parquet if path.suffix == ".parquet" else _write_scratch
-    with ExitStack() as stack:
-        writers: list[Callable[[int, Rows], None]] = []
-
-        def writer() -> Callable[[int, Rows], None]:
-            if not writers:
-                writers.append(stack.enter_context(layout(stack.enter_context(atomic_file(path)))))
-            return writers[0]
-
-        if not lazily:
-            writer()
-        yield lambda partition, rows: writer()(partition, rows)
+    with atomic_file(path) as file, layout(file) as sink:
+        yield sink
 
 
 def read_run(path: Path, partitions: range | None = None) -> Iterator[Rows]:
@@ -64,7 +56,7 @@ def read_run(path: Path, partitions: range | None = None) -> Iterator[Rows]:
 
 
 @contextmanager
-def _write_scratch(file: BinaryIO) -> Iterator[Callable[[int, Rows], None]]:
+def _write_scratch(file: BinaryIO) -> Iterator[Sink]:
     index = []
 
     def write(partition: int, rows: Rows) -> None:
@@ -97,7 +89,7 @@ def _read_scratch(file: BinaryIO, partitions: range) -> Iterator[Rows]:
 
 
 @contextmanager
-def _write_parquet(file: BinaryIO) -> Iterator[Callable[[int, Rows], None]]:
+def _write_parquet(file: BinaryIO) -> Iterator[Sink]:
     partitions = []
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     with pq.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer:
@@ -123,11 +115,8 @@ def _read_parquet(file: BinaryIO, partitions: range) -> Iterator[Rows]:
         for batch in reader.read_row_group(group, use_threads=False).to_batches():
             (_, offsets, data), (_, counts) = (column.buffers() for column in batch.columns)
             padded = np.concatenate([np.frombuffer(data, np.uint8), np.zeros(16, np.uint8)])
-            rows = Rows(
-                padded,
-                np.frombuffer(offsets, np.int32, len(batch) + 1),
-                np.frombuffer(counts, np.int64, len(batch)),
-            )
-            if (np.diff(rows.offsets) <= 0).any() or (rows.counts <= 0).any():
+            offsets = np.frombuffer(offsets, np.int32, len(batch) + 1)
+            counts = np.frombuffer(counts, np.int64, len(batch))
+            if (np.diff(offsets) <= 0).any() or (counts <= 0).any():
                 raise ValueError("it has an empty chunk or a count below 1")
-            yield rows
+            yield Rows(padded, offsets, counts)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, takewhile
 from typing import NamedTuple
 
-from bpe_scale.evaluation.markup import Markup, tag
+from bpe_scale.evaluation.text import Markup, tag
 
 WIDTH, HEIGHT = 520, 300
 LEFT, RIGHT, TOP, BOTTOM = 54, 18, 10, 44

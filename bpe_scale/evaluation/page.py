@@ -12,10 +12,9 @@ import numpy as np
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation.charts import Line, bar_chart, line_chart, linear_axis, log_axis
 from bpe_scale.evaluation.groups import Name
-from bpe_scale.evaluation.markup import Markup, tag
 from bpe_scale.evaluation.report import COLUMNS, RARE_BELOW, Figures, group_label
 from bpe_scale.evaluation.samples import Sample, character_spans
-from bpe_scale.evaluation.text import spelled_out, token_text
+from bpe_scale.evaluation.text import Markup, spelled_out, tag, token_text
 from bpe_scale.store.files import explained
 
 MOST_TOKENIZERS = 10  # page.css has a colour for each
@@ -147,11 +146,9 @@ def _by_group(report: Figures) -> Markup:
                 key = tag("th", _key(index, entries[index]))
                 yield tag("tr.more" if index else "tr", "" if index else label, key, _cells(figures, group))
 
-    which = (
-        f"the {len(charted)} largest of {len(groups):,} groups"
-        if len(charted) < len(groups)
-        else "each group"
-    )
+    which = f"the {len(charted)} largest of {len(groups):,} groups"
+    if len(charted) == len(groups):
+        which = "each group"
     return _section(
         f"Compression by {spelled_out(report['by'])}",
         f"Bytes per token in {which}; longer is better. Beside each name is its share of the corpus.",

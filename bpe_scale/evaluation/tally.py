@@ -118,9 +118,8 @@ def sum_sizes(stems: Sequence[Path], by: str | None) -> dict[Name, Size]:
     """Every group, the one with the most bytes first."""
     sizes: dict[Name, Size] = {}
     for stem in stems:
-        sizes |= {
-            name: total_size([size, sizes.get(name, Size())]) for name, size in read_sizes(stem).items()
-        }
+        for name, size in read_sizes(stem).items():
+            sizes[name] = total_size([size, sizes.get(name, Size())])
         require_few(len(sizes), by)
     return dict(sorted(sizes.items(), key=lambda group: (-group[1].bytes, group[0] is None, group[0])))
 

@@ -1,6 +1,8 @@
-"""Tokens and names as text that shows all that they hold."""
+"""Tokens and names as text that shows all that they hold, and HTML in which every string stays text."""
 
 import unicodedata
+from collections.abc import Iterable
+from html import escape
 
 _HIDDEN = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, format characters, surrogates, line breaks
 
@@ -23,3 +25,18 @@ def _escape(letter: str) -> str:
     if 0xDC80 <= code <= 0xDCFF:
         return f"\\x{code & 0xFF:02x}"
     return f"\\u{code:04x}" if 0x80 <= code <= 0xFF else ascii(letter)[1:-1]
+
+
+class Markup(str):
+    """HTML that is safe as it stands. Any string operation gives a plain `str` again."""
+
+
+def tag(name: str, *children: str | Iterable[str], **attributes: object) -> Markup:
+    """An element. `name` may carry classes, as in "td.best"; in an attribute's name, _ stands for -."""
+    name, *classes = name.split(".")
+    if classes:
+        attributes["class"] = " ".join(classes)
+    listed = "".join(f' {key.replace("_", "-")}="{escape(str(value))}"' for key, value in attributes.items())
+    parts = (part for child in children for part in ([child] if isinstance(child, str) else child))
+    content = "".join(part if isinstance(part, Markup) else escape(part) for part in parts)
+    return Markup(f"<{name}{listed}>{content}</{name}>")

@@ -34,6 +34,7 @@ from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import missing
 
 BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
+Split = Callable[[Batch], Chunks]
 
 
 @takes(CountOptions)
@@ -57,11 +58,8 @@ def count_shards(options: CountOptions) -> dict[str, Any]:
             pool = WorkerPool(engine, budget.share)
             distinct = sum(pool.over_partitions("joining", passes.count_rows, sources, scratch, other=0))
     summary = corpus_summary(job.plan.shards, [*receipts.values()])
-    return summary | {
-        "distinct chunks": distinct,
-        "seconds": time.perf_counter() - began,
-        "output": str(options.out),
-    }
+    summary["distinct chunks"] = distinct
+    return summary | {"seconds": time.perf_counter() - began, "output": str(options.out)}
 
 
 def training_rules(patterns: tuple[str, ...] | None, special: Sequence[str] | None) -> Rules:
@@ -134,19 +132,20 @@ def _count_task(feed: Feed, stem: Path, rules: Rules, known: KnownBytes | None, 
             feed.dropped_bytes += count
         return chunks
 
-    added = count_batches(feed.batches(), split, path, feed, feed.task.size // BYTES_PER_DISTINCT_CHUNK)
+    expected = feed.task.size // BYTES_PER_DISTINCT_CHUNK
+    added = count_batches(feed.batches(), split, path, lambda: feed.table_bytes, expected)
     return {"added": added, "files": {suffix: describe_file(path)}}
 
 
 def count_batches(
-    batches: Iterable[Batch], split: Callable[[Batch], Chunks], path: Path, allowance: Any, expected: int = 0
+    batches: Iterable[Batch], split: Split, path: Path, memory: Callable[[], int], expected: int = 0
 ) -> dict[str, int]:
-    """Write the run, within `allowance.table_bytes`. Return how often each added token's id was found."""
+    """Write the run, within `memory()`, which may shrink. Return how often each added token's id was found."""
     added = dict[str, int]()
     with write_run(path) as sink:
-        table = Counter(allowance.table_bytes, sink, expected=min(expected, 1 << 20))
+        table = Counter(memory(), sink, expected=min(expected, 1 << 20))
         for batch in batches:
-            table.shrink(allowance.table_bytes)
+            table.shrink(memory())
             chunks = split(batch)
             table.add_chunks(chunks)
             tokens = chunks.piece_tokens[: chunks.sizes.pieces]

@@ -54,10 +54,8 @@ class _Job(NamedTuple):
 
     @property
     def facts(self) -> dict[str, Any]:
-        facts = self.storage._asdict() | {
-            "vocab_size": len(self.model.tokens),
-            "tokenizer": self.model.fingerprint,
-        }
+        facts = self.storage._asdict()
+        facts |= {"vocab_size": len(self.model.tokens), "tokenizer": self.model.fingerprint}
         return facts | ({"drop_missing_bytes": True} if self.model.drops_missing else {})
 
     @property

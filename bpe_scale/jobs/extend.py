@@ -122,7 +122,7 @@ def _sizes(base: int, options: ExtendOptions) -> range:
 
 
 def _least_memory(size: int) -> int:
-    return max(learn.least_learning_memory(size), LEAST_MEMORY + pass_memory(0, size))
+    return max(learn.least_learning_memory(size), LEAST_MEMORY + pass_memory([], size))
 
 
 class _Search:
@@ -141,7 +141,7 @@ class _Search:
         corpus = corpora[-1]
         summary = corpus_summary(jobs[-1].plan.shards, corpus.receipts)
         counts = self._add_point(corpora[0], growth, summary)
-        if (unknown := base.unknown(counts) / counts.sum()) >= NOTABLE_UNKNOWN:
+        if (unknown := counts[base.unknown_ids].sum() / counts.sum()) >= NOTABLE_UNKNOWN:
             log.warning("%.0f%% of the tokens are [UNK], and no piece is learned from those.", 100 * unknown)
 
         rounds = Rounds(self._folder, self._pool, base.tokens)
@@ -156,7 +156,7 @@ class _Search:
             if (reached := known + len(growth.tokens)) > self._curve[-1].size:
                 self._add_point(corpus, growth, summary)
             if reached < size:
-                learn.warn_of_early_stop(reached, size, least_count, rounds.tokens, goal.max_token_bytes)
+                learn.warn_of_early_stop(reached, size, rounds.tokens, options)
             if reached < size or (self._curve[-1].gain or 0) <= options.least_gain:
                 break
             self._budget.free -= HELD_PER_TOKEN * sizes.step

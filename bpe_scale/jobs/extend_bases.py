@@ -14,7 +14,6 @@ from bpe_scale.jobs.extend_passes import normalize_table
 from bpe_scale.learning.learner import Merge
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import WorkerPool
-from bpe_scale.native.kernels import I64
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.store.files import checksum, fingerprint, local_path
@@ -55,6 +54,7 @@ class ByteLevelBase:
 
     def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
         self.own_rules = self.rules = model.rules
+        self.unknown_ids = list[int]()
         if patterns is not None and not same_patterns(patterns, model.rules.patterns):
             prefix_space = None if model.rules.prefix_space is None else 0
             self.rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
@@ -71,9 +71,6 @@ class ByteLevelBase:
     def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
         """The table to learn from."""
         return chunks
-
-    def unknown(self, counts: I64) -> int:
-        return 0
 
     def save(
         self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]
@@ -107,7 +104,8 @@ class WordPieceBase:
         self._vocabulary, self._normalizing = vocabulary, _normalizing(vocabulary, cased)
         added = tuple(AddedToken(text, id) for text, id in vocabulary.special.items())
         self.own_rules = self.rules = Rules((self._normalizing.chunk_pattern(),), added)
-        self.tokens, unknown = vocabulary.pieces, np.full(256, vocabulary.special[UNKNOWN], np.int32)
+        self.tokens, self.unknown_ids = vocabulary.pieces, [vocabulary.special[UNKNOWN]]
+        unknown = np.full(256, self.unknown_ids, np.int32)
         self.model = Model(
             self.tokens, unknown, np.zeros((0, 3), np.int32), self.rules, family=WordPiece(None)
         )
@@ -122,9 +120,6 @@ class WordPieceBase:
     def grown(self, growth: Growth) -> Model:
         """For the table that `prepare` gives, whose rows are normalized words."""
         return dataclasses.replace(self.model, tokens=[*self.tokens, *growth.tokens])
-
-    def unknown(self, counts: I64) -> int:
-        return int(counts[self._vocabulary.special[UNKNOWN]])
 
     def save(
         self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]

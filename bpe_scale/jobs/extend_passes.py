@@ -26,9 +26,9 @@ ROW_BYTES = words.SCRATCH_PER_BYTE  # for each byte of a block; encoding one nee
 TOKEN_BYTES = 300  # for a worker's copy of the vocabulary, and its counts
 
 
-def pass_memory(longest: int, size: int) -> int:
-    """What a task needs beside its table, for rows of up to `longest` bytes and that many tokens."""
-    return ROW_BYTES * max(longest, BATCH_BYTES) + TOKEN_BYTES * size
+def pass_memory(table: Sequence[TableFile], size: int) -> int:
+    """What a task needs beside its table, for that table's longest row and that many tokens."""
+    return ROW_BYTES * max([BATCH_BYTES, *(part.longest for part in table)]) + TOKEN_BYTES * size
 
 
 def normalize_table(
@@ -36,7 +36,7 @@ def normalize_table(
 ) -> list[TableFile]:
     """BERT's distinct words, in place of a table of chunks."""
     words.characters()
-    other = pass_memory(_longest(table), 0)
+    other = pass_memory(table, 0)
     sources, _ = pool.over_files(
         "normalizing", partial(_normalize, normalizing), table, folder, folder, other
     )
@@ -48,7 +48,7 @@ def normalize_table(
 
 def encode_table(pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path) -> list[TableFile]:
     """The table as ids, for the learner."""
-    other = pass_memory(_longest(table), len(model.tokens))
+    other = pass_memory(table, len(model.tokens))
     with shared_with_workers(model, folder) as shared:
         _, parts = pool.over_files("encoding", _encode, table, shared, folder, other)
     return [*chain.from_iterable(parts)]
@@ -57,16 +57,12 @@ def encode_table(pool: WorkerPool, table: Sequence[TableFile], model: Model, fol
 def count_tokens(pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path) -> I64:
     """How often each id occurs in the text that the table stands for."""
     counts = np.zeros(len(model.tokens), np.int64)
-    other = pass_memory(_longest(table), len(counts))
+    other = pass_memory(table, len(counts))
     with shared_with_workers(model, folder) as shared:
         sources, _ = pool.over_files("scoring", partial(_count, len(counts)), table, shared, folder, other)
     for source in sources:
         counts += passes.load_arrays(source.path)["counts"]
     return counts
-
-
-def _longest(table: Sequence[TableFile]) -> int:
-    return max(part.longest for part in table)
 
 
 def _blocks(*parts: TableFile) -> Iterator[Rows]:

@@ -22,13 +22,16 @@ log = logging.getLogger(__name__)
 class Feed:
     """A task's batches. Its memory is split between the longest document so far and the job's hash table."""
 
-    def __init__(
-        self, task: Task, reading: Reading, allowance: Allowance, memory: int, per_byte: int
-    ) -> None:
-        """`memory` is beside the reader's, and a document needs `per_byte` of it."""
-        self.task, self._reading, self.allowance = task, reading, allowance
-        self._memory, self._per_byte = memory, per_byte
-        self.table_bytes = memory - per_byte * BATCH_BYTES
+    def __init__(self, task: Task, reading: Reading, share: Share, scratch: int, reader: int) -> None:
+        """A document needs `scratch` for each of its bytes, and the reader is known to need `reader`."""
+        self.task, self._reading, self._per_byte = task, reading, scratch + READER_PER_BYTE
+        reader = max(task.memory, reader)
+        if share.workers > 1:  # with a margin, a page that planning did not see seldom stops the others
+            reader += max(share.bytes - least_memory([task], scratch, reader), 0) // 8
+        self._memory = share.bytes - reader
+        longest = min((self._memory - LEAST_TABLE_BYTES) // self._per_byte, MAX_DOCUMENT_BYTES)
+        self.allowance = Allowance(longest, reader, share.workers == 1)
+        self.table_bytes = self._memory - self._per_byte * BATCH_BYTES
         self._totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
         self._documents: list[int] = []  # of each part
         self.dropped_bytes = 0  # that the model has no token for
@@ -68,17 +71,6 @@ class Feed:
     def would_read_more(self, receipt: Receipt) -> bool:
         """Whether an earlier run of the task may have skipped documents that now fit."""
         return bool(receipt.get("document_limit", MAX_DOCUMENT_BYTES) < self.allowance.document_bytes)
-
-
-def new_feed(
-    task: Task, reading: Reading, share: Share, scratch_per_byte: int, reader_memory: int = 0
-) -> Feed:
-    per_byte = scratch_per_byte + READER_PER_BYTE
-    reader = max(task.memory, reader_memory)
-    if share.workers > 1:  # with a margin, a page that planning did not see seldom stops the other workers
-        reader += max(share.bytes - least_memory([task], scratch_per_byte, reader), 0) // 8
-    longest = min((share.bytes - reader - LEAST_TABLE_BYTES) // per_byte, MAX_DOCUMENT_BYTES)
-    return Feed(task, reading, Allowance(longest, reader, share.workers == 1), share.bytes - reader, per_byte)
 
 
 def add_totals(totals: dict[str, int], batch: Batch) -> None:

@@ -14,7 +14,7 @@ from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.count import CountJob
 from bpe_scale.learning.learner import Capacity, Goal
 from bpe_scale.learning.rounds import Rounds, least_pass_memory
-from bpe_scale.settings import MAX_TOKEN_BYTES, Running
+from bpe_scale.settings import Learning, Running
 from bpe_scale.store.files import explained
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput
@@ -61,19 +61,13 @@ def require_text(distinct: int) -> None:
         raise BpeError("The corpus holds no text to learn from. Check --shards and --column.")
 
 
-def warn_of_early_stop(
-    reached: int,
-    wanted: int,
-    min_frequency: int,
-    tokens: Iterable[bytes | None] = (),
-    max_token_bytes: int = MAX_TOKEN_BYTES,
-) -> None:
+def warn_of_early_stop(reached: int, wanted: int, tokens: Iterable[bytes | None], limits: Learning) -> None:
     """The limit on length is named wherever two of `tokens` can add up to more."""
-    cause = f"no other pair occurs at least {min_frequency} times"
-    if 2 * (longest := max(map(len, filter(None, tokens)), default=0)) > max_token_bytes:
+    cause = f"no other pair occurs at least {max(1, limits.min_frequency)} times"
+    if 2 * (longest := max(map(len, filter(None, tokens)), default=0)) > limits.max_token_bytes:
         cause = (
             f"the longest has {longest:,} bytes, and no other pair that could be merged fits in "
-            f"--max-token-bytes {max_token_bytes}"
+            f"--max-token-bytes {limits.max_token_bytes}"
         )
     log.warning("Learning stopped early at %d of %d tokens: %s.", reached, wanted, cause)
 

@@ -2,7 +2,7 @@
 
 To add a flag, add one `option` field to a class here, or to a group in `settings.py` if commands share it.
 The keyword, its type for editors, its line in `help()` and the flag all follow from that field. A field
-without flag metadata is for Python alone, or its command declares a flag that differs from it.
+without flag metadata is for Python alone.
 """
 
 import functools
@@ -40,6 +40,8 @@ Result = TypeVar("Result")
 INTERVAL, THRESHOLD = 10_000, 0.01  # of the search in `extend`
 SHARDS = flag("files, folders, globs or URIs", nargs="+", metavar="PATH")
 TOKENIZER = flag("a folder, a file or hf://owner/name", metavar="SOURCE")
+TOKENIZERS = flag("folders, files or hf://owner/name", nargs="+", action="extend", metavar="SOURCE")
+SOURCE = flag("a tokenizer's folder or file, or hf://owner/name", positional=True, metavar="SOURCE")
 OUT = flag("the folder to write", metavar="DIR")
 
 
@@ -83,7 +85,9 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
     counts: Paths | Mapping[Any, float] | None = option(
         None, "folders from `count`, in place of --shards", nargs="+", metavar="DIR[:WEIGHT]"
     )
-    out: PathLike | None = None
+    out: PathLike | None = field(
+        default=None, metadata=flag("where to write", metavar="DIR", default="tokenizer")
+    )
     vocab_size: int = option(32768, "bytes, merges and special tokens together", within=(256, MAX_VOCAB_SIZE))
     byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
     eos: str | None = option(None, "the special token that ends a document", metavar="TOKEN")
@@ -156,7 +160,9 @@ class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
 @dataclass(frozen=True)
 class EvaluateOptions(Patterning, Dropping, CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
-    tokenizer: "Tokenizer | PathLike | Sequence[Tokenizer | PathLike]" = "tokenizer"
+    tokenizer: "Tokenizer | PathLike | Sequence[Tokenizer | PathLike]" = field(
+        default="tokenizer", metadata=TOKENIZERS
+    )
     by: str | None = field(
         default=None, metadata=flag("also give the figures for each value of this column", metavar="COLUMN")
     )
@@ -173,13 +179,17 @@ class ShardOptions(CorpusOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if parse_size(self.shard_size, "--shard-size") < 1:
+        if self.shard_bytes < 1:
             raise BpeError(f"--shard-size {self.shard_size} is less than a byte. Write it like 256M.")
+
+    @property
+    def shard_bytes(self) -> int:
+        return parse_size(self.shard_size, "--shard-size")
 
 
 @dataclass(frozen=True)
 class ExportOptions(Settings):
-    tokens: PathLike
+    tokens: PathLike = field(metadata=flag("what encode wrote", metavar="DIR", default="tokens"))
     to: str = field(metadata=flag("megatron, datatrove, llmc or nanogpt", metavar="STACK"))
     out: PathLike = field(metadata=OUT)
     val_fraction: float = option(0.0, "the share of documents to hold out", metavar="F", type=float)
@@ -205,7 +215,7 @@ class ExportOptions(Settings):
 
 @dataclass(frozen=True)
 class ConvertOptions(Patterning):
-    source: "Tokenizer | PathLike"
+    source: "Tokenizer | PathLike" = field(metadata=SOURCE)
     to: str = field(metadata=flag("hf, gpt2, tiktoken or zbpe", metavar="FORMAT"))
     out: PathLike = field(metadata=flag("a folder for hf and gpt2, else a file", metavar="PATH"))
     vocab_size: int | None = option(

@@ -36,7 +36,7 @@ from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.execution.progress import advance
 from bpe_scale.jobs.backoff import Backoff
 from bpe_scale.jobs.options import ShardOptions, takes
-from bpe_scale.settings import Reading, Running, parse_size
+from bpe_scale.settings import Reading, Running
 from bpe_scale.store.files import (
     atomic_file,
     describe_file,
@@ -73,7 +73,7 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
     An interrupted job resumes. Return the command's summary.
     """
     began = time.perf_counter()
-    folder, size = local_path(options.out).absolute(), parse_size(options.shard_size, "--shard-size")
+    folder, size = local_path(options.out).absolute(), options.shard_bytes
     given, reading = given_paths(options.shards), options.reading
     plan = plan_tasks(given, reading, exclude=[folder])
     _require_apart(folder, given, plan)
@@ -96,7 +96,7 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
             output.clear(keep={*manifest["files"]})
         else:
             with open_engine(options) as engine:
-                manifest = _build(plan, reading, Budget(options), engine, job, size, rows, written)
+                manifest = _build(plan, options, engine, job, rows, written)
             output.staged = {name: written / name for name in manifest["files"]}
             output.commit({"job": job, **manifest, "replaces": sorted(output.old - {*output.staged})})
     return {
@@ -124,18 +124,10 @@ def _require_apart(folder: Path, given: list[str], plan: Plan) -> None:
         raise BpeError(f"--out {folder} is among the input, which would then be there twice. Pick another.")
 
 
-def _build(
-    plan: Plan,
-    reading: Reading,
-    budget: Budget,
-    engine: Engine,
-    job: str,
-    size: int,
-    work: Path,
-    outputs: Path,
-) -> dict[str, Any]:
+def _build(plan: Plan, options: ShardOptions, engine: Engine, job: str, work: Path, out: Path) -> Receipt:
+    size, reading = options.shard_bytes, options.reading
     staged = [work / f"{task.key}.rows" for task in plan.tasks]
-    receipts, workers = _stage_all(plan, reading, budget, engine, size, staged)
+    receipts, workers = _stage_all(plan, reading, Budget(options), engine, size, staged)
     schemas = (pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(receipt["schema"]))) for receipt in receipts)
     schema = storable(functools.reduce(merged, schemas))
     edges = [0, *accumulate(receipt["bytes"] + receipt["documents"] for receipt in receipts)]
@@ -152,7 +144,7 @@ def _build(
             RowRange(staged[task], start - edges[task], stop - edges[task])
             for task in range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
         ]
-        path = outputs / f"part-{index:0{max(5, len(str(count)))}}-{job}.parquet"
+        path = out / f"part-{index:0{max(5, len(str(count)))}}-{job}.parquet"
         calls.append(Call(_write, (path, ranges, schema, reading.column), path.name, stop - start))
     written = _run_missing(engine, "Writing", calls, workers)
     # A document longer than a shard leaves the next ones without rows.
@@ -183,16 +175,15 @@ def _stage_all(
 
 def _run_missing(engine: Engine, label: str, calls: Sequence[Call], workers: int) -> list[Receipt]:
     """Each call's first argument is the file that it writes, with a receipt beside it."""
-    receipts: dict[int, Receipt] = {}
-    for index, call in enumerate(calls):
-        receipt = read_sealed(Path(f"{call.arguments[0]}.json"))
-        if receipt and is_intact(call.arguments[0], receipt["file"]):
-            receipts[index] = receipt
-    missing = [index for index in range(len(calls)) if index not in receipts]
-    receipts.update(
-        zip(missing, engine.run(label, [calls[index] for index in missing], workers), strict=True)
-    )
-    return [receipts[index] for index in range(len(calls))]
+    kept = [_kept(call.arguments[0]) for call in calls]
+    missing = [call for call, receipt in zip(calls, kept, strict=True) if not receipt]
+    made = iter(engine.run(label, missing, workers))
+    return [receipt or next(made) for receipt in kept]
+
+
+def _kept(path: Path) -> Receipt | None:
+    receipt = read_sealed(Path(f"{path}.json"))
+    return receipt if receipt and is_intact(path, receipt["file"]) else None
 
 
 def _finish(path: Path, receipt: Receipt) -> Receipt:

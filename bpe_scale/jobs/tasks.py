@@ -18,7 +18,7 @@ from bpe_scale.execution.budget import Budget, Share
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.backoff import Backoff
-from bpe_scale.jobs.feed import Feed, least_memory, new_feed
+from bpe_scale.jobs.feed import Feed, least_memory
 from bpe_scale.settings import Reading
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, write_receipt
@@ -57,15 +57,11 @@ def run_tasks(
 
     def feed(index: int, share: Share) -> Feed:
         spare = Share(share.workers, share.bytes - work.held)
-        return new_feed(tasks[index], reading, spare, work.scratch_per_byte, backoff.reader_memory)
+        return Feed(tasks[index], reading, spare, work.scratch_per_byte, backoff.reader_memory)
 
     def unfinished(indices: list[int]) -> list[int]:
         kept = output.reusable([index for index in indices if index not in receipts])
-        kept = {
-            i: receipt
-            for i, receipt in kept.items()
-            if not feed(i, backoff.share(1)).would_read_more(receipt)
-        }
+        kept = {i: old for i, old in kept.items() if not feed(i, backoff.share(1)).would_read_more(old)}
         if kept:
             receipts.update(_intact(kept, output, engine, backoff.share(len(kept)).workers))
             log.info("Keeping %d of %d tasks from an earlier run.", len(receipts), len(mine))
@@ -74,15 +70,10 @@ def run_tasks(
     def finish(indices: list[int]) -> None:
         while todo := unfinished(indices):
             share, most_workers = backoff.share(len(todo)), backoff.most_workers
-            calls = [
-                Call(
-                    _run_task,
-                    (work.function, feed(i, share), output.stem(i), *work.arguments),
-                    tasks[i].name,
-                    tasks[i].size,
-                )
-                for i in todo
-            ]
+            calls = []
+            for i in todo:
+                arguments = work.function, feed(i, share), output.stem(i), *work.arguments
+                calls.append(Call(_run_task, arguments, tasks[i].name, tasks[i].size))
             with backoff.retrying(share):
                 receipts.update(zip(todo, engine.run(work.label, calls, share.workers), strict=True))
             if backoff.most_workers != most_workers:

@@ -4,9 +4,9 @@ import dataclasses
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from bpe_scale.corpus.batch import Batch, batches_of
@@ -28,6 +28,7 @@ from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.settings import END_OF_TEXT
+from bpe_scale.splitting.chunks import Chunks
 from bpe_scale.splitting.pattern.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
@@ -78,17 +79,11 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
     budget = Budget(options, held=learn.HELD_PER_TOKEN * options.vocab_size)
     least = learn.least_learning_memory(options.vocab_size)
     if shards is not None:
-        job = CountJob(
-            shards, options.reading, rules := training_rules(resolve(options), options.special), folder
-        )
+        rules = training_rules(resolve(options), options.special)
+        job = CountJob(shards, options.reading, rules, folder)
         job.check(budget, also=least)
-        corpus = _Corpus(
-            rules,
-            job.key,
-            lambda work, engine: learn.count_for_learning(job, work, engine, budget),
-            job.plan.shards,
-            released_key=lambda: job.as_released().key,
-        )
+        count = partial(learn.count_for_learning, job, budget=budget)
+        corpus = _Corpus(rules, job.key, count, job.plan.shards, released_key=lambda: job.as_released().key)
     elif texts is not None:
         corpus = _in_memory(texts, training_rules(resolve(options), options.special), budget)
     else:
@@ -100,16 +95,11 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
         to_oniguruma(pattern)  # refuses now what could not be saved at the end
 
     settings = options.recorded()
-    key = fingerprint(corpus.key, corpus.rules.identity(), settings)
+    identity = corpus.rules.identity(), settings
+    key = fingerprint(corpus.key, *identity)
     facts = stored.stored_facts(folder) if folder else None
-    if (
-        folder
-        and facts
-        and (
-            facts.get("job") == key
-            or facts.get("job") == fingerprint(corpus.released_key(), corpus.rules.identity(), settings)
-        )
-    ):
+    old = facts and facts.get("job")
+    if folder and facts and (old == key or old == fingerprint(corpus.released_key(), *identity)):
         log.info("%s already holds this tokenizer.", out)
         model = load_model(folder)
         learn.clear_work(folder, options)
@@ -123,8 +113,7 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
                 stored.save_folder(model, folder, options.overwrite, facts)
     if len(model.tokens) < options.vocab_size:
         ordinary = model.tokens[: len(model.tokens) - len(corpus.rules.added)]
-        limits = max(1, options.min_frequency), ordinary, options.max_token_bytes
-        learn.warn_of_early_stop(len(model.tokens), options.vocab_size, *limits)
+        learn.warn_of_early_stop(len(model.tokens), options.vocab_size, ordinary, options)
     return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
 
 
@@ -189,22 +178,15 @@ def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:
 
 
 def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _Corpus:
-    documents = documents_of(texts)
+    documents, splitter = documents_of(texts), Splitter(rules, parse_special=True)
     totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
 
-    def batches() -> Iterator[Batch]:
-        for batch in from_caller(batches_of(documents)):
-            add_totals(totals, batch)
-            yield batch
+    def split(batch: Batch) -> Chunks:
+        add_totals(totals, batch)
+        return splitter.split(batch.data, batch.offsets)
 
     def count(work: Path, _: Engine) -> tuple[list[Source], list[Receipt]]:
-        split = Splitter(rules, parse_special=True).split
-        count_batches(
-            batches(),
-            lambda batch: split(batch.data, batch.offsets),
-            work / "texts.run",
-            SimpleNamespace(table_bytes=budget.free // 2),
-        )
+        count_batches(from_caller(batches_of(documents)), split, work / "texts.run", lambda: budget.free // 2)
         return [Source(work / "texts.run")], [totals]
 
     return _Corpus(rules, os.urandom(8).hex(), count)  # nothing says that it is the same as another

@@ -19,14 +19,11 @@ def verify_tokens(options: VerifyOptions) -> dict[str, Any]:
     """
     layout = read_layout(options.tokens)
     segments, faults = layout.segments, []
-    with progress_bar(
-        "verifying", sum(s.ids.size + s.offsets.size for s in segments), options.quiet
-    ) as advance:
+    total = sum(segment.ids.size + segment.offsets.size for segment in segments)
+    with progress_bar("verifying", total, options.quiet) as advance:
         for segment in segments:
-            for steps in (
-                check_ids(layout, segment),
-                (lengths.nbytes for lengths in read_lengths(layout, segment)),
-            ):
+            offsets = (lengths.nbytes for lengths in read_lengths(layout, segment))
+            for steps in check_ids(layout, segment), offsets:
                 try:
                     for size in steps:
                         advance(size)
@@ -35,8 +32,6 @@ def verify_tokens(options: VerifyOptions) -> dict[str, Any]:
     if faults:
         verdict = f"{len(faults):,} of {2 * len(segments):,} files failed the check. {REMEDY}"
         raise BpeError("\n".join([*faults[:SHOWN_FAULTS], verdict]))
-    documents, ids = (
-        sum(segment.documents for segment in segments),
-        sum(segment.tokens for segment in segments),
-    )
+    documents = sum(segment.documents for segment in segments)
+    ids = sum(segment.tokens for segment in segments)
     return {"verified": str(layout.folder), "files": 2 * len(segments), "documents": documents, "tokens": ids}

@@ -88,10 +88,8 @@ class TokenDataset:
         pieces = []
         while start < end:
             number = bisect_right(self._first_tokens, start) - 1
-            ids, first = (
-                self._mapped(self._layout.segments[number].ids, self.dtype),
-                self._first_tokens[number],
-            )
+            ids = self._mapped(self._layout.segments[number].ids, self.dtype)
+            first = self._first_tokens[number]
             pieces.append(ids[start - first : end - first])
             start += len(pieces[-1])
         return np.concatenate(pieces)

@@ -40,9 +40,8 @@ def held_out(first: int, count: int, held: int, total: int) -> NDArray[np.bool_]
         start, remainder = divmod(stratum * total, held)  # in Python, since the product can pass 64 bits
         steps = np.arange(count * held // total + 4)
         edges = start - first + (remainder + steps * total) // held
-        picks = edges[:-1] + (splitmix64(stratum + steps[:-1]) >> np.uint64(1)).astype(np.int64) % np.diff(
-            edges
-        )
+        hashes = (splitmix64(stratum + steps[:-1]) >> np.uint64(1)).astype(np.int64)
+        picks = edges[:-1] + hashes % np.diff(edges)
         mask[picks[(picks >= 0) & (picks < count)]] = True
     return mask
 
@@ -53,14 +52,12 @@ class Shuffle:
     def __init__(self, seed: int, spill: Path) -> None:
         self._salt, self._count = splitmix64(np.array([seed], np.uint64)), 0
         self._sorter = _Sorter(spill, 56)
+        self.blocks = self._sorter.blocks
 
     def write(self, block: Block) -> None:
         numbers = np.arange(self._count, self._count + len(block.lengths))
         self._count += len(numbers)
         self._sorter.add(splitmix64(splitmix64(numbers) ^ self._salt), block)
-
-    def blocks(self) -> Iterator[Block]:
-        return self._sorter.blocks()
 
 
 class _Sorter:

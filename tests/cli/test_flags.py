@@ -1,4 +1,6 @@
 import re
+import sys
+from argparse import ArgumentParser
 from importlib import import_module
 from importlib.metadata import version
 
@@ -22,9 +24,12 @@ def train(flags):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_that_takes_a_list_adds_up(command, monkeypatch):
-    module = import_module(f"bpe_scale.{command}")
-    monkeypatch.setattr(module, "run", lambda parser, *_: parser)
-    parser = module.main([])
+    module, parsers = import_module(f"bpe_scale.{command}"), []
+    monkeypatch.setattr(ArgumentParser, "parse_args", lambda parser, _: parsers.append(parser) or sys.exit())
+    with pytest.raises(SystemExit):
+        module.main([])
+    monkeypatch.undo()
+    [parser] = parsers
     for action in parser._actions:
         action.required = False
     lists = [action for action in parser._actions if action.option_strings and action.nargs in ("+", "*")]
