@@ -1,11 +1,9 @@
 """Write a tokenizer in another format, or cut it down to a smaller vocabulary."""
 
-import sys
-
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import ConvertOptions
 
 main = command("convert", __doc__, summary_of("convert_tokenizer"), ConvertOptions)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

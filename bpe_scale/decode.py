@@ -8,8 +8,7 @@ import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from bpe_scale.cli.command import command, standard_input
-from bpe_scale.cli.display import printable
+from bpe_scale.cli.command import command, printable, standard_input
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.options import takes
 from bpe_scale.settings import Patterning, option, unescape
@@ -90,4 +89,4 @@ def _stored(tokens: str, document: int, tokenizer: str, model: "Model") -> Any:
 main = command("decode", __doc__, _decode, DecodeOptions)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

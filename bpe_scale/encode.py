@@ -1,11 +1,9 @@
 """Encode a corpus into token files that training code can memory-map."""
 
-import sys
-
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import EncodeOptions
 
 main = command("encode", __doc__, summary_of("encode_shards"), EncodeOptions)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

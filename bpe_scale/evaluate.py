@@ -1,14 +1,12 @@
 """Compare tokenizers on a corpus: how well they compress it, and how much of each vocabulary it uses."""
 
-import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from json import dumps
 from typing import Any
 
-from bpe_scale.cli.command import command
-from bpe_scale.cli.display import print_summary, printable
+from bpe_scale.cli.command import command, print_summary, printable
 from bpe_scale.jobs.options import EvaluateOptions
 from bpe_scale.settings import option
 
@@ -88,4 +86,4 @@ def _width(text: str) -> int:
 main = command("evaluate", __doc__, _evaluate, EvaluateOptions, _Printing)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

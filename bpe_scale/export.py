@@ -1,11 +1,9 @@
 """Write a token folder in the layout that a training stack reads."""
 
-import sys
-
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import ExportOptions
 
 main = command("export", __doc__, summary_of("export_tokens"), ExportOptions)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,10 +1,8 @@
 """Add tokens for a domain to a byte-level BPE model or a BERT vocab.txt. Every old id stays."""
 
-import sys
 from typing import Any
 
-from bpe_scale.cli.command import command
-from bpe_scale.cli.display import print_summary
+from bpe_scale.cli.command import command, print_summary
 from bpe_scale.jobs.options import ExtendOptions
 
 
@@ -23,4 +21,4 @@ def _extend(**flags: Any) -> None:
 main = command("extend", __doc__, _extend, ExtendOptions)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bpe_scale.cli.command import new_parser, run, standard_input
-from bpe_scale.cli.display import printable
+from bpe_scale.cli.command import new_parser, printable, run, standard_input
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Dropping, Patterning, Reading, option
 
@@ -73,4 +72,4 @@ def _quoted(token: bytes) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,10 +1,8 @@
 """Learn a byte-level BPE tokenizer from a corpus, or from stored counts."""
 
-import sys
 from typing import Any
 
-from bpe_scale.cli.command import command
-from bpe_scale.cli.display import print_summary
+from bpe_scale.cli.command import command, print_summary
 from bpe_scale.jobs.options import TrainOptions
 
 
@@ -17,4 +15,4 @@ def _train(**flags: Any) -> None:
 main = command("train", __doc__, _train, TrainOptions)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,11 +1,9 @@
 """Check a token folder's files against its manifest."""
 
-import sys
-
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import VerifyOptions
 
 main = command("verify", __doc__, summary_of("verify_tokens"), VerifyOptions)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

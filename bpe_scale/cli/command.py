@@ -5,20 +5,21 @@ import dataclasses
 import errno
 import logging
 import os
+import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import bpe_scale
-from bpe_scale.cli.display import print_summary, printable
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import clear_bars
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import Reading, Running, flag_name
 
 HEADINGS: dict[Any, str] = {Reading: "corpus", Running: "resources"}  # in --help
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +36,9 @@ class _Store(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def command(
-    name: str, description: str | None, action: Callable[..., None], *kinds: Any
-) -> Callable[..., int]:
+def command(name: str, doc: str | None, action: Callable[..., None], *kinds: Any) -> Callable[..., int]:
     """A command's `main(argv)`, which calls `action` with the flags of those settings classes."""
-    return lambda argv=None: run(new_parser(name, description, *kinds), action, argv)
+    return lambda argv=None: run(new_parser(name, doc, *kinds), action, argv)
 
 
 def new_parser(name: str, description: str | None, *kinds: Any) -> argparse.ArgumentParser:
@@ -165,3 +164,19 @@ def _logging(verbose: bool, quiet: bool) -> Iterator[None]:
             undo.callback(handler.close)
             undo.callback(logger.removeHandler, handler)
         yield
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out the characters that a terminal would obey, so that users' text stays text."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def print_summary(rows: Mapping[str, object]) -> None:
+    """A closing summary, one fact a line. A fact that is None is left out."""
+    shown = {name: value for name, value in rows.items() if value is not None}
+    width = max(map(len, shown))
+    for name, value in shown.items():
+        text = (
+            f"{value:,}" if isinstance(value, int) else f"{value:,.2f}" if isinstance(value, float) else value
+        )
+        print(f"{name:<{width}}  {printable(str(text))}")

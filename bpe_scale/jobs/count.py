@@ -140,7 +140,7 @@ def _count_task(feed: Feed, stem: Path, rules: Rules, known: KnownBytes | None, 
 def count_batches(
     batches: Iterable[Batch], split: Split, path: Path, memory: Callable[[], int], expected: int = 0
 ) -> dict[str, int]:
-    """Write the run, within `memory()`, which may shrink. Return how often each added token's id was found."""
+    """Write the run within `memory()`, which may shrink. Return how often each added token's id occurs."""
     added = dict[str, int]()
     with write_run(path) as sink:
         table = Counter(memory(), sink, expected=min(expected, 1 << 20))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
@@ -17,9 +17,9 @@ from bpe_scale.jobs.options import EncodeOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
 from bpe_scale.native.kernels import I64, U32
 from bpe_scale.settings import END_OF_TEXT
-from bpe_scale.splitting import splitter
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
+from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter, growth
 from bpe_scale.store.files import fingerprint, local_path
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput
@@ -31,41 +31,12 @@ from bpe_scale.tokenizer.missing import MissingByte
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 from bpe_scale.tokens.layout import TOKENS
-from bpe_scale.tokens.writer import write_tokens
+from bpe_scale.tokens.stream import write_tokens
 
 LEAST_CACHE, MOST_CACHE = 52 * MIB, 224 * MIB  # half a million chunks, and two million
+Facts = dict[str, Any]  # how documents are stored; they go into the manifest and the fingerprint
 
 log = logging.getLogger(__name__)
-
-
-class _Storage(NamedTuple):
-    """How documents are stored. Its fields go into the manifest and the fingerprint."""
-
-    dtype: str
-    bos: int | None
-    eos: int | None
-    parse_special: bool
-
-
-class _Job(NamedTuple):
-    model: Model
-    storage: _Storage
-    plan: Plan
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        facts = self.storage._asdict()
-        facts |= {"vocab_size": len(self.model.tokens), "tokenizer": self.model.fingerprint}
-        return facts | ({"drop_missing_bytes": True} if self.model.drops_missing else {})
-
-    @property
-    def keys(self) -> list[str]:
-        facts = self.facts
-        return [fingerprint(task.key, TOKENS.identity(), facts) for task in self.plan.tasks]
-
-    @property
-    def key(self) -> str:
-        return fingerprint(self.keys)
 
 
 @takes(EncodeOptions)
@@ -84,15 +55,16 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
             model.adds_bos,
             model.adds_bos,
         )
-    job = _Job(model, _storage(model, options), plan_tasks(options.shards, reading, [folder]))
-    if (stored := TOKENS.stored_job(folder)) not in (None, job.key) and not options.overwrite:
-        job = _released_job(job, stored, options) or job
-    model, storage, plan = job
+    facts, plan = _facts(model, options), plan_tasks(options.shards, reading, [folder])
+    stored = TOKENS.stored_job(folder)
+    if stored not in (None, fingerprint(_keys(plan, facts))) and not options.overwrite:
+        model, plan = _as_released(model, plan, stored, options) or (model, plan)
+        facts = _facts(model, options)
     budget = Budget(options, held=snapshot.held_bytes(model))
     per_byte = scratch_per_byte(model.rules)
     require_memory(budget, plan.tasks, per_byte)
-    output = TaskOutput(folder, TOKENS, job.keys, options)
-    splitter.Splitter(model.rules, storage.parse_special).load()
+    output = TaskOutput(folder, TOKENS, _keys(plan, facts), options)
+    Splitter(model.rules, facts["parse_special"]).load()
     with (
         output.claim(options.overwrite),
         workspace(folder, options, f"rank-{output.rank}") as scratch,
@@ -100,32 +72,36 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         open_engine(options) as engine,
     ):
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
-        work = Work("encoding", _encode_task, (shared, model.rules, storage, cache), per_byte)
+        work = Work("encoding", _encode_task, (shared, model.rules, facts, cache), per_byte)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
-        output.commit_tasks(job.facts, receipts)
+        output.commit_tasks(facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])
     tokens = sum(receipt["tokens"] for receipt in receipts.values())
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}
-    summary |= {name: _named(model, id) for name, id in (("bos", storage.bos), ("eos", storage.eos))}
+    summary |= {name: _named(model, facts[name]) for name in ("bos", "eos")}
     return summary | {"seconds": time.perf_counter() - began, "output": str(options.out)}
 
 
-def _released_job(job: _Job, stored: object, options: EncodeOptions) -> _Job | None:
-    """The job as version 0.1 ran it, if that has the `stored` key."""
-    job = job._replace(plan=job.plan.as_released(options.reading))
-    if job.key == stored:
-        return job
+def _keys(plan: Plan, facts: Facts) -> list[str]:
+    return [fingerprint(task.key, TOKENS.identity(), facts) for task in plan.tasks]
+
+
+def _as_released(model: Model, plan: Plan, key: object, options: EncodeOptions) -> tuple[Model, Plan] | None:
+    """The model and the plan as version 0.1 made them, if their job has that key."""
+    plan = plan.as_released(options.reading)
+    if fingerprint(_keys(plan, _facts(model, options))) == key:
+        return model, plan
     if not isinstance(options.tokenizer, Tokenizer):
         with suppress(BpeError):
-            bare = load_model(options.tokenizer, job.model.rules.patterns, bare=True)
-            if (job := _Job(bare, _storage(bare, options), job.plan)).key == stored:
+            bare = load_model(options.tokenizer, model.rules.patterns, bare=True)
+            if fingerprint(_keys(plan, _facts(bare, options))) == key:
                 warn_of_unread_config(options.tokenizer)
-                return job
+                return bare, plan
     return None
 
 
 def scratch_per_byte(rules: Rules) -> int:
-    return (splitter.SCRATCH_PER_BYTE + encoder.SCRATCH_PER_BYTE) * splitter.growth(rules)
+    return (SCRATCH_PER_BYTE + encoder.SCRATCH_PER_BYTE) * growth(rules)
 
 
 def cache_for(tasks: Sequence[Task], workers: int) -> int:
@@ -133,7 +109,7 @@ def cache_for(tasks: Sequence[Task], workers: int) -> int:
     return min(max(sum(task.size for task in tasks) // workers // 16, LEAST_CACHE), MOST_CACHE)
 
 
-def _storage(model: Model, options: EncodeOptions) -> _Storage:
+def _facts(model: Model, options: EncodeOptions) -> Facts:
     if options.dtype == "uint16" and len(model.tokens) > 1 << 16:
         raise BpeError(
             f"The tokenizer has ids up to {len(model.tokens) - 1:,}, which do not fit in uint16. "
@@ -144,8 +120,10 @@ def _storage(model: Model, options: EncodeOptions) -> _Storage:
         raise BpeError(
             "The tokenizer declares no token that ends a document. Name one with --eos, or pass --eos none."
         )
-    bos_id, eos_id = _id_of(model, options.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
-    return _Storage(options.dtype, bos_id, eos_id, bool(options.parse_special))
+    bos, end = _id_of(model, options.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
+    facts = {"dtype": options.dtype, "bos": bos, "eos": end, "parse_special": bool(options.parse_special)}
+    facts |= {"vocab_size": len(model.tokens), "tokenizer": model.fingerprint}
+    return facts | ({"drop_missing_bytes": True} if model.drops_missing else {})
 
 
 def _named(model: Model, id: int | None) -> str:
@@ -166,12 +144,9 @@ def _id_of(model: Model, text: str | None, flag: str) -> int | None:
 
 
 class FeedEncoder:
-    """Encodes a task's batches with its worker's encoder."""
+    """Encodes a task's batches with its worker's encoder. Errors call the model `name`."""
 
-    def __init__(
-        self, feed: Feed, shared: Path, splitter: splitter.Splitter, cache: int, name: str = ""
-    ) -> None:
-        """Errors call the model `name`."""
+    def __init__(self, feed: Feed, shared: Path, splitter: Splitter, cache: int, name: str = "") -> None:
         self._feed, self._shared, self._split = feed, shared, splitter.split
         self._cache, self._name = cache, name
 
@@ -187,9 +162,7 @@ class FeedEncoder:
         return batch, ids, ends
 
 
-def _encode_task(
-    feed: Feed, stem: Path, shared: Path, rules: Rules, storage: _Storage, cache: int
-) -> Receipt:
-    coder = FeedEncoder(feed, shared, splitter.Splitter(rules, storage.parse_special), cache)
-    bos, eos = (-1 if id is None else id for id in (storage.bos, storage.eos))
-    return write_tokens(stem, storage.dtype, (coder.encode(batch, bos, eos)[1:] for batch in feed.batches()))
+def _encode_task(feed: Feed, stem: Path, shared: Path, rules: Rules, facts: Facts, cache: int) -> Receipt:
+    coder = FeedEncoder(feed, shared, Splitter(rules, facts["parse_special"]), cache)
+    bos, eos = (-1 if facts[name] is None else facts[name] for name in ("bos", "eos"))
+    return write_tokens(stem, facts["dtype"], (coder.encode(batch, bos, eos)[1:] for batch in feed.batches()))

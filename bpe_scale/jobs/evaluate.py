@@ -66,9 +66,8 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     held = sum(snapshot.held_bytes(model) + REPORT_PER_TOKEN * len(model.tokens) for model in models)
     budget = Budget(options, held)
     largest = max(models, key=lambda model: _least_memory(plan.tasks, model))
-    require_memory(
-        budget, plan.tasks, scratch_per_byte(largest.rules), tally.COUNT_BYTES * len(largest.tokens)
-    )
+    row_bytes = tally.COUNT_BYTES * len(largest.tokens)
+    require_memory(budget, plan.tasks, scratch_per_byte(largest.rules), row_bytes)
     if options.overwrite and not page:
         log.warning("--overwrite is for the page of --html, so it changes nothing here.")
     if page:
@@ -163,9 +162,8 @@ def _count(
     output = TaskOutput(scratch / model.fingerprint, tally.TALLIES, keys)
     Splitter(model.rules, False).load()
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
-        told = _Pass(
-            name, shared, model.rules, len(model.tokens), options.by, rows, cache_for(tasks, budget.workers)
-        )
+        cache = cache_for(tasks, budget.workers)
+        told = _Pass(name, shared, model.rules, len(model.tokens), options.by, rows, cache)
         work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules), rows * row_bytes)
         receipts = run_tasks(work, tasks, options.reading, output, engine, budget)
     return [*map(output.stem, range(len(tasks)))], [*receipts.values()]

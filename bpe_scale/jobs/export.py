@@ -137,11 +137,8 @@ def _copy(layout: Layout, to: str, splits: list[Split], options: ExportOptions, 
     stack = STACKS[to]
     total, held = sum(split.documents for split in splits), sum(split.documents for split in splits[1:])
     writers = [stack.writer(split, output.create) for split in splits]
-    shuffles = [
-        Shuffle(options.shuffle, output.staging / split.name)
-        for split in splits
-        if options.shuffle is not None
-    ]
+    seed = options.shuffle
+    shuffles = [] if seed is None else [Shuffle(seed, output.staging / split.name) for split in splits]
     sinks: list[Writer] = [*shuffles] or writers
     tokens, first = sum(split.tokens for split in splits), 0
     with progress_bar("exporting", tokens, options.quiet, " tokens") as advance:

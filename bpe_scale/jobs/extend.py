@@ -38,16 +38,6 @@ NOTABLE_UNKNOWN = 0.01  # as a share of the tokens
 log = logging.getLogger(__name__)
 
 
-class Point(NamedTuple):
-    """A vocabulary on the curve."""
-
-    size: int
-    score: float
-    gain: float | None  # over the point before
-    tokens: int
-    bytes_per_token: float
-
-
 class _Corpus(NamedTuple):
     table: list[TableFile]  # its distinct chunks or words, as bytes
     receipts: list[Receipt]
@@ -131,7 +121,7 @@ class _Search:
     def __init__(self, base: Base, folder: Path, engine: Engine, budget: Budget) -> None:
         self._base, self._folder, self._budget = base, folder, budget
         self._pool = WorkerPool(engine, budget.share)
-        self._curve: list[Point] = []
+        self._curve: list[dict[str, Any]] = []  # the points of curve.json
 
     def run(
         self, jobs: Sequence[CountJob], sizes: range, options: ExtendOptions
@@ -153,11 +143,11 @@ class _Search:
             learn.learn_within(rounds, goal, self._budget)
             # After a resume, the rounds may be some steps ahead.
             growth = Growth(rounds.merges[: size - known], rounds.tokens[known:size])
-            if (reached := known + len(growth.tokens)) > self._curve[-1].size:
+            if (reached := known + len(growth.tokens)) > self._curve[-1]["size"]:
                 self._add_point(corpus, growth, summary)
             if reached < size:
                 learn.warn_of_early_stop(reached, size, rounds.tokens, options)
-            if reached < size or (self._curve[-1].gain or 0) <= options.least_gain:
+            if reached < size or (self._curve[-1]["gain"] or 0) <= options.least_gain:
                 break
             self._budget.free -= HELD_PER_TOKEN * sizes.step
         return growth, summary | {
@@ -165,7 +155,7 @@ class _Search:
             "base vocabulary": known,
             "new tokens": len(growth.tokens),
             "vocabulary": known + len(growth.tokens),
-            "curve": [point._asdict() for point in self._curve],
+            "curve": self._curve,
         }
 
     def _count(self, job: CountJob, name: str) -> _Corpus:
@@ -188,9 +178,10 @@ class _Search:
                 counts[int(id)] += count
         score, tokens, gain = unigram_score(counts, totals["documents"]), int(counts.sum()), None
         if self._curve:
-            previous = self._curve[-1].score
+            previous = self._curve[-1]["score"]
             gain = (previous - score) / previous if previous else 0.0
-        self._curve.append(Point(len(counts), score, gain, tokens, totals["bytes"] / tokens))
+        point = {"size": len(counts), "score": score, "gain": gain, "tokens": tokens}
+        self._curve.append(point | {"bytes_per_token": totals["bytes"] / tokens})
         log.debug("With %d tokens the score is %.2f.", len(counts), score)
         return counts
 

@@ -42,6 +42,7 @@ SHARDS = flag("files, folders, globs or URIs", nargs="+", metavar="PATH")
 TOKENIZER = flag("a folder, a file or hf://owner/name", metavar="SOURCE")
 TOKENIZERS = flag("folders, files or hf://owner/name", nargs="+", action="extend", metavar="SOURCE")
 SOURCE = flag("a tokenizer's folder or file, or hf://owner/name", positional=True, metavar="SOURCE")
+MODEL_OUT = flag("where to write", metavar="DIR", default="tokenizer")
 OUT = flag("the folder to write", metavar="DIR")
 
 
@@ -85,9 +86,7 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
     counts: Paths | Mapping[Any, float] | None = option(
         None, "folders from `count`, in place of --shards", nargs="+", metavar="DIR[:WEIGHT]"
     )
-    out: PathLike | None = field(
-        default=None, metadata=flag("where to write", metavar="DIR", default="tokenizer")
-    )
+    out: PathLike | None = field(default=None, metadata=MODEL_OUT)
     vocab_size: int = option(32768, "bytes, merges and special tokens together", within=(256, MAX_VOCAB_SIZE))
     byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
     eos: str | None = option(None, "the special token that ends a document", metavar="TOKEN")

@@ -8,16 +8,18 @@ cannot hold the document, it is refused; under --on-bad-record skip it is skippe
 
 import heapq
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bpe_scale.corpus.parts import ReaderNeedsMemory
 from bpe_scale.corpus.tasks import Task
+from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.execution.budget import Budget, Share
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine
-from bpe_scale.jobs.backoff import Backoff
 from bpe_scale.jobs.feed import Feed, least_memory
 from bpe_scale.settings import Reading
 from bpe_scale.store.outputs import Receipt
@@ -121,3 +123,37 @@ def corpus_summary(shards: int | None, receipts: Sequence[Receipt]) -> dict[str,
         "bytes": size,
         "dropped bytes": sum(receipt.get("dropped", 0) for receipt in receipts) or None,
     }
+
+
+class Backoff:
+    """Runs fewer workers, or gives their readers more memory, when reading finds more than planning saw."""
+
+    def __init__(self, budget: Budget, least: Callable[[int], int]) -> None:
+        """`least` gives what one worker needs, from what its reader is known to need."""
+        self._budget, self._least = budget, least
+        self.reader_memory = 0
+        self.most_workers: int | None = None
+
+    def share(self, tasks: int) -> Share:
+        return self._budget.share(self._least(self.reader_memory), min(tasks, self.most_workers or tasks))
+
+    @contextmanager
+    def retrying(self, share: Share) -> Iterator[None]:
+        """End the block quietly if it ran short of memory and the next share can have more."""
+        try:
+            yield
+        except ReaderNeedsMemory as need:
+            try:
+                self._budget.require(self._least(need.memory))
+            except BpeError as refusal:
+                raise BpeError(f"{need} {refusal}") from None
+            log.debug("%s Planning again.", need)
+            ample = need.memory * 5 // 4  # so that pages which grow little by little cost few new starts
+            self.reader_memory = ample if self._budget.allows(self._least(ample)) else need.memory
+        except DocumentTooLarge:
+            if share.workers == 1:
+                raise
+            self.most_workers = share.workers // 2
+            log.warning(
+                "A long document needs more memory. Going on with fewer workers: %d.", self.most_workers
+            )

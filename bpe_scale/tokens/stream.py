@@ -1,10 +1,12 @@
-"""Read token files from start to end in bounded memory, checking them on the way.
+"""Write and read token files from start to end in bounded memory, hashing them on the way.
 
 Nothing is mapped here, so the pages that were read do not count towards the process's memory.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -13,11 +15,13 @@ import xxhash
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.store.files import explained
-from bpe_scale.tokens.layout import OFFSET_DTYPE, REMEDY, Layout, Segment, StoredFile
+from bpe_scale.store.files import atomic_file, explained
+from bpe_scale.store.outputs import Receipt
+from bpe_scale.tokens.layout import DTYPES, IDS, OFFSET_DTYPE, OFFSETS, REMEDY, Layout, Segment, StoredFile
 
 BLOCK_TOKENS = 1 << 20
 BLOCK_DOCUMENTS = 1 << 17
+RELEASE_BYTES = 4 << 20
 
 
 class Block(NamedTuple):
@@ -62,7 +66,7 @@ def read_blocks(layout: Layout, segment: Segment) -> Iterator[Block]:
             while first < len(lengths):
                 start = ends[first] - lengths[first]
                 last = max(first + 1, int(np.searchsorted(ends, start + BLOCK_TOKENS, "right")))
-                yield Block(_read_ids(reader, layout, ends[last - 1] - start), lengths[first:last])
+                yield Block(reader.read_ids(ends[last - 1] - start, layout), lengths[first:last])
                 first = last
 
 
@@ -70,7 +74,7 @@ def check_ids(layout: Layout, segment: Segment) -> Iterator[int]:
     """Read a segment's ids whatever its offsets say. Yields the number of bytes at each step."""
     with _opened(layout, segment.ids) as reader:
         for done in range(0, segment.tokens, BLOCK_TOKENS):
-            yield _read_ids(reader, layout, min(BLOCK_TOKENS, segment.tokens - done)).nbytes
+            yield reader.read_ids(min(BLOCK_TOKENS, segment.tokens - done), layout).nbytes
 
 
 class _Reader:
@@ -82,6 +86,12 @@ class _Reader:
         self.require(len(content) == count * dtype.itemsize, "it ends early")
         self.digest.update(content)
         return np.frombuffer(content, dtype)
+
+    def read_ids(self, count: int, layout: Layout) -> NDArray[Any]:
+        ids = self.read(count, layout.dtype)
+        largest = int(ids.max())
+        self.require(largest < layout.vocab_size, f"the id {largest:,} is outside the vocabulary")
+        return ids
 
     def require(self, sound: object, fault: str) -> None:
         if not sound:
@@ -97,8 +107,40 @@ def _opened(layout: Layout, stored: StoredFile) -> Iterator[_Reader]:
         reader.require(reader.digest.hexdigest() == stored.checksum, "its checksum is not the manifest's")
 
 
-def _read_ids(reader: _Reader, layout: Layout, count: int) -> NDArray[Any]:
-    ids = reader.read(count, layout.dtype)
-    largest = int(ids.max())
-    reader.require(largest < layout.vocab_size, f"the id {largest:,} is outside the vocabulary")
-    return ids
+class _HashedFile:
+    """Hashes each array while it is in the processor's cache, which saves reading the file back."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._digest = file, xxhash.xxh3_64()
+
+    def write(self, values: NDArray[Any]) -> None:
+        self._digest.update(values.data)
+        before = self._file.tell()
+        self._file.write(values.data)
+        if self._file.tell() // RELEASE_BYTES > before // RELEASE_BYTES and hasattr(os, "posix_fadvise"):
+            # This starts writing without waiting, and frees the pages that are written. Reusing those is
+            # quicker than filling the page cache with a corpus, which would also push the shards out of it.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def describe(self) -> dict[str, Any]:
+        return {"bytes": self._file.tell(), "checksum": self._digest.hexdigest()}
+
+
+def write_tokens(
+    stem: Path, dtype: str, batches: Iterable[tuple[NDArray[np.uint32], NDArray[np.int64]]]
+) -> Receipt:
+    """Write `stem`.bin and `stem`.offsets. A batch is its ids and where, in them, each document ends."""
+    stored = DTYPES[dtype]
+    documents = tokens = 0
+    with atomic_file(stem.with_suffix(OFFSETS)) as outer, atomic_file(stem.with_suffix(IDS)) as inner:
+        ids_file, offsets_file = _HashedFile(inner), _HashedFile(outer)
+        offsets_file.write(np.zeros(1, OFFSET_DTYPE))
+        for ids, ends in batches:
+            if stored.itemsize < ids.itemsize and ids.max(initial=0) > np.iinfo(stored).max:
+                raise BpeError(f"The id {ids.max():,} does not fit in {dtype}. Use --dtype uint32.")
+            ids_file.write(ids.astype(stored, copy=False))
+            offsets_file.write((ends + tokens).astype(OFFSET_DTYPE, copy=False))
+            documents += len(ends)
+            tokens += len(ids)
+        files = {IDS: ids_file.describe(), OFFSETS: offsets_file.describe()}
+    return {"documents": documents, "tokens": tokens, "files": files}

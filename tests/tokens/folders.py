@@ -7,7 +7,7 @@ import numpy as np
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.tokens.layout import TOKENS
-from bpe_scale.tokens.writer import write_tokens
+from bpe_scale.tokens.stream import write_tokens
 
 
 def as_batch(documents):
