@@ -6,15 +6,12 @@ import re
 import reprlib
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bpe_scale.cli.command import command, printable, standard_input
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.options import takes
 from bpe_scale.settings import Patterning, option, unescape
-
-if TYPE_CHECKING:
-    from bpe_scale.tokenizer.model import Model
 
 log = logging.getLogger("bpe_scale.decode")
 
@@ -48,7 +45,8 @@ def _decode(options: DecodeOptions) -> None:
     if tokens is None or document is None:
         numbers = _parse(" ".join(ids) if ids else standard_input().decode("utf-8-sig", "replace"))
     else:
-        numbers = _stored(tokens, document, tokenizer, model_of(loaded))
+        model = model_of(loaded)
+        numbers = _stored(tokens, document, tokenizer, model.fingerprint, model.rules.patterns)
     if options.separator is None:
         text = loaded.decode_bytes(numbers, options.skip_special)
     else:
@@ -68,17 +66,14 @@ def _parse(listing: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def _stored(tokens: str, document: int, tokenizer: str, model: "Model") -> Any:
+def _stored(tokens: str, document: int, tokenizer: str, fingerprint: str, patterns: tuple[str, ...]) -> Any:
     from bpe_scale.tokenizer.formats import load_model
     from bpe_scale.tokens.dataset import TokenDataset
     from bpe_scale.tokens.layout import read_layout
 
     # The files beside a model only add ids, so it also decodes what was encoded without them.
     made_with = read_layout(tokens).tokenizer
-    if (
-        made_with != model.fingerprint
-        and made_with != load_model(tokenizer, model.rules.patterns, bare=True).fingerprint
-    ):
+    if made_with != fingerprint and made_with != load_model(tokenizer, patterns, bare=True).fingerprint:
         raise BpeError(
             f"{tokens} was made with another tokenizer than {tokenizer}, so its text would come out wrong. "
             "Give the --tokenizer, and any --pattern, that encoded it."

@@ -116,10 +116,8 @@ def standard_input() -> bytes:
 def _warn_of_repeats(uses: dict[argparse.Action, list[Any]]) -> None:
     for flag, (*earlier, last) in uses.items():
         if not isinstance(last, list) and (dropped := [repr(value) for value in earlier if value != last]):
-            log.warning(
-                "%s takes one value. Using the last, %r, and not %s.",
-                *(flag.option_strings[0], last, " or ".join(dropped)),
-            )
+            name, others = flag.option_strings[0], " or ".join(dropped)
+            log.warning("%s takes one value. Using the last, %r, and not %s.", name, last, others)
 
 
 def _interrupt(number: int, _: object) -> None:

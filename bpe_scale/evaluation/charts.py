@@ -79,9 +79,8 @@ def line_chart(label: str, across: Axis, up: Axis, lines: Sequence[Line]) -> Mar
             yield tag(f"polyline.s{index}", tag("title", note), points=path, stroke_width=width)
         for index, (points, note, has_dot) in enumerate(lines):
             if has_dot:
-                yield tag(
-                    f"circle.s{index}", tag("title", note), cx=x(points[-1][0]), cy=y(points[-1][1]), r=5
-                )
+                across_end, up_end = points[-1]
+                yield tag(f"circle.s{index}", tag("title", note), cx=x(across_end), cy=y(up_end), r=5)
 
     return tag("svg.lines", marks(), viewBox=f"0 0 {WIDTH} {HEIGHT}", role="img", aria_label=label)
 

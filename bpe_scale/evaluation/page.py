@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
 from statistics import median
@@ -103,7 +103,7 @@ def _legend(entries: Sequence[Figures]) -> Markup:
     return tag("div.legend", (_key(index, entry) for index, entry in enumerate(entries)))
 
 
-def _table(headings: Sequence[str], rows: Iterator[Markup]) -> Markup:
+def _table(headings: Sequence[str], rows: Iterable[Markup]) -> Markup:
     head = tag("tr", (tag("th", heading) for heading in (*headings, *(column.heading for column in COLUMNS))))
     return tag("div.scroll", tag("table.figures", tag("thead", head), tag("tbody", rows)))
 
@@ -116,12 +116,10 @@ def _cells(figures: Figures, compared: Sequence[Figures]) -> Iterator[Markup]:
 
 
 def _overall(entries: Sequence[Figures]) -> Markup:
-    rows = (
-        tag(
-            "tr", tag("th", _key(index, entry)), tag("td", f"{entry['vocab_size']:,}"), _cells(entry, entries)
-        )
-        for index, entry in enumerate(entries)
-    )
+    rows = []
+    for index, entry in enumerate(entries):
+        size = tag("td", f"{entry['vocab_size']:,}")
+        rows.append(tag("tr", tag("th", _key(index, entry)), size, _cells(entry, entries)))
     return _table(["tokenizer", "vocabulary"], rows)
 
 
@@ -149,16 +147,13 @@ def _by_group(report: Figures) -> Markup:
     which = f"the {len(charted)} largest of {len(groups):,} groups"
     if len(charted) == len(groups):
         which = "each group"
+    table = _table(["group", "tokenizer"], rows())
     return _section(
         f"Compression by {spelled_out(report['by'])}",
         f"Bytes per token in {which}; longer is better. Beside each name is its share of the corpus.",
         _legend(entries),
         tag("div.groups", map(chart, charted)),
-        tag(
-            "details.all",
-            tag("summary", "Every figure for every group"),
-            _table(["group", "tokenizer"], rows()),
-        ),
+        tag("details.all", tag("summary", "Every figure for every group"), table),
     )
 
 

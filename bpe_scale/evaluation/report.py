@@ -105,11 +105,7 @@ def _examples(model: Model, counts: I64, ordinary: I64) -> dict[str, list[Figure
 
     def example(id: int) -> Figures:
         token = model.tokens[id] or b""
-        return {
-            "id": id,
-            "text": token_text(token[:EXAMPLE_BYTES]),
-            "bytes": len(token),
-            "count": int(counts[id]),
-        }
+        text = token_text(token[:EXAMPLE_BYTES])
+        return {"id": id, "text": text, "bytes": len(token), "count": int(counts[id])}
 
     return {kind: [*map(example, ids[:EXAMPLES].tolist())] for kind, ids in lists.items()}

@@ -21,7 +21,6 @@ from bpe_scale.jobs.encode import FeedEncoder, cache_for, scratch_per_byte
 from bpe_scale.jobs.feed import Feed, least_memory, require_memory
 from bpe_scale.jobs.options import EvaluateOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
-from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
@@ -59,7 +58,7 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     Each is a `Tokenizer`, or anything that `Tokenizer.load` takes. Return what `evaluate --json` prints.
     """
     reading, by = options.reading, options.by
-    names, models = _load(options.tokenizer, resolve(options), options.drop_missing_bytes)
+    names, models = _load(options)
     page = None if options.html is None else local_path(options.html, "--html")
     plan = plan_tasks(options.shards, reading, [page] if page else [])
     _check_column(plan.tasks, options)
@@ -105,23 +104,20 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     return report
 
 
-def _load(
-    given: Tokenizer | PathLike | Sequence[Tokenizer | PathLike],
-    patterns: tuple[str, ...] | None,
-    drop_missing_bytes: bool,
-) -> tuple[list[str], list[Model]]:
-    """Names and models. One that stores another pattern keeps it, as long as `patterns` serves some other."""
+def _load(options: EvaluateOptions) -> tuple[list[str], list[Model]]:
+    """Names and models. One that stores another pattern keeps it, as long as the given one serves another."""
+    given, patterns = options.tokenizer, resolve(options)
     sources = [*given] if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
     if not sources:
         raise BpeError("There is no tokenizer to evaluate. Give at least one with --tokenizer.")
     names, models, refusals = [], [], []
     for number, source in enumerate(sources, 1):
         try:
-            models.append(model_of(source, patterns, drop_missing_bytes))
+            models.append(model_of(source, patterns, options.drop_missing_bytes))
         except BpeError as refusal:
             refusals.append(refusal)
             try:
-                models.append(model_of(source, None, drop_missing_bytes))
+                models.append(model_of(source, None, options.drop_missing_bytes))
             except BpeError:
                 raise refusal from None
         names.append(f"tokenizer {number}" if isinstance(source, Tokenizer) else os.fspath(source))

@@ -25,7 +25,6 @@ from bpe_scale.learning.rounds import Rounds
 from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I64
 from bpe_scale.settings import MAX_VOCAB_SIZE
-from bpe_scale.splitting.patterns import resolve
 from bpe_scale.store.files import explained, fingerprint, local_path
 from bpe_scale.store.outputs import Format, Receipt
 from bpe_scale.store.workspace import workspace
@@ -53,15 +52,12 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
     """
     began = time.perf_counter()
     shards, tokenizer, out, reading = options.shards, options.tokenizer, options.out, options.reading
-    folder, patterns = local_path(out), resolve(options)
-    base = open_base(tokenizer, patterns, options.cased, options.drop_missing_bytes)
+    folder, base = local_path(out), open_base(options)
     sizes = _sizes(len(base.tokens), options)
     budget = Budget(options, held=HELD_PER_TOKEN * sizes[0])
-    # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
-    rules = dict.fromkeys((base.own_rules, base.rules))
     model = base.model
     known = KnownBytes(model.byte_ids, model.drops_missing) if model.byte_ids.min() < 0 else None
-    jobs = [CountJob(shards, reading, each, folder, known) for each in rules]
+    jobs = [CountJob(shards, reading, rules, folder, known) for rules in base.counted]
     for job in jobs:
         job.check(budget, also=_least_memory(sizes[0]))
 
@@ -73,10 +69,8 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
         """Whether version 0.1 gave this job that key."""
         if stored == fingerprint([job.as_released().key for job in jobs], base.key, settings):
             return True
-        bare = open_base(tokenizer, patterns, options.cased, bare=True)
-        counts = (
-            CountJob(shards, reading, each, folder) for each in dict.fromkeys((bare.own_rules, bare.rules))
-        )
+        bare = open_base(options, bare=True)
+        counts = [CountJob(shards, reading, rules, folder) for rules in bare.counted]
         if stored != fingerprint([job.as_released().key for job in counts], bare.key, settings):
             return False
         warn_of_unread_config(tokenizer)

@@ -11,10 +11,11 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.extend_passes import normalize_table
+from bpe_scale.jobs.options import ExtendOptions
 from bpe_scale.learning.learner import Merge
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import WorkerPool
-from bpe_scale.settings import PathLike
+from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.store.files import checksum, fingerprint, local_path
 from bpe_scale.tokenizer.families.spelling import unspell
@@ -53,12 +54,13 @@ class ByteLevelBase:
     check_replaceable = staticmethod(model_folder.check_replaceable)
 
     def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
-        self.own_rules = self.rules = model.rules
-        self.unknown_ids = list[int]()
+        rules, self.unknown_ids = model.rules, list[int]()
         if patterns is not None and not same_patterns(patterns, model.rules.patterns):
             prefix_space = None if model.rules.prefix_space is None else 0
-            self.rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
-        self.model = dataclasses.replace(model, rules=self.rules)
+            rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
+        # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
+        self.counted = [*dict.fromkeys((model.rules, rules))]
+        self.model = dataclasses.replace(model, rules=rules)
         hf.write_tokenizer(self.model)  # refuses now what could not be saved later
         self.tokens = [token or b"" for token in model.tokens]
         dropping = ["drops missing bytes"] * model.drops_missing
@@ -103,12 +105,11 @@ class WordPieceBase:
             piece_folder.check_base(vocabulary.folder)
         self._vocabulary, self._normalizing = vocabulary, _normalizing(vocabulary, cased)
         added = tuple(AddedToken(text, id) for text, id in vocabulary.special.items())
-        self.own_rules = self.rules = Rules((self._normalizing.chunk_pattern(),), added)
+        rules = Rules((self._normalizing.chunk_pattern(),), added)
+        self.counted = [rules]
         self.tokens, self.unknown_ids = vocabulary.pieces, [vocabulary.special[UNKNOWN]]
         unknown = np.full(256, self.unknown_ids, np.int32)
-        self.model = Model(
-            self.tokens, unknown, np.zeros((0, 3), np.int32), self.rules, family=WordPiece(None)
-        )
+        self.model = Model(self.tokens, unknown, np.zeros((0, 3), np.int32), rules, family=WordPiece(None))
         options = self._normalizing.config()
         self.key = fingerprint(
             checksum(vocabulary.content), not options.pop("do_lower_case"), *options.items()
@@ -145,15 +146,10 @@ def _normalizing(vocabulary: VocabFile, cased: bool) -> Normalizing:
 Base = ByteLevelBase | WordPieceBase
 
 
-def open_base(
-    given: Tokenizer | PathLike,
-    patterns: tuple[str, ...] | None,
-    cased: bool,
-    drop_missing_bytes: bool = False,
-    bare: bool = False,
-) -> Base:
+def open_base(options: ExtendOptions, bare: bool = False) -> Base:
     """`bare` reads the base as version 0.1 did, without what its tokenizer_config.json adds."""
-    source = given
+    source = given = options.tokenizer
+    patterns, drop_missing_bytes = resolve(options), options.drop_missing_bytes and not bare
     if isinstance(given, str | os.PathLike):
         address = hub.ADDRESS.fullmatch(os.fspath(given))
         source = hub.download(address[1], address[2]) if address else local_path(given, "--tokenizer")
@@ -162,7 +158,7 @@ def open_base(
                 raise BpeError(f"{given} has BERT's own rule for words. Leave out --pattern and --regex.")
             if drop_missing_bytes:
                 raise BpeError(f"{given} has [UNK] for what it cannot spell. Leave out --drop-missing-bytes.")
-            return WordPieceBase(vocabulary._replace(normalizing={}) if bare else vocabulary, cased)
+            return WordPieceBase(vocabulary._replace(normalizing={}) if bare else vocabulary, options.cased)
     try:
         model = model_of(source, None, drop_missing_bytes)
     except BpeError:
@@ -171,7 +167,7 @@ def open_base(
         model = model_of(source, patterns, drop_missing_bytes)  # a format that stores no pattern
     if bare and not isinstance(source, Tokenizer):
         model = load_model(source, model.rules.patterns, bare=True)
-    if cased:
+    if options.cased:
         raise BpeError(f"--cased is for a vocab.txt, and {given} is a byte-level model. Leave it out.")
     with about(f"Cannot write {given} as a tokenizer.json"):
         return ByteLevelBase(model, patterns)

@@ -13,6 +13,7 @@ from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.tokenizer.missing import MissingByte
 
+TOTALS = ("documents", "bytes", "empty", "skipped")  # in each task's receipt
 LEAST_TABLE_BYTES = 16 * MIB
 READER_PER_BYTE = 3  # the copies of a long document on its way from the file
 
@@ -32,7 +33,7 @@ class Feed:
         longest = min((self._memory - LEAST_TABLE_BYTES) // self._per_byte, MAX_DOCUMENT_BYTES)
         self.allowance = Allowance(longest, reader, share.workers == 1)
         self.table_bytes = self._memory - self._per_byte * BATCH_BYTES
-        self._totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
+        self._totals = dict.fromkeys(TOTALS, 0)
         self._documents: list[int] = []  # of each part
         self.dropped_bytes = 0  # that the model has no token for
 

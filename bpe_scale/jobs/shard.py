@@ -90,9 +90,8 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
         if manifest and not all(isinstance(manifest.get(key), kind) for key, kind in FIELDS.items()):
             raise BpeError(f"{output.manifest_path} is damaged. Remove the folder, or pick another --out.")
         output.old.update(map(str, manifest.get("replaces", ())))
-        if manifest.get("job") == job and all(
-            is_intact(folder / n, file) for n, file in manifest["files"].items()
-        ):
+        intact = (is_intact(folder / name, file) for name, file in manifest.get("files", {}).items())
+        if manifest.get("job") == job and all(intact):
             output.clear(keep={*manifest["files"]})
         else:
             with open_engine(options) as engine:

@@ -20,7 +20,7 @@ from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.execution.budget import Budget, Share
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine
-from bpe_scale.jobs.feed import Feed, least_memory
+from bpe_scale.jobs.feed import TOTALS, Feed, least_memory
 from bpe_scale.settings import Reading
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, write_receipt
@@ -105,9 +105,7 @@ def _intact(kept: dict[int, Receipt], output: TaskOutput, engine: Engine, worker
 
 def corpus_summary(shards: int | None, receipts: Sequence[Receipt]) -> dict[str, Any]:
     """The first lines of a job's summary. It also warns of skipped records."""
-    documents, size, empty, skipped = (
-        sum(receipt[name] for receipt in receipts) for name in ("documents", "bytes", "empty", "skipped")
-    )
+    documents, size, empty, skipped = (sum(receipt[name] for receipt in receipts) for name in TOTALS)
     if skipped:
         first = next(receipt for receipt in receipts if receipt["skipped"])["source"]["shards"][0]
         log.warning(

@@ -19,7 +19,7 @@ from bpe_scale.execution.budget import Budget
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import CountJob, count_batches, training_rules
-from bpe_scale.jobs.feed import add_totals
+from bpe_scale.jobs.feed import TOTALS, add_totals
 from bpe_scale.jobs.options import TrainOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
@@ -129,12 +129,10 @@ def _learn(
     learn.require_text(rounds.distinct)
     special = [token.text for token in corpus.rules.added]
     least_count = min(max(1, options.min_frequency * corpus.scale), 1 << 62)
-    learn.learn_within(
-        rounds, Goal(options.vocab_size - len(special), least_count, options.max_token_bytes), budget
-    )
-    model = model_from_pairs(
-        [merge[:2] for merge in rounds.merges], corpus.rules.patterns, special, options.byte_order
-    )
+    goal = Goal(options.vocab_size - len(special), least_count, options.max_token_bytes)
+    learn.learn_within(rounds, goal, budget)
+    pairs = [merge[:2] for merge in rounds.merges]
+    model = model_from_pairs(pairs, corpus.rules.patterns, special, options.byte_order)
     eos = options.eos or (END_OF_TEXT if END_OF_TEXT in special else None)
     model = dataclasses.replace(model, eos=eos, counts=[merge.frequency for merge in rounds.merges])
     summary |= {"distinct chunks": rounds.distinct, "merges": len(rounds.merges), "rounds": rounds.rounds}
@@ -178,14 +176,15 @@ def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:
 
 
 def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _Corpus:
-    documents, splitter = documents_of(texts), Splitter(rules, parse_special=True)
-    totals = dict.fromkeys(("documents", "bytes", "empty", "skipped"), 0)
-
-    def split(batch: Batch) -> Chunks:
-        add_totals(totals, batch)
-        return splitter.split(batch.data, batch.offsets)
+    documents = documents_of(texts)
 
     def count(work: Path, _: Engine) -> tuple[list[Source], list[Receipt]]:
+        splitter, totals = Splitter(rules, parse_special=True), dict.fromkeys(TOTALS, 0)
+
+        def split(batch: Batch) -> Chunks:
+            add_totals(totals, batch)
+            return splitter.split(batch.data, batch.offsets)
+
         count_batches(from_caller(batches_of(documents)), split, work / "texts.run", lambda: budget.free // 2)
         return [Source(work / "texts.run")], [totals]
 
