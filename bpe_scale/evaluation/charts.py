@@ -12,8 +12,6 @@ LEFT, RIGHT, TOP, BOTTOM = 54, 18, 10, 44
 BAR, BAR_STEP = 12, 16
 LONGEST_BAR = 82  # percent of the width; the value stands in the rest
 
-Point = tuple[float, float]
-
 
 class Axis(NamedTuple):
     title: str
@@ -28,7 +26,7 @@ class Axis(NamedTuple):
 
 
 class Line(NamedTuple):
-    points: Sequence[Point]
+    points: Sequence[tuple[float, float]]
     note: str  # shown when the pointer rests on it
     has_dot: bool  # at its end
 
