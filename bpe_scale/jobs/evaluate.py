@@ -21,6 +21,7 @@ from bpe_scale.jobs.encode import FeedEncoder, cache_for, scratch_per_byte
 from bpe_scale.jobs.feed import Feed, least_memory, require_memory
 from bpe_scale.jobs.options import EvaluateOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
+from bpe_scale.settings import Reading
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
@@ -28,7 +29,6 @@ from bpe_scale.store.files import describe_file, fingerprint, local_path, write_
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
-from bpe_scale.tasks import Plan, Task, plan_tasks
 from bpe_scale.tokenizer import snapshot
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
@@ -37,6 +37,12 @@ REPORT_PER_TOKEN = 100  # bytes; the report lists ids and their counts
 MOST_ROW_BYTES = 128 * MIB  # for each worker's counts by group; more take longer to clear than they save
 
 log = logging.getLogger(__name__)
+
+
+class _Corpus(NamedTuple):
+    tasks: Sequence[Task]
+    reading: Reading
+    by: str | None
 
 
 class _Pass(NamedTuple):
@@ -61,10 +67,11 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     names, models = _load(options)
     page = None if options.html is None else local_path(options.html, "--html")
     plan = plan_tasks(options.shards, reading, [page] if page else [])
-    _check_column(plan.tasks, options)
+    corpus = _Corpus(plan.tasks, reading, by)
+    _check_column(corpus)
     held = sum(snapshot.held_bytes(model) + REPORT_PER_TOKEN * len(model.tokens) for model in models)
     budget = Budget(options, held)
-    largest = max(models, key=lambda model: _least_memory(plan.tasks, model))
+    largest = max(models, key=lambda model: _least_memory(corpus, model))
     row_bytes = tally.COUNT_BYTES * len(largest.tokens)
     require_memory(budget, plan.tasks, scratch_per_byte(largest.rules), row_bytes)
     if options.overwrite and not page:
@@ -75,7 +82,7 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     entries = []
     with workspace(None, options, f"evaluate-{key}") as scratch, open_engine(options) as engine:
         for name, model in zip(names, models, strict=True):
-            stems, receipts = _count(plan, options, name, model, scratch, engine, budget)
+            stems, receipts = _count(corpus, name, model, scratch, engine, budget)
             sizes = tally.sum_sizes(stems, by)
             if not any(size.bytes for size in sizes.values()):
                 raise BpeError("The shards hold no text. Check --shards and --column.")
@@ -99,7 +106,7 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
             "tokenizers": entries,
         }
         if page:
-            samples = _samples(plan.tasks, options, stems, sizes, budget)
+            samples = _samples(corpus, stems, sizes, budget)
             write_atomically(page, render_page(report, _tokenized(samples, models)))
     return report
 
@@ -126,42 +133,36 @@ def _load(options: EvaluateOptions) -> tuple[list[str], list[Model]]:
     return names, models
 
 
-def _check_column(tasks: Sequence[Task], options: EvaluateOptions) -> None:
-    if options.by is None:
+def _check_column(corpus: _Corpus) -> None:
+    if corpus.by is None:
         return
-    if not isinstance(options.by, str) or options.by in ("", options.reading.column):
-        raise BpeError(f"--by is {options.by!r}. Give a column of labels, such as a language or a source.")
-    if all(task.parts[0].shard.format == "text" for task in tasks):
-        raise BpeError(f"--by {options.by} needs columns, and text files have none. Leave it out.")
+    if not isinstance(corpus.by, str) or corpus.by in ("", corpus.reading.column):
+        raise BpeError(f"--by is {corpus.by!r}. Give a column of labels, such as a language or a source.")
+    if all(task.parts[0].shard.format == "text" for task in corpus.tasks):
+        raise BpeError(f"--by {corpus.by} needs columns, and text files have none. Leave it out.")
 
 
-def _least_memory(tasks: Sequence[Task], model: Model) -> int:
-    return least_memory(tasks, scratch_per_byte(model.rules)) + tally.COUNT_BYTES * len(model.tokens)
+def _least_memory(corpus: _Corpus, model: Model) -> int:
+    return least_memory(corpus.tasks, scratch_per_byte(model.rules)) + tally.COUNT_BYTES * len(model.tokens)
 
 
 def _count(
-    plan: Plan,
-    options: EvaluateOptions,
-    name: str,
-    model: Model,
-    scratch: Path,
-    engine: Engine,
-    budget: Budget,
+    corpus: _Corpus, name: str, model: Model, scratch: Path, engine: Engine, budget: Budget
 ) -> tuple[list[Path], list[Receipt]]:
     """Each task's tally and receipt. The groups' counts get a third of what a worker can spare."""
-    tasks = plan.tasks
-    least, row_bytes = _least_memory(tasks, model), tally.COUNT_BYTES * len(model.tokens)
-    spare = budget.share(least, len(tasks)).bytes - least
-    rows = 1 if options.by is None else 1 + min(spare // 3, MOST_ROW_BYTES) // row_bytes
-    identity = tally.TALLIES.identity(), model.fingerprint, model.drops_missing, options.by
+    least, row_bytes = _least_memory(corpus, model), tally.COUNT_BYTES * len(model.tokens)
+    spare = budget.share(least, len(corpus.tasks)).bytes - least
+    rows = 1 if corpus.by is None else 1 + min(spare // 3, MOST_ROW_BYTES) // row_bytes
+    tasks = corpus.tasks
+    identity = tally.TALLIES.identity(), model.fingerprint, model.drops_missing, corpus.by
     keys = [fingerprint(task.key, *identity) for task in tasks]
     output = TaskOutput(scratch / model.fingerprint, tally.TALLIES, keys)
     Splitter(model.rules, False).load()
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
         cache = cache_for(tasks, budget.workers)
-        told = _Pass(name, shared, model.rules, len(model.tokens), options.by, rows, cache)
+        told = _Pass(name, shared, model.rules, len(model.tokens), corpus.by, rows, cache)
         work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules), rows * row_bytes)
-        receipts = run_tasks(work, tasks, options.reading, output, engine, budget)
+        receipts = run_tasks(work, tasks, corpus.reading, output, engine, budget)
     return [*map(output.stem, range(len(tasks)))], [*receipts.values()]
 
 
@@ -176,22 +177,16 @@ def _evaluate_task(feed: Feed, stem: Path, told: _Pass) -> Receipt:
     return {"files": {suffix: describe_file(stem.with_suffix(suffix)) for suffix in tally.SUFFIXES}}
 
 
-def _samples(
-    tasks: Sequence[Task],
-    options: EvaluateOptions,
-    stems: Sequence[Path],
-    sizes: dict[Name, Size],
-    budget: Budget,
-) -> list[Sample]:
+def _samples(corpus: _Corpus, stems: Sequence[Path], sizes: dict[Name, Size], budget: Budget) -> list[Sample]:
     """Read again the start of those few tasks whose tallies say that they have what is wanted."""
     wanted, samples = wanted_samples(sizes), list[Sample]()
-    for task, stem in zip(tasks, stems, strict=True):
+    for task, stem in zip(corpus.tasks, stems, strict=True):
         if not any(wanted.values()):
             break
         held = tally.read_sizes(stem)
         if here := {name: n for name, n in wanted.items() if n and held.get(name, Size()).words}:
-            batches = read_task(task, options.reading, Allowance(budget.free // 4), _others(options.by))
-            for sample in first_samples(batches, options.by, here):
+            batches = read_task(task, corpus.reading, Allowance(budget.free // 4), _others(corpus.by))
+            for sample in first_samples(batches, corpus.by, here):
                 samples.append(sample)
                 wanted[sample.group] -= 1
     return sorted(samples, key=lambda sample: [*wanted].index(sample.group))

@@ -14,7 +14,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bpe_scale.corpus.parts import ReaderNeedsMemory
+from bpe_scale.corpus.shards import ReaderNeedsMemory
 from bpe_scale.corpus.tasks import Task
 from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.execution.budget import Budget, Share
