@@ -11,12 +11,15 @@ import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def no_fork() -> AbstractContextManager[bool]:
+@contextmanager
+def no_fork() -> Iterator[None]:
     """No other thread forks, or enters such a block, until this one ends. The block must not fork either."""
-    return _lock
+    with _lock:
+        yield
