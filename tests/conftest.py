@@ -2,6 +2,7 @@
 
 import logging
 import os
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,14 @@ def hub_file():
             pytest.skip(f"{cause} {name} of {repository}: {error}")
 
     return fetch
+
+
+@pytest.fixture(scope="session")
+def mistral_file():
+    """mistral_file("tokenizer.model.v1") is the path of that file in Mistral's own package."""
+    return lambda name: Path(
+        metadata.distribution("mistral_common").locate_file(f"mistral_common/data/{name}")
+    )
 
 
 def is_refusal(error):

@@ -11,8 +11,8 @@ from bpe_scale.jobs.options import ConvertOptions, takes
 from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.files import checksum, explained, file_checksum, local_path, write_atomically
-from bpe_scale.tokenizer.formats import folder, gpt2, hf, sidecar, tiktoken, zbpe
-from bpe_scale.tokenizer.formats.checks import about, shown
+from bpe_scale.tokenizer.formats import folder, gpt2, hf, sentencepiece, sidecar, tiktoken, zbpe
+from bpe_scale.tokenizer.formats.checks import about, require_bytes, shown
 from bpe_scale.tokenizer.formats.config import CONFIG
 from bpe_scale.tokenizer.formats.cut import cut_model
 from bpe_scale.tokenizer.model import Model
@@ -44,6 +44,8 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
                 found, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
                 raise BpeError(f"{out} is a {found}, and --to {to} writes a {wanted}. Pick another --out.")
         with about(f"Cannot convert {source} to {to}"):
+            if to != "sentencepiece":
+                require_bytes(model)
             files, caveat = _EXPORTS[to](model, path)
         _write(files, options.overwrite)
         if caveat:
@@ -113,8 +115,13 @@ def _as_zbpe(model: Model, out: Path) -> Export:
     return files, caveat if names != zbpe.SPECIAL else None
 
 
+def _as_sentencepiece(model: Model, out: Path) -> Export:
+    content, caveat = sentencepiece.write(model)
+    return {out: content}, caveat
+
+
 def _special(model: Model) -> dict[str, int]:
     return {token.text: token.id for token in sorted(model.rules.added, key=lambda token: token.id)}
 
 
-_EXPORTS = {"gpt2": _as_gpt2, "tiktoken": _as_tiktoken, "zbpe": _as_zbpe}
+_EXPORTS = {"gpt2": _as_gpt2, "tiktoken": _as_tiktoken, "zbpe": _as_zbpe, "sentencepiece": _as_sentencepiece}

@@ -64,7 +64,7 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
     per_byte = scratch_per_byte(model.rules)
     require_memory(budget, plan.tasks, per_byte)
     output = TaskOutput(folder, TOKENS, _keys(plan, facts), options)
-    Splitter(model.rules, facts["parse_special"]).load()
+    Splitter(model.splitting, facts["parse_special"]).load()
     with (
         output.claim(options.overwrite),
         workspace(folder, options, f"rank-{output.rank}") as scratch,
@@ -72,7 +72,7 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         open_engine(options) as engine,
     ):
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
-        work = Work("encoding", _encode_task, (shared, model.rules, facts, cache), per_byte)
+        work = Work("encoding", _encode_task, (shared, model.splitting, facts, cache), per_byte)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
         output.commit_tasks(facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])

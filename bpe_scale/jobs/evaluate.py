@@ -157,10 +157,10 @@ def _count(
     identity = tally.TALLIES.identity(), model.fingerprint, model.drops_missing, corpus.by
     keys = [fingerprint(task.key, *identity) for task in tasks]
     output = TaskOutput(scratch / model.fingerprint, tally.TALLIES, keys)
-    Splitter(model.rules, False).load()
+    Splitter(model.splitting, False).load()
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
         cache = cache_for(tasks, budget.workers)
-        told = _Pass(name, shared, model.rules, len(model.tokens), corpus.by, rows, cache)
+        told = _Pass(name, shared, model.splitting, len(model.tokens), corpus.by, rows, cache)
         work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules), rows * row_bytes)
         receipts = run_tasks(work, tasks, corpus.reading, output, engine, budget)
     return [*map(output.stem, range(len(tasks)))], [*receipts.values()]

@@ -182,13 +182,10 @@ class _Search:
 
 def _pieces(base: Base, growth: Growth) -> list[dict[str, Any]]:
     """Each new token, with the base's ids for it."""
-    pieces: dict[int, list[int]] = {}
+    model, pieces = base.grown(growth), dict[int, list[int]]()
     for id, (left, right, _) in enumerate(growth.merges, len(base.tokens)):
         pieces[id] = pieces.get(left, [left]) + pieces.get(right, [right])
-    return [
-        {"id": id, "token": base.model.family.spell(token), "pieces": ids}
-        for (id, ids), token in zip(pieces.items(), growth.tokens, strict=True)
-    ]
+    return [{"id": id, "token": model.family.spell(model, id), "pieces": ids} for id, ids in pieces.items()]
 
 
 def _listing(format: Format, name: str, entries: Iterable[dict[str, Any]]) -> bytes:

@@ -215,7 +215,7 @@ class ExportOptions(Settings):
 @dataclass(frozen=True)
 class ConvertOptions(Patterning):
     source: "Tokenizer | PathLike" = field(metadata=SOURCE)
-    to: str = field(metadata=flag("hf, gpt2, tiktoken or zbpe", metavar="FORMAT"))
+    to: str = field(metadata=flag("hf, gpt2, tiktoken, sentencepiece or zbpe", metavar="FORMAT"))
     out: PathLike = field(metadata=flag("a folder for hf and gpt2, else a file", metavar="PATH"))
     vocab_size: int | None = option(
         None, "keep only the merges that fit this size", within=(1, MAX_VOCAB_SIZE)

@@ -24,9 +24,15 @@ class Rules:
     added: tuple[AddedToken, ...] = ()
     nfc: bool = False
     prefix_space: int | None = None  # after this many patterns, a space goes before what lacks one
+    # How a SentencePiece-style model treats spaces. From a tokenizer.json: its normalizers "replace" and
+    # "prepend", or its Metaspace schemes "never", "always" and "first". From a .model file, "sentencepiece"
+    # is "prepend" but for added tokens, which are looked for without the prefix.
+    metaspace: str | None = None
+    joined: bytes = b""  # see `metaspace.joined_bytes`. It follows from the vocabulary, and changes no id
 
     def identity(self) -> dict[str, object]:
         """For fingerprints, which are stored. A further field joins only where it is not at its default."""
         fields = "text", "id", "special", "lstrip", "rstrip", "single_word", "normalized"
         added = [{field: getattr(token, field) for field in fields} for token in self.added]
-        return {"patterns": self.patterns, "added": added, "nfc": self.nfc, "prefix_space": self.prefix_space}
+        kept = {"patterns": self.patterns, "added": added, "nfc": self.nfc, "prefix_space": self.prefix_space}
+        return {**kept, "metaspace": self.metaspace} if self.metaspace else {**kept}

@@ -14,12 +14,13 @@ from bpe_scale.lazy import lazy
 from bpe_scale.native.kernels import I32, I64, U8
 from bpe_scale.native.memory import allocate
 from bpe_scale.native.records import Records
+from bpe_scale.splitting import metaspace
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
 from bpe_scale.splitting.chunks import PADDING, Chunks, Edit, Scratch, Sizes, open_documents, prefix_spaces
 from bpe_scale.splitting.normalize import MOST_GROWTH, load_forms, normalize
 from bpe_scale.splitting.pattern.compiled import compile_pattern
 from bpe_scale.splitting.pattern.scan import CompiledPattern, scan
-from bpe_scale.splitting.rules import Rules
+from bpe_scale.splitting.rules import AddedToken, Rules
 
 __all__ = ["SCRATCH_PER_BYTE", "Chunks", "Splitter", "growth"]
 
@@ -35,7 +36,7 @@ _INVALID = re.compile("[\udc80-\udcff]")
 
 def growth(rules: Rules) -> int:
     """How many times longer a text can become under these rules."""
-    return (MOST_GROWTH if rules.nfc else 1) * (1 if rules.prefix_space is None else 2)
+    return (MOST_GROWTH if rules.nfc else 1) * (2 if rules.prefix_space is not None or rules.metaspace else 1)
 
 
 class _Tables(NamedTuple):
@@ -51,12 +52,18 @@ def in_nfc(text: str) -> bytes:
     return chunks.text[: chunks.piece_ends[0]].tobytes()
 
 
+def _sought(token: AddedToken, rules: Rules) -> bytes:
+    """The text to look for. As in `tokenizers`, a normalized token goes through the normalizer itself."""
+    if token.normalized and token.text and rules.metaspace in metaspace.IN_NORMALIZER:
+        return (" " * (rules.metaspace == "prepend") + token.text.replace(metaspace.MARK, " ")).encode()
+    return in_nfc(token.text) if token.normalized and rules.nfc else token.text.encode()
+
+
 @functools.lru_cache(8)
 def _build_tables(rules: Rules, parse_special: bool) -> _Tables:
     tries = []
     for normalized in (False, True):
-        spell = in_nfc if normalized and rules.nfc else str.encode
-        tokens = {spell(token.text): token for token in rules.added if token.normalized == normalized}
+        tokens = {_sought(token, rules): token for token in rules.added if token.normalized == normalized}
         tokens.pop(b"", None)
         wanted = any(parse_special or not token.special for token in tokens.values())
         tries.append(build_trie(tokens, parse_special) if wanted else None)
@@ -147,6 +154,12 @@ class Splitter:
             steps.append(normalize.bind(load_forms(), chunks, scratch))
         if tables.normalized:
             steps.append(cut_at_added.bind(tables.normalized, chunks))
+        if rules.metaspace:
+            earlier = tables.normalized is not None and rules.metaspace in metaspace.IN_NORMALIZER
+            prefix = metaspace.PREFIXES[rules.metaspace]
+            steps.insert(len(steps) - earlier, metaspace.replace_marks.bind(chunks, scratch, prefix))
+        if rules.joined:
+            steps.append(metaspace.cut_between.bind(metaspace.cut_table(rules.joined), chunks))
         later = [
             scan.bind(compiled, chunks, scratch) if compiled else functools.partial(_match, pattern, chunks)
             for pattern, compiled in zip(rules.patterns, tables.patterns, strict=True)

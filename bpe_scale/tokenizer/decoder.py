@@ -16,6 +16,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.lazy import lazy
 from bpe_scale.native.intrinsics import copy
 from bpe_scale.native.kernels import I32, I64, U8, U32, kernel
+from bpe_scale.tokenizer.families import Family
 from bpe_scale.tokenizer.model import Model
 
 Ids = Iterable[SupportsIndex]
@@ -60,7 +61,9 @@ class Decoder:
     """Read-only once built, so threads share it."""
 
     def __init__(self, model: Model, skip_special: bool) -> None:
-        self._tokens: list[Any] = list(model.tokens)
+        self._model = model
+        self._tokens: list[Any] = list(model.family.decoded(model))
+        self._has_openings = type(model.family).opening is not Family.opening
         for token in model.rules.added:
             if token.special and skip_special:
                 self._tokens[token.id] = b""
@@ -69,10 +72,12 @@ class Decoder:
         if type(ids) is list and len(ids) < FEW:
             tokens = self._tokens
             try:  # a negative id must not count from the end; None fails the join, as a gap does
-                return b"".join([tokens[id] if id >= 0 else None for id in ids])  # type: ignore[misc]
+                text = b"".join([tokens[id] if id >= 0 else None for id in ids])  # type: ignore[misc]
+                return self._opened(text, ids) if self._has_openings else text
             except (IndexError, TypeError, ValueError):
                 pass  # the general way names the fault
-        return self._gather(self._pack(ids))
+        packed = self._pack(ids)
+        return self._opened(self._gather(packed), packed)
 
     def decode_rows(self, rows: list[Ids]) -> Iterator[bytes]:
         """One call of the kernels serves many rows."""
@@ -84,7 +89,16 @@ class Decoder:
             ids = self._pack(functools.reduce(operator.iadd, group, []))
             text = self._gather(ids)
             edges = offsets_of(self._spellings.lengths.take(ids))[offsets_of([*map(len, group)])]
-            yield from [text[start:end] for start, end in pairwise(edges.tolist())]
+            texts = [text[start:end] for start, end in pairwise(edges.tolist())]
+            yield from map(self._opened, texts, group) if self._has_openings else texts
+
+    def _opened(self, text: bytes, ids: Ids) -> bytes:
+        """The text of these ids, with its first token as that reads at the start of a text."""
+        if not text:
+            return text
+        first = next(id for id in map(operator.index, ids) if self._tokens[id])
+        opening = self._model.family.opening(self._model, first)
+        return text if opening is None else opening + text[len(self._tokens[first]) :]
 
     def _gather(self, ids: U32) -> bytes:
         size = measure(self._spellings, ids)

@@ -14,6 +14,7 @@ A step waits for the look-ups of the one before, which leaves the processor idle
 segments, by APART at the places that no merge ever bridges, and many segments take their steps in turn.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from bpe_scale.tables.ids import ID_BITS, ID_MASK
 NO_RANK = ID_MASK
 APART = 1 << ID_BITS  # a bit in a place's rank: its token ends a segment
 GONE = ID_MASK  # the symbol of a place inside a token
+TIED = -1
 EMPTY = (1 << 63) - 1
 SPREAD = 0x61C8864680B583EB
 BUCKET = 8
@@ -40,7 +42,8 @@ class Merges(NamedTuple):
     """A merge list, where a look-up nearly always reads one cache line."""
 
     slots: I64  # left, right and rank in one word, or EMPTY. A full bucket overflows into the next
-    results: I32  # [rank] -> the id that the merge makes
+    results: I32  # [rank] -> the id that the merge makes, or TIED if several merges have that rank
+    tied: I64  # as `slots`, with the id in place of the rank, for those merges
     bridges: U8  # [hash of two unmerged symbols] -> 0 if no merge ever joins what ends and starts with them
 
 
@@ -65,15 +68,20 @@ class Merging(NamedTuple):
     levels: Records[Span]  # of the tree over a long segment
 
 
-def index_merges(merges: I32, symbols: int) -> Merges:
-    """`merges` has rows of (left, right, result), all below `symbols`."""
-    left, right, result = np.ascontiguousarray(merges.T, np.int32)
+def index_merges(merges: I32, symbols: int, ties: Sequence[int] = ()) -> Merges:
+    """`merges` has rows of (left, right, result), all below `symbols`.
+
+    The rows that `ties` names have the rank of the row before. Only SentencePiece models have any.
+    """
+    left, right, result = merges.T
+    ranks = np.arange(len(merges))
+    ranks[[*ties]] = 0
+    ranks = np.maximum.accumulate(ranks)
+    table = empty_merges(ranks, result)
     first, last = np.arange(symbols), np.arange(symbols)
     first[result], last[result] = left, right
-    table = empty_merges(len(merges))
-    table.results[:] = result
     table.bridges[_bridge(_roots(last)[left], _roots(first)[right])] = 1
-    _insert_all(table, left, right)
+    add_merges(table, merges, ranks)
     return table
 
 
@@ -83,14 +91,29 @@ def _roots(parent: I64) -> I64:
     return parent
 
 
-def empty_merges(count: int) -> Merges:
-    if count >= NO_RANK:
+def empty_merges(ranks: I64, results: I32 | I64) -> Merges:
+    """With room for merges of those ranks, which make those ids. `add_merges` gives them their pairs."""
+    if len(ranks) >= NO_RANK:
         raise BpeError(
-            f"The model has {count:,} merges, more than we can index. The limit is {NO_RANK - 1:,}."
+            f"The model has {len(ranks):,} merges, more than we can index. The limit is {NO_RANK - 1:,}."
         )
+    shared = np.bincount(ranks)[ranks] > 1
+    by_rank = np.zeros(ranks.max(initial=0) + 1, np.int32)
+    by_rank[ranks] = np.where(shared, TIED, results)
+    slots, tied = _empty_slots(len(ranks)), _empty_slots(int(shared.sum()))
+    return Merges(slots, by_rank, tied, np.zeros(1 << 16, np.uint8))
+
+
+def _empty_slots(count: int) -> I64:
     slots = allocate(max(256, 1 << (count * 9 // 4).bit_length()), np.int64)
     slots[:] = EMPTY
-    return Merges(slots, np.zeros(count, np.int32), np.zeros(1 << 16, np.uint8))
+    return slots
+
+
+def add_merges(table: Merges, merges: I32, ranks: I64) -> None:
+    pairs, tied = merges[:, 0].astype(np.int64) << ID_BITS | merges[:, 1], table.results[ranks] == TIED
+    _insert(table.slots, pairs << ID_BITS | ranks)
+    _insert(table.tied, pairs[tied] << ID_BITS | merges[tied, 2])
 
 
 def new_merging(symbols: U32, offsets: I32) -> Merging:
@@ -134,19 +157,13 @@ def _bridge(left: Any, right: Any) -> Any:
     return (left * 40503 + right) & 0xFFFF
 
 
-@inline
-def insert(merges: Merges, left: int, right: int, rank: int) -> None:
-    slots, pair = merges.slots, left << ID_BITS | right
-    bucket = _bucket_of(slots, pair)
-    while slots[bucket + BUCKET - 1] != EMPTY:
-        bucket = (bucket + BUCKET) & (len(slots) - BUCKET)
-    slots[bucket + lowest_bit(words_near(slots, bucket, EMPTY, 0))] = pair << ID_BITS | rank
-
-
 @kernel
-def _insert_all(merges: Merges, left: I32, right: I32) -> int:
-    for rank in range(len(left)):
-        insert(merges, left[rank], right[rank], rank)
+def _insert(slots: I64, entries: I64) -> int:
+    for index in range(len(entries)):
+        bucket = _bucket_of(slots, entries[index] >> ID_BITS)
+        while slots[bucket + BUCKET - 1] != EMPTY:
+            bucket = (bucket + BUCKET) & (len(slots) - BUCKET)
+        slots[bucket + lowest_bit(words_near(slots, bucket, EMPTY, 0))] = entries[index]
     return 0
 
 
@@ -243,7 +260,10 @@ def _join(merges: Merges, merging: Merging, place: int) -> int:
     symbols, ranks, far = merging.symbols, merging.ranks, merging.far
     gone = far[place] + 1
     last = far[gone]
-    symbols[place], ranks[place] = merges.results[ranks[place]], ranks[gone]
+    result = merges.results[ranks[place]]
+    if not likely(result != TIED):
+        result = rank_of(merges.tied, symbols[place], symbols[gone])
+    symbols[place], ranks[place] = result, ranks[gone]
     symbols[gone], ranks[gone], far[place], far[last] = GONE, NO_RANK, last, place
     return int(far[place - 1]) if place else 0
 

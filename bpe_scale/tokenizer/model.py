@@ -31,6 +31,11 @@ class Model:
     family: Family = ByteBPE()
 
     @lazy
+    def splitting(self) -> Rules:
+        """The rules to encode with: the model's own, and any that its family derives from the vocabulary."""
+        return self.family.splitting(self)
+
+    @lazy
     def fingerprint(self) -> str:
         """Equal for models that give the same ids for the same reasons."""
         lengths = np.array([len(token) if token else 0 for token in self.tokens], "<i4")

@@ -44,7 +44,7 @@ class _Lane(NamedTuple):
 
 
 class Tokenizer:
-    """A byte-level BPE tokenizer. Threads and forked processes may share it, and it pickles.
+    """A tokenizer of any family. Threads and forked processes may share it, and it pickles.
 
     Get one from `Tokenizer.load` or `train_tokenizer`.
     """
@@ -145,12 +145,9 @@ class Tokenizer:
         return ids, list(zip(starts.tolist(), ends.tolist(), strict=True))
 
     def tokenize(self, text: Text, parse_special: bool = False) -> list[str]:
-        """The tokens in GPT-2's spelling, such as ["Hello", "ĠWorld"]. An added token is its own text."""
-        tokens, added = self._model.tokens, self._added_texts
-        return [
-            added.get(id) or self._model.family.spell(tokens[id] or b"")
-            for id in self.encode(text, parse_special)
-        ]
+        """The tokens as the model's files spell them, such as ["Hello", "ĠWorld"] or ["▁Hello"]."""
+        model, added = self._model, self._added_texts
+        return [added.get(id) or model.family.spell(model, id) for id in self.encode(text, parse_special)]
 
     def decode(self, ids: Ids, skip_special: bool = False) -> str:
         """Bytes that are not valid UTF-8 become U+FFFD."""
@@ -213,7 +210,8 @@ class Tokenizer:
             pass
         encoder = self._first.twin() if self._first else Encoder(self._model, self._cache_size)
         self._first = self._first or encoder
-        return _Lane(Splitter(self._model.rules, False), Splitter(self._model.rules, True), encoder)
+        rules = self._model.splitting
+        return _Lane(Splitter(rules, False), Splitter(rules, True), encoder)
 
     @contextmanager
     def _lane(self) -> Iterator[_Lane]:

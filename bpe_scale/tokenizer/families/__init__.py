@@ -8,9 +8,10 @@ A new family needs:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
+from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer.cache import Misses
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ MissHandler = Callable[[Misses], Callable[[], int]]
 class Family(ABC):
     """Subclasses are frozen dataclasses of their few options, and are pickled with the model."""
 
+    name: ClassVar[str]  # for messages
+
     @abstractmethod
     def miss_handler(self, model: "Model") -> MissHandler:
         """Build the model's read-only tables, which threads and forked workers then share.
@@ -32,8 +35,19 @@ class Family(ABC):
         """
 
     @abstractmethod
-    def spell(self, token: bytes) -> str:
-        """How the family's files write this token."""
+    def spell(self, model: "Model", id: int) -> str:
+        """How the family's files write this token, if it is not an added one."""
+
+    def splitting(self, model: "Model") -> Rules:
+        return model.rules
+
+    def decoded(self, model: "Model") -> Sequence[bytes | None]:
+        """By id, what each token decodes to after another."""
+        return model.tokens
+
+    def opening(self, model: "Model", id: int) -> bytes | None:
+        """What the token decodes to at the start of a text, if that is something else."""
+        return None
 
     def identity(self) -> list[object]:
         """What the family adds to a model's fingerprint, which is stored."""

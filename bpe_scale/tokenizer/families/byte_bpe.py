@@ -36,6 +36,8 @@ class Tables(NamedTuple):
 
 @dataclass(frozen=True)
 class ByteBPE(Family):
+    name = "byte-level BPE"
+
     def miss_handler(self, model: "Model") -> MissHandler:
         merges = index_merges(model.merges, len(model.tokens))
         ids = np.where(model.byte_ids < 0, GONE, model.byte_ids).astype(np.uint32)
@@ -45,8 +47,8 @@ class ByteBPE(Family):
         tables = Tables(merges, model.byte_ids, ranks, whole, new_keys(), int(model.drops_missing))
         return lambda misses: _encode_misses.bind(tables, misses, new_merging(misses.ids, misses.offsets))
 
-    def spell(self, token: bytes) -> str:
-        return spell(token)
+    def spell(self, model: "Model", id: int) -> str:
+        return spell(model.tokens[id] or b"")
 
 
 @kernel

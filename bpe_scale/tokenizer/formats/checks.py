@@ -13,6 +13,8 @@ from bpe_scale.errors import BpeError
 from bpe_scale.native.kernels import I32, I64
 from bpe_scale.settings import MAX_TOKEN_BYTES, MAX_VOCAB_SIZE
 from bpe_scale.store.files import explained
+from bpe_scale.tokenizer.families.byte_bpe import ByteBPE
+from bpe_scale.tokenizer.model import Model
 
 MAX_FILE_BYTES = 1 << 29
 MAX_EXPANDED_BYTES = 1 << 28  # all tokens together, in a format that stores only pairs of ids
@@ -65,6 +67,13 @@ def utf8(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError:
         raise BpeError(f"{shown(text)} holds a lone surrogate. {RESTORE}") from None
+
+
+def require_bytes(model: Model) -> None:
+    if not isinstance(model.family, ByteBPE):
+        raise BpeError(
+            f"The model is {model.family.name}, and this format is for byte-level BPE. Use --to hf."
+        )
 
 
 def check_ids(ids: Collection[Any]) -> None:

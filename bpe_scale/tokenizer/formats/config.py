@@ -82,7 +82,7 @@ class Config:
         return dataclasses.replace(model, eos=eos, bos=bos, adds_bos=model.adds_bos or adds_bos)
 
     def _prefix_space(self, rules: Rules) -> int | None:
-        if self.defaults is None:
+        if self.defaults is None or rules.metaspace:
             return rules.prefix_space
         if not self.members.get("add_prefix_space"):
             return None

@@ -20,7 +20,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.store.files import checksum, explained, file_checksum, read_json, write_json
 from bpe_scale.store.outputs import STATE, Format, Output
 from bpe_scale.tokenizer.families.spelling import ALPHABET
-from bpe_scale.tokenizer.formats import hf
+from bpe_scale.tokenizer.formats import hf, sentencepiece
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, field, read_content
 from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, Config, read_config
 from bpe_scale.tokenizer.formats.steps import same_patterns
@@ -66,6 +66,7 @@ def save_folder(
     extra: Mapping[str, bytes] = {},
 ) -> None:
     """`extra` is further files, by name."""
+    model = sentencepiece.for_tokenizer_json(model)
     # tokenizer.json is what makes a folder open, so it follows the files that go with it.
     with about(f"Cannot write {folder}"):
         files = {**extra, CONFIG: hf.write_config(model), hf.TOKENIZER: hf.write_tokenizer(model)}

@@ -7,6 +7,8 @@ from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.splitting.rules import AddedToken
+from bpe_scale.tokenizer.families.char_bpe import CharBPE
+from bpe_scale.tokenizer.formats import characters
 from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown
 from bpe_scale.tokenizer.formats.config import CONFIG as CONFIG
 from bpe_scale.tokenizer.formats.config import FLAGS, Config
@@ -35,16 +37,19 @@ def read_tokenizer(document: Any, config: Config | None = None) -> Model:
             f"Its model is {shown(kind)}. Give a byte-level BPE model. "
             "A BERT vocabulary serves only as a base for `extend`."
         )
-    rules = read_steps(document)
+    of_characters = characters.is_character_model(document)
+    rules = characters.read_steps(document) if of_characters else read_steps(document)
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
         if bpe.get(option):
             raise not_implemented(f"The BPE option {option}")
     vocab = field(bpe, "vocab", dict)
     rules = dataclasses.replace(rules, added=read_added(field(document, "added_tokens", list, []), vocab))
     rules = config.complete(rules, vocab) if config else rules
-    model = read_vocabulary(
-        vocab, field(bpe, "merges", list), rules, field(bpe, "ignore_merges", bool, False)
-    )
+    if of_characters:
+        model = characters.read_model(document, rules)
+    else:
+        merges, ignore_merges = field(bpe, "merges", list), field(bpe, "ignore_merges", bool, False)
+        model = read_vocabulary(vocab, merges, rules, ignore_merges)
     return dataclasses.replace(model, adds_bos=first_token(document.get("post_processor")))
 
 
@@ -69,7 +74,12 @@ def roles(model: Model) -> dict[str, str]:
 
 def write_tokenizer(model: Model) -> bytes:
     """One token or merge a line, in the order of ids, so that two files compare well."""
-    quoted = [None if text is None else encode_basestring(text) for text in spell_vocabulary(model)]
+    if isinstance(model.family, CharBPE):
+        steps, texts = characters.write_steps(model), characters.spell_vocabulary(model)
+        options = {"unk_token": model.family.unknown, "fuse_unk": True, "byte_fallback": True}
+    else:
+        steps, texts, options = write_steps(model.rules), spell_vocabulary(model), {}
+    quoted = [None if text is None else encode_basestring(text) for text in texts]
     lefts, rights, _ = model.merges.T.tolist()
     added = [
         {"id": token.id, "content": token.text, **{flag: getattr(token, flag) for flag in FLAGS}}
@@ -86,7 +96,7 @@ def write_tokenizer(model: Model) -> bytes:
         "ignore_merges": model.ignore_merges,
     }
     head = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
-    opening = json.dumps(head | write_steps(model.rules) | {"model": bpe}, indent=2, ensure_ascii=False)
+    opening = json.dumps(head | steps | {"model": bpe | options}, indent=2, ensure_ascii=False)
     vocab = ",".join([f"\n      {text}: {id}" for id, text in enumerate(quoted) if text])
     merges = ",".join(
         [f"\n      [{quoted[left]}, {quoted[right]}]" for left, right in zip(lefts, rights, strict=True)]

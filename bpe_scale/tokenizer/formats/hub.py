@@ -10,7 +10,7 @@ from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, MODEL_CONFIG
 from bpe_scale.tokenizer.formats.hf import TOKENIZER
 
 ADDRESS = re.compile(r"hf:/+(.*?)(?:@(.+?))?/*", re.DOTALL)  # a Path keeps one of the two slashes
-_CHOICES = ((TOKENIZER,), ("vocab.json", "merges.txt"), ("vocab.txt",))
+_CHOICES = ((TOKENIZER,), ("vocab.json", "merges.txt"), ("vocab.txt",), ("tokenizer.model",))
 _COMPANIONS = (CONFIG, *LEGACY, MODEL_CONFIG)
 
 
@@ -23,7 +23,7 @@ def download(repository: str, revision: str | None) -> Path:
     except ImportError:
         raise BpeError("hf:// needs huggingface_hub. Install it: pip install huggingface_hub") from None
 
-    cause = "it has no tokenizer.json, and no vocab.json with merges.txt"
+    cause = "it has no tokenizer.json, and no other tokenizer file that bpe_scale reads"
     try:
         for names in _CHOICES:
             try:

@@ -13,14 +13,25 @@ from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import name_of
 from bpe_scale.store.files import checksum, explained, local_path
 from bpe_scale.store.outputs import STATE
-from bpe_scale.tokenizer.formats import folder, gpt2, hf, hub, pickled, tiktoken, zbpe
+from bpe_scale.tokenizer.formats import folder, gpt2, hf, hub, pickled, sentencepiece, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, read_content, shown
-from bpe_scale.tokenizer.formats.config import Config
+from bpe_scale.tokenizer.formats.config import Config, read_config
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.model import Model
 
-_FORMATS = "a tokenizer.json, a vocab.json with its merges.txt, a tiktoken rank file, ZBPE or bpe_results.pkl"
-_IN_A_FOLDER = (hf.TOKENIZER, *(names[0] for names in gpt2.NAMES), "*.tiktoken", "*.zbpe", "bpe_results.pkl")
+_FORMATS = (
+    "a tokenizer.json, a SentencePiece .model, a vocab.json with its merges.txt, a tiktoken rank file, "
+    "ZBPE or bpe_results.pkl"
+)
+_IN_A_FOLDER = (
+    hf.TOKENIZER,
+    *(names[0] for names in gpt2.NAMES),
+    "*.tiktoken",
+    "tokenizer.model",
+    "*.model",
+    "*.zbpe",
+    "bpe_results.pkl",
+)
 _RANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=*[ \t]+\d+\s")
 _JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
 
@@ -80,6 +91,10 @@ def _read(path: Path, patterns: tuple[str, ...] | None, bare: bool) -> Model:
     if content.startswith(b"\x80") or suffix in (".pkl", ".pickle"):
         with about(path):
             return pickled.read(content, patterns)
+    if sentencepiece.START.match(content) or (".model" in path.suffixes and not _RANK_LINE.match(content)):
+        config = read_config(path.parent) if path.name == "tokenizer.model" and not bare else Config()
+        with about(path):
+            return sentencepiece.read(content, config)
     if _JSON.match(content) or suffix == ".json":
         digest = checksum(content)
         with about(path):

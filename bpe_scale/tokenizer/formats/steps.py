@@ -14,21 +14,25 @@ from bpe_scale.tokenizer.formats.checks import field, shown, utf8
 _DIGIT = "[\\p{N}\U00011de0-\U00011de9\U00016ff4-\U00016ff6]"
 
 
-def not_implemented(what: str) -> BpeError:
-    return BpeError(
+class Unsupported(BpeError):
+    """A sound file that asks for something that we lack."""
+
+
+def not_implemented(what: str) -> Unsupported:
+    return Unsupported(
         f"{what} is not implemented, and leaving it out could change the result. Use another model."
     )
 
 
 def read_steps(document: dict[str, Any]) -> Rules:
-    normalizers = [*_flattened(document.get("normalizer"), "normalizers")]
+    normalizers = [*flattened(document.get("normalizer"), "normalizers")]
     for step in normalizers:
         if step["type"] != "NFC":
             raise not_implemented(f"The normalizer {shown(step['type'])}")
 
     patterns: list[str] = []
     prefix_space, byte_level = None, False
-    for step in _flattened(document.get("pre_tokenizer"), "pretokenizers"):
+    for step in flattened(document.get("pre_tokenizer"), "pretokenizers"):
         if byte_level:  # it would see the spelling of the bytes, not the text
             raise not_implemented(f"The pre-tokenizer {shown(step['type'])} after ByteLevel")
         if step["type"] == "Split":
@@ -44,7 +48,7 @@ def read_steps(document: dict[str, Any]) -> Rules:
     if not byte_level:
         raise BpeError("It has no ByteLevel pre-tokenizer. Give a byte-level BPE model.")
 
-    for step in _flattened(document.get("decoder"), "decoders"):
+    for step in flattened(document.get("decoder"), "decoders"):
         if step["type"] != "ByteLevel":
             raise not_implemented(f"The decoder {shown(step['type'])}")
     return Rules(tuple(patterns), nfc=bool(normalizers), prefix_space=prefix_space)
@@ -53,7 +57,7 @@ def read_steps(document: dict[str, Any]) -> Rules:
 def first_token(post_processor: Any) -> str | None:
     """The token that a post-processor puts before a text."""
     first = None
-    for step in _flattened(post_processor, "processors"):
+    for step in flattened(post_processor, "processors"):
         if step["type"] in ("RobertaProcessing", "BertProcessing"):
             first = next(iter(field(step, "cls", list)), None)
         elif step["type"] == "TemplateProcessing":
@@ -100,7 +104,7 @@ def same_patterns(given: tuple[str, ...], read: tuple[str, ...]) -> bool:
     return given == read or tuple(from_oniguruma(to_oniguruma(pattern)) for pattern in given) == read
 
 
-def _flattened(step: Any, members: str) -> Iterator[dict[str, Any]]:
+def flattened(step: Any, members: str) -> Iterator[dict[str, Any]]:
     pending = [] if step is None else [step]
     while pending:
         if field(step := pending.pop(), "type", str) == "Sequence":

@@ -24,6 +24,7 @@ from bpe_scale.tokenizer.formats.checks import (
     ordinary_mask,
     pair_keys,
     place,
+    require_bytes,
     shown,
 )
 from bpe_scale.tokenizer.formats.config import Config
@@ -162,6 +163,7 @@ def _is_sound(line: bytes) -> bool:
 
 def _ranks(model: Model) -> dict[bytes, int]:
     """Token -> id, if tiktoken gives the model's ids from those."""
+    require_bytes(model)
     sidecar.check_plain(model)
     tokens = [token or None for token in model.tokens]  # no text encodes to an empty one
     ordinary = ordinary_mask(len(tokens), model.byte_ids, model.merges)

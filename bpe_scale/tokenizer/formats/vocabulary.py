@@ -39,10 +39,10 @@ def read_vocabulary(
     plain = (
         {id: text for id, text in enumerate(texts) if spelled[id] is None and text} if None in spelled else {}
     )
-    rows = _merge_rows(vocab, texts, merges)
+    rows = merge_rows(vocab, texts, merges)
     if "" in vocab:  # as in Whisper; no text encodes to it, so no merge that takes it can apply
         spelled[vocab[""]], rows = b"", rows[(rows != vocab[""]).all(axis=1)]
-    rows = _last_of_each_pair(rows[~np.isin(rows[:, 2], [*plain])] if plain else rows)
+    rows = last_of_each_pair(rows[~np.isin(rows[:, 2], [*plain])] if plain else rows)
 
     ordinary = ordinary_mask(len(texts), byte_ids, rows)
     for token in rules.added:
@@ -113,7 +113,7 @@ def _check_whole_chunks(plain: dict[int, str], vocab: Container[str], rules: Rul
             )
 
 
-def _merge_rows(vocab: dict[str, int], texts: list[str | None], merges: list[Any]) -> I32:
+def merge_rows(vocab: dict[str, int], texts: list[str | None], merges: list[Any]) -> I32:
     parts = _parts(merges)
     left, right = parts[::2], parts[1::2]
     rows = np.empty((len(merges), 3), np.int32)
@@ -152,7 +152,7 @@ def _parts(merges: list[Any]) -> Sequence[str]:
     return [*chain.from_iterable(pairs)]
 
 
-def _last_of_each_pair(rows: I32) -> I32:
+def last_of_each_pair(rows: I32) -> I32:
     """A repeated merge has the rank of its last copy, in `tokenizers` and in GPT-2's own code."""
     pairs = pair_keys(rows)
     if np.diff(np.sort(pairs)).all():

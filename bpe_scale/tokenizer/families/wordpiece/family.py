@@ -28,6 +28,7 @@ class Tables(NamedTuple):
 class WordPiece(Family):
     """A model of this family has no merges, and the id of every byte is that of [UNK]."""
 
+    name = "WordPiece"
     normalizing: Normalizing | None  # None where each chunk is one normalized word already
 
     def miss_handler(self, model: Model) -> MissHandler:
@@ -35,8 +36,8 @@ class WordPiece(Family):
         tables = Tables(table_of(rows), new_keys(), int(np.diff(rows.offsets).max()), int(model.byte_ids[0]))
         return lambda misses: partial(self._encode, tables, misses)
 
-    def spell(self, token: bytes) -> str:
-        return spell_piece(token)
+    def spell(self, model: Model, id: int) -> str:
+        return spell_piece(model.tokens[id] or b"")
 
     def identity(self) -> list[object]:
         return ["wordpiece", self.normalizing]

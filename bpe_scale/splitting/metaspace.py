@@ -1,0 +1,112 @@
+"""The steps of SentencePiece-style models, whose files write a space as ▁ (U+2581).
+
+Such a model cannot tell a space from a ▁ in the text. We keep spaces as they are and turn the rare ▁ into
+one, so a token's bytes are simply the text that it decodes to.
+
+These models have no split pattern, so a document would be one chunk and never hit the cache. But no merge
+crosses two bytes that stand side by side in no token, and so the text can be cut there. With the tokens
+" a", "an" and "  ", the text " an  a." becomes " an", "  a" and ".".
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from bpe_scale.native.intrinsics import bytes_equal, copy, load64, lowest_bit
+from bpe_scale.native.kernels import U8, inline, kernel
+from bpe_scale.splitting.chunks import ORDINARY, PADDING, SPACE, Chunks, Scratch, note_edit, pieces_as_chunks
+
+MARK = "▁"
+MARK_BYTES = 0x8196E2  # its UTF-8, little-endian
+
+# Which pieces of ordinary text get a space before them.
+NONE, ALL, ALL_WITHOUT, FIRST_WITHOUT = range(4)  # WITHOUT: that do not start with one
+PREFIXES = {
+    "replace": NONE,
+    "prepend": ALL,
+    "sentencepiece": ALL,
+    "never": NONE,
+    "always": ALL_WITHOUT,
+    "first": FIRST_WITHOUT,
+}
+IN_NORMALIZER = ("replace", "prepend", "sentencepiece")  # these act before normalized added tokens are cut
+
+
+@kernel
+def replace_marks(chunks: Chunks, scratch: Scratch, prefix: int) -> int:
+    """In ordinary text, turn each ▁ into a space, and put a space before the pieces that `prefix` names."""
+    text, starts, piece_ends, piece_tokens, document_ends, sizes = chunks
+    size = starts[sizes.pieces]
+    if prefix == NONE and _next_mark(text, 0, size) == size:
+        return 0
+    if size + sizes.pieces + PADDING > len(text):
+        return int(size + sizes.pieces)
+    document = written = start = 0
+    for piece in range(sizes.pieces):
+        end, ordinary, is_first = piece_ends[piece], piece_tokens[piece] == ORDINARY, piece == 0
+        while document_ends[document] <= piece:
+            document, is_first = document + 1, True
+        mark = _next_mark(text, start, end) if ordinary else end
+        if_lacking = prefix == ALL_WITHOUT or (prefix == FIRST_WITHOUT and is_first)
+        if ordinary and (prefix == ALL or (if_lacking and text[start] != SPACE and mark != start)):
+            note_edit(sizes, scratch, start, start, written, written + 1)
+            scratch.text[written] = SPACE
+            written += 1
+        while mark < end:
+            copy(scratch.text, written, text, start, mark - start)
+            written += mark - start + 1
+            scratch.text[written - 1] = SPACE
+            note_edit(sizes, scratch, mark, mark + 3, written - 1, written)
+            start, mark = mark + 3, _next_mark(text, mark + 3, end)
+        copy(scratch.text, written, text, start, end - start)
+        written += end - start
+        piece_ends[piece], start = written, end
+    copy(text, 0, scratch.text, 0, written)
+    pieces_as_chunks(chunks, sizes.pieces)
+    return 0
+
+
+@inline
+def _next_mark(text: U8, start: int, end: int) -> int:
+    """Where the first ▁ in that range starts, or else `end`."""
+    for block in range(start, end, 64):
+        found = bytes_equal(text, block, MARK_BYTES & 0xFF) & bytes_equal(
+            text, block + 1, MARK_BYTES >> 8 & 0xFF
+        )
+        found &= bytes_equal(text, block + 2, MARK_BYTES >> 16)
+        if found:
+            at = block + lowest_bit(found)
+            return at if at + 3 <= end else end
+    return end
+
+
+def joined_bytes(tokens: Iterable[bytes]) -> bytes:
+    """A bit for each two bytes (first | second << 8): whether they may lie inside one of these tokens."""
+    data = np.frombuffer(b"\xff".join(tokens), np.uint8)  # no text holds that byte
+    joined = np.zeros((256, 256), bool)
+    joined[data[1:], data[:-1]] = True
+    joined[0x80:0xC0] = True  # the later bytes of a character
+    return np.packbits(joined).tobytes()
+
+
+def cut_table(joined: bytes) -> U8:
+    """For `cut_between`: 1 where two bytes are never joined."""
+    table: U8 = np.unpackbits(~np.frombuffer(joined, np.uint8))
+    return table
+
+
+@kernel
+def cut_between(cuts: U8, chunks: Chunks) -> int:
+    """Cut each ordinary piece wherever the table says so for the bytes on the two sides."""
+    text, starts, found, start = chunks.text, chunks.starts, 0, 0
+    for piece in range(chunks.sizes.pieces):
+        end = chunks.piece_ends[piece]
+        starts[found] = start
+        found += 1
+        if chunks.piece_tokens[piece] == ORDINARY:
+            for at in range(start + 1, end):
+                starts[found] = at
+                found += cuts[load64(text, at - 1) & 0xFFFF]
+        start = end
+    starts[found], chunks.sizes.chunks = start, found
+    return 0
