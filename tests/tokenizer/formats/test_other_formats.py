@@ -245,7 +245,7 @@ def test_an_unsound_pickle_is_refused(content, cause, tmp_path):
         ("tokenizer.json", b'{"model": {', "not valid JSON"),
         ("tokenizer.json", b"[" * 100_000, "not valid JSON"),
         ("vocab.json", json.dumps({"model": 1}).encode(), "needs merges.txt"),
-        ("spiece.model", b"\n\x0e\n\x05<unk>", "no format that bpe_scale reads"),
+        ("spiece.model", b"\n\x0e\n\x05<unk>", "not a whole SentencePiece model"),
     ],
     ids=range(7),
 )
