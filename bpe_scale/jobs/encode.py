@@ -48,12 +48,12 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
     began = time.perf_counter()
     folder, reading = local_path(options.out), options.reading
     model = model_of(options.tokenizer, resolve(options), options.drop_missing_bytes)
-    if model.adds_bos and options.bos is None:
+    if model.before and options.bos is None:
+        first = (model.tokens[model.before[0]] or b"").decode(errors="replace")
         log.warning(
             "This model is meant to see %s before each text, and the files will not have it. "
             "Pass --bos '%s' to add it, or --bos none.",
-            model.adds_bos,
-            model.adds_bos,
+            *(first, first),
         )
     facts, plan = _facts(model, options), plan_tasks(options.shards, reading, [folder])
     stored = TOKENS.stored_job(folder)

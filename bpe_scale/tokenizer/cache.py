@@ -18,8 +18,9 @@ Misses are encoded thousands at a time, which is several times faster than one b
 
 `Encoder` repeats these steps until `look_up` reaches the end with no gap.
 
-A slot holds up to 6 ids itself, packed into `value` and `stored_at`, with their number in bits 60 to 62 of
-`high`. With more ids or a long chunk, bit 63 is set and `value` is their number. The arena then holds the
+`splitting/chunks.py` explains pieces, and `tables/table.py` slots, the arena and long chunks (over 15 bytes).
+Here a slot holds up to 6 ids itself, packed into `value` and `stored_at`, with their number in bits 60 to 62
+of `high`. With more ids or a long chunk, bit 63 is set and `value` is their number. The arena then holds the
 chunk's bytes, if it is long, and the ids.
 """
 

@@ -60,6 +60,8 @@ def gather(spellings: Spellings, ids: U32, text: U8) -> int:
 class Decoder:
     """Read-only once built, so threads share it."""
 
+    replaces_invalid = False  # whether `decode` gives U+FFFD in place of the bytes of a partial character
+
     def __init__(self, model: Model, skip_special: bool) -> None:
         self._model = model
         self._tokens: list[Any] = list(model.family.decoded(model))

@@ -1,17 +1,19 @@
 """Apply merges to rows of symbols: in each, always the earliest merge, at its leftmost place.
 
-A token covers the places of the symbols that it is made of, so a merge moves nothing. With the merges
-0: (l, o), 1: (lo, w) and 2: (e, r), the row "lower" goes like this, where - is NO_RANK or GONE:
+A merge's rank is its place in the list, and the lowest goes first. A token covers the places of the symbols
+that it is made of, so a merge moves nothing. With the merges 0: (l, o), 1: (lo, w) and 2: (e, r), the row
+"lower" goes like this, where - is NO_RANK or GONE:
 
-    symbols   l  o  w  e  r        lo -  w  e  r        low -  -  e  r        low -  -  er -
-    ranks     0  -  -  2  |        1  -  -  2  |        -   -  -  2  |        -   -  -  |  -
-    far       0  1  2  3  4        1  0  2  3  4        2   0  0  3  4        2   0  0  4  3
+    symbols   l  o  w  e  r        lo -  w  er -        low -  -  er -
+    ranks     0  -  |  2  |        1  -  |  |  -        |   -  -  |  -
+    far       0  1  2  3  4        1  0  2  4  3        2   0  0  4  3
 
-Each step finds the least rank, joins that pair, and looks up the ranks on its two sides. At the end the
-tokens are packed together. | is APART, which marks a row's end.
+A step finds the least rank, joins that pair, and looks up the ranks on its two sides. At the end the tokens
+are packed together.
 
-A step waits for the look-ups of the one before, which leaves the processor idle. So rows are cut into
-segments, by APART at the places that no merge ever bridges, and many segments take their steps in turn.
+| is APART, which ends a segment: at a row's end, or between two symbols that no merge ever bridges, as
+w and e. A step waits for the look-ups of the one before, which would leave the processor idle. So many
+segments take their steps in turn: above, (l, o) and (e, r) are joined in the same turn.
 """
 
 from collections.abc import Sequence

@@ -26,9 +26,14 @@ class Model:
     eos: str | None = None  # the text of an added token
     bos: str | None = None
     counts: Sequence[int] = ()  # how often each of the last len(counts) merges applied in training
-    adds_bos: str | None = None  # the token that transformers puts before a text, and we only when asked
     drops_missing: bool = False  # a byte without an id is left out, where it would be an error
     family: Family = ByteBPE()
+    pad: str | None = None
+    before: tuple[int, ...] = ()  # the ids that the post-processor puts before a text
+    after: tuple[int, ...] = ()
+
+    def added_id(self, text: str | None) -> int | None:
+        return next((token.id for token in self.rules.added if token.text == text), None)
 
     @lazy
     def splitting(self) -> Rules:

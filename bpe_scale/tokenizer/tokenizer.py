@@ -17,7 +17,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.lazy import lazy
 from bpe_scale.native.kernels import I64, U32
-from bpe_scale.settings import PathLike, Patterning, parse_size
+from bpe_scale.settings import END_OF_TEXT, PathLike, Patterning, parse_size
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.files import local_path
@@ -28,6 +28,7 @@ from bpe_scale.tokenizer.formats.folder import save_folder
 from bpe_scale.tokenizer.formats.tiktoken import to_encoding
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.offsets import in_characters, token_spans
+from bpe_scale.tokenizer.stream import DecodeStream
 
 CACHE_SIZE = 64 << 20
 MOST_LIST_IDS = (1 << 31) - 1  # the offsets of an Arrow list array are 32-bit
@@ -87,8 +88,13 @@ class Tokenizer:
         """Write a folder that `load`, tokenizers and transformers read."""
         save_folder(self._model, local_path(_path(folder), "The folder"), overwrite)
 
-    def encode(self, text: Text, parse_special: bool = False) -> list[int]:
-        """A special token's text is ordinary text, unless `parse_special` is set."""
+    def encode(self, text: Text, parse_special: bool = False, *, add_special: bool = False) -> list[int]:
+        """A special token's text is ordinary text, unless `parse_special` is set.
+
+        `add_special` applies the model's post-processor, which may add a BOS, or [CLS] and [SEP].
+        """
+        if add_special:
+            return [*self._model.before, *self.encode(text, parse_special), *self._model.after]
         lane = self._take_lane()  # not `_lane`, which would add a third to the time of a sentence
         try:
             splitter = lane.parsing if parse_special else lane.plain
@@ -96,19 +102,21 @@ class Tokenizer:
         finally:
             self._idle.append(lane)
 
-    def encode_batch(self, texts: Iterable[Text | None], parse_special: bool = False) -> list[list[int]]:
-        """The ids of each text. None, and any other mark of a missing value, has no tokens."""
+    def encode_batch(
+        self, texts: Iterable[Text | None], parse_special: bool = False, *, add_special: bool = False
+    ) -> list[list[int]]:
+        """The ids of each text. None, and any other mark of a missing value, counts as an empty text."""
         rows: list[list[int]] = []
         items = texts.tolist() if hasattr(texts, "tolist") else texts  # quicker than iterating over a column
         batches = batches_of(documents_of(items, "a list of str or bytes, or call encode"))
         with self._lane() as lane:
-            for ids, ends in _encode_batches(lane, batches, parse_special):
+            for ids, ends in self._encode_batches(lane, batches, parse_special, add_special):
                 flat = ids.tolist()
                 rows += [flat[start:end] for start, end in pairwise([0, *ends.tolist()])]
         return rows
 
-    def encode_arrow(self, column: Any, parse_special: bool = False) -> Any:
-        """A list<uint32> array from an Arrow array or chunked array of text. A null has no tokens."""
+    def encode_arrow(self, column: Any, parse_special: bool = False, *, add_special: bool = False) -> Any:
+        """A list<uint32> array from an Arrow array or chunked array of text. A null counts as empty."""
         with no_fork():
             import pyarrow as pa
 
@@ -121,7 +129,7 @@ class Tokenizer:
             )
         flat, offsets, total = bytearray(), [np.zeros(1, np.int32)], 0
         with self._lane() as lane:
-            for ids, ends in _encode_batches(lane, column_batches(column), parse_special):
+            for ids, ends in self._encode_batches(lane, column_batches(column), parse_special, add_special):
                 if total + len(ids) > MOST_LIST_IDS:
                     raise BpeError(f"The column has over {MOST_LIST_IDS:,} tokens. Encode it in slices.")
                 flat += ids.data
@@ -132,9 +140,12 @@ class Tokenizer:
         return pa.Array.from_buffers(pa.list_(pa.uint32()), len(column), buffers, children=[values])
 
     def encode_with_offsets(
-        self, text: Text, parse_special: bool = False
+        self, text: Text, parse_special: bool = False, *, add_special: bool = False
     ) -> tuple[list[int], list[tuple[int, int]]]:
-        """The ids, and for each the (start, end) in `text`: characters of a str, bytes of bytes."""
+        """The ids, and for each the (start, end) in `text`: characters of a str, bytes of bytes.
+
+        What `add_special` adds has (0, 0).
+        """
         utf8 = to_utf8(text)
         with self._lane() as lane:
             chunks, logs = (lane.parsing if parse_special else lane.plain).trace(utf8)
@@ -142,12 +153,19 @@ class Tokenizer:
             starts, ends = token_spans(self._model, ids, chunks, logs)
         if isinstance(text, str):
             starts, ends = in_characters(text, utf8, starts, ends)
-        return ids, list(zip(starts.tolist(), ends.tolist(), strict=True))
+        before, after = (self._model.before, self._model.after) if add_special else ((), ())
+        spans = list(zip(starts.tolist(), ends.tolist(), strict=True))
+        return [*before, *ids, *after], [(0, 0)] * len(before) + spans + [(0, 0)] * len(after)
 
-    def tokenize(self, text: Text, parse_special: bool = False) -> list[str]:
+    def tokenize(self, text: Text, parse_special: bool = False, *, add_special: bool = False) -> list[str]:
         """The tokens as the model's files spell them, such as ["Hello", "ĠWorld"] or ["▁Hello"]."""
         model, added = self._model, self._added_texts
-        return [added.get(id) or model.family.spell(model, id) for id in self.encode(text, parse_special)]
+        ids = self.encode(text, parse_special, add_special=add_special)
+        return [added.get(id) or model.family.spell(model, id) for id in ids]
+
+    def token_to_id(self, token: str) -> int | None:
+        """The id of a token that is spelled as `tokenize` gives it, or None if there is no such token."""
+        return self._ids_by_spelling.get(token)
 
     def decode(self, ids: Ids, skip_special: bool = False) -> str:
         """Bytes that are not valid UTF-8 become U+FFFD."""
@@ -161,6 +179,10 @@ class Tokenizer:
         decoder = self._skipping_decoder if skip_special else self._decoder
         texts = decoder.decode_rows(listed(rows, "The rows", "lists of ids"))
         return [text.decode("utf-8", "replace") for text in texts]
+
+    def stream(self, skip_special: bool = False) -> DecodeStream:
+        """A decoder that takes one id at a time: call `step(id)` for each, and then `finish()`."""
+        return DecodeStream(self._decoder, {*self.special_tokens.values()} if skip_special else ())
 
     def to_tiktoken(self) -> Any:
         """A `tiktoken.Encoding` that gives the same ids. It is refused where there can be none."""
@@ -185,6 +207,22 @@ class Tokenizer:
         """The highest id plus one: the rows that an embedding needs."""
         return len(self._model.tokens)
 
+    @property
+    def eos_id(self) -> int | None:
+        """The token that ends a document, which `encode_shards` adds by default."""
+        return self._model.added_id(self._model.eos or END_OF_TEXT)
+
+    @property
+    def bos_id(self) -> int | None:
+        return self._model.added_id(self._model.bos)
+
+    @property
+    def pad_id(self) -> int | None:
+        return self._model.added_id(self._model.pad)
+
+    def __len__(self) -> int:
+        return self.vocab_size
+
     def __repr__(self) -> str:
         return f"<Tokenizer: {self.vocab_size:,} ids, {len(self._model.merges):,} merges>"
 
@@ -202,6 +240,20 @@ class Tokenizer:
     @lazy
     def _added_texts(self) -> dict[int, str]:
         return {token.id: token.text for token in self._model.rules.added}
+
+    @lazy
+    def _ids_by_spelling(self) -> dict[str, int]:
+        model, added = self._model, self._added_texts
+        ordinary = {model.family.spell(model, id): id for id in self.vocab if id not in added}
+        return ordinary | {text: id for id, text in added.items()}
+
+    def _encode_batches(
+        self, lane: _Lane, batches: Iterable[Batch], parse_special: bool, add_special: bool
+    ) -> Iterator[tuple[U32, I64]]:
+        splitter = lane.parsing if parse_special else lane.plain
+        for batch in batches:
+            ids, ends = lane.encoder.encode(splitter.split(batch.data, batch.offsets))
+            yield _surrounded(ids, ends, self._model) if add_special else (ids, ends)
 
     def _take_lane(self) -> _Lane:
         try:
@@ -237,9 +289,12 @@ def model_of(
     return model
 
 
-def _encode_batches(lane: _Lane, batches: Iterable[Batch], parse_special: bool) -> Iterator[tuple[U32, I64]]:
-    splitter = lane.parsing if parse_special else lane.plain
-    return (lane.encoder.encode(splitter.split(batch.data, batch.offsets)) for batch in batches)
+def _surrounded(ids: U32, ends: I64, model: Model) -> tuple[U32, I64]:
+    """With the post-processor's ids around each text, even an empty one."""
+    edges = np.column_stack([np.r_[0, ends][:-1], ends])
+    places = edges.repeat([len(model.before), len(model.after)], axis=1)
+    added = np.tile(np.array(model.before + model.after, np.uint32), len(ends))
+    return np.insert(ids, places.ravel(), added), ends + places.shape[1] * np.arange(1, len(ends) + 1)
 
 
 def _path(path: PathLike) -> PathLike:

@@ -122,7 +122,7 @@ def test_shard_skips_it_too(tmp_path):
 
 @pytest.mark.parametrize(("bos", "warns"), [(None, True), ("none", False), ("<|endoftext|>", False)])
 def test_a_bos_that_the_model_expects_is_named(tmp_path, caplog, bos, warns):
-    tokenizer = Tokenizer(dataclasses.replace(BYTES, adds_bos="<|endoftext|>"))
+    tokenizer = Tokenizer(dataclasses.replace(BYTES, before=(BYTES.added_id("<|endoftext|>"),)))
     summary = encode_shards(
         **shard(tmp_path, "jsonl", ["a"]), tokenizer=tokenizer, out=tmp_path / "out", bos=bos
     )

@@ -1,10 +1,14 @@
 """A family is what differs between kinds of model. Everything else serves all of them alike.
 
-A new family needs:
+To encode and decode, a new family needs:
 
-1. A module here with a subclass of `Family`. `byte_bpe.py` is the one to copy.
-2. A reader in `formats/` that returns a `Model` with that family, and a line in `formats/loading.py`.
-3. A test in `tests/tokenizer/families/` that compares its ids with those of the library that owns the format.
+1. A module here with a subclass of `Family`. `char_bpe.py` is the one to copy.
+2. A reader in `formats/` that returns a `Model` with that family, as `formats/characters.py` does. Call it
+   from `formats/hf.py` if the family lives in a tokenizer.json, and else from `formats/loading.py`. A model
+   always has `byte_ids` and `merges`, though the merges may be none.
+3. A test like `tests/tokenizer/families/test_char_bpe.py`, against the library that owns the format.
+
+To be saved, it also needs a branch in `hf.write_tokenizer`; to be trained, an `Alphabet` in `learning/`.
 """
 
 from abc import ABC, abstractmethod
@@ -49,6 +53,6 @@ class Family(ABC):
         """What the token decodes to at the start of a text, if that is something else."""
         return None
 
+    @abstractmethod
     def identity(self) -> list[object]:
-        """What the family adds to a model's fingerprint, which is stored."""
-        return []
+        """For a model's fingerprint, which is stored: a name, and the options that change ids."""

@@ -50,6 +50,9 @@ class ByteBPE(Family):
     def spell(self, model: "Model", id: int) -> str:
         return spell(model.tokens[id] or b"")
 
+    def identity(self) -> list[object]:
+        return []  # stored fingerprints of this family name none
+
 
 @kernel
 def _encode_misses(tables: Tables, misses: Misses, merging: Merging) -> int:

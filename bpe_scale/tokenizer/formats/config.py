@@ -71,15 +71,20 @@ class Config:
         return text if isinstance(text, str) else None
 
     def with_roles(self, model: Model) -> Model:
-        """The model with the eos and bos that the files name, where those are added tokens."""
-        texts = [token.text for token in model.rules.added]
-        eos, bos = (
-            self.role(name) if name in self.members and self.role(name) in texts else None
-            for name in ("eos_token", "bos_token")
+        """The model with the roles that the files name, where those are added tokens."""
+        eos, bos, pad = (
+            self.role(name) if name in self.members and model.added_id(self.role(name)) is not None else None
+            for name in ("eos_token", "bos_token", "pad_token")
         )
-        adds_bos = self.role("bos_token") if self.members.get("add_bos_token") is True else None
-        adds_bos = self.role("cls_token") if self.defaults is _ROBERTA else adds_bos
-        return dataclasses.replace(model, eos=eos, bos=bos, adds_bos=model.adds_bos or adds_bos)
+        before = model.before or self._put_around(model, "bos_token", "cls_token")
+        after = model.after or self._put_around(model, "eos_token", "sep_token")
+        return dataclasses.replace(model, eos=eos, bos=bos, pad=pad, before=before, after=after)
+
+    def _put_around(self, model: Model, role: str, in_roberta: str) -> tuple[int, ...]:
+        """What transformers adds on one side of a text where no post-processor says."""
+        text = self.role(role) if self.members.get(f"add_{role}") is True else None
+        id = model.added_id(self.role(in_roberta) if self.defaults is _ROBERTA else text)
+        return () if id is None else (id,)
 
     def _prefix_space(self, rules: Rules) -> int | None:
         if self.defaults is None or rules.metaspace:

@@ -39,5 +39,7 @@ def cut_model(model: Model, vocab_size: int) -> Model:
         byte_ids=np.where(model.byte_ids < 0, model.byte_ids, new_ids[model.byte_ids]),
         merges=new_ids[model.merges[kept_merges]],
         rules=dataclasses.replace(model.rules, added=moved),
+        before=(*new_ids[[*model.before]].tolist(),),
+        after=(*new_ids[[*model.after]].tolist(),),
         counts=[count for count, keep in zip(model.counts, counted.tolist(), strict=True) if keep],
     )

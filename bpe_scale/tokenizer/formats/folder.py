@@ -21,7 +21,7 @@ from bpe_scale.store.files import checksum, explained, file_checksum, read_json,
 from bpe_scale.store.outputs import STATE, Format, Output
 from bpe_scale.tokenizer.families.spelling import ALPHABET
 from bpe_scale.tokenizer.formats import hf, sentencepiece
-from bpe_scale.tokenizer.formats.checks import RESTORE, about, field, read_content
+from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, read_content
 from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, Config, read_config
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.formats.vocabulary import collision, spells_other_text
@@ -77,7 +77,7 @@ def save_folder(
         "facts": dict(facts),
         "patterns": model.rules.patterns,
         "roles": hf.roles(model),
-        **({"adds_bos": model.adds_bos} if model.adds_bos else {}),
+        **({"before": model.before, "after": model.after} if model.before or model.after else {}),
         "counts": [*map(int, model.counts)],
     }
     members = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in manifest.items())
@@ -139,10 +139,13 @@ def read_folder(folder: Path, content_checksum: str, read: Callable[[Config], Mo
     with about(path):
         if len(counts) > len(model.merges) or not same_patterns(patterns, model.rules.patterns):
             raise BpeError(f"It does not describe the {hf.TOKENIZER} beside it. Delete it, or restore it.")
-        adds_bos = field(manifest, "adds_bos", str, "") or model.adds_bos
-    return dataclasses.replace(
-        model, rules=dataclasses.replace(model.rules, patterns=patterns), counts=counts, adds_bos=adds_bos
-    )
+        before, after = (
+            field(manifest, "before", list, [*model.before]),
+            field(manifest, "after", list, [*model.after]),
+        )
+        check_ids(before + after)
+    rules = dataclasses.replace(model.rules, patterns=patterns)
+    return dataclasses.replace(model, rules=rules, counts=counts, before=(*before,), after=(*after,))
 
 
 def warn_of_change(path: Path) -> None:

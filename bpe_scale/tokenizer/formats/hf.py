@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -12,11 +13,14 @@ from bpe_scale.tokenizer.formats import characters
 from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown
 from bpe_scale.tokenizer.formats.config import CONFIG as CONFIG
 from bpe_scale.tokenizer.formats.config import FLAGS, Config
-from bpe_scale.tokenizer.formats.steps import first_token, not_implemented, read_steps, write_steps
+from bpe_scale.tokenizer.formats.post_processor import ids_around
+from bpe_scale.tokenizer.formats.steps import not_implemented, read_steps, write_steps
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
 from bpe_scale.tokenizer.model import Model
 
 TOKENIZER = "tokenizer.json"
+
+log = logging.getLogger(__name__)
 
 
 def parse(content: bytes) -> Any:
@@ -50,7 +54,13 @@ def read_tokenizer(document: Any, config: Config | None = None) -> Model:
     else:
         merges, ignore_merges = field(bpe, "merges", list), field(bpe, "ignore_merges", bool, False)
         model = read_vocabulary(vocab, merges, rules, ignore_merges)
-    return dataclasses.replace(model, adds_bos=first_token(document.get("post_processor")))
+    before, after = ids_around(document.get("post_processor"))
+    if max(before + after, default=0) >= len(model.tokens):
+        log.warning(
+            "The post-processor adds the id %d, which no token has. It is left out.", max(before + after)
+        )
+        return model
+    return dataclasses.replace(model, before=before, after=after)
 
 
 def read_added(entries: list[Any], vocab: dict[str, Any]) -> tuple[AddedToken, ...]:

@@ -190,7 +190,7 @@ def write(model: Model) -> tuple[bytes, str | None]:
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
     trainer.model_type, trainer.byte_fallback, trainer.vocab_size = BPE, True, len(proto.pieces)
     trainer.unk_id, trainer.unk_piece = unknown, proto.pieces[unknown].piece
-    for role, named in (("bos", model.bos), ("eos", model.eos)):
+    for role, named in (("bos", model.bos), ("eos", model.eos), ("pad", model.pad)):
         setattr(trainer, f"{role}_id", texts.index(named) if named else -1)
         setattr(trainer, f"{role}_piece", named or getattr(trainer, f"{role}_piece"))
     normalizer.name, normalizer.remove_extra_whitespaces = "identity", False

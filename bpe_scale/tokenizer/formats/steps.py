@@ -54,21 +54,6 @@ def read_steps(document: dict[str, Any]) -> Rules:
     return Rules(tuple(patterns), nfc=bool(normalizers), prefix_space=prefix_space)
 
 
-def first_token(post_processor: Any) -> str | None:
-    """The token that a post-processor puts before a text."""
-    first = None
-    for step in flattened(post_processor, "processors"):
-        if step["type"] in ("RobertaProcessing", "BertProcessing"):
-            first = next(iter(field(step, "cls", list)), None)
-        elif step["type"] == "TemplateProcessing":
-            for piece in field(step, "single", list)[:1]:
-                if special := field(piece, "SpecialToken", dict, {}):
-                    name = field(special, "id", str)
-                    entry = field(field(step, "special_tokens", dict), name, dict, {})
-                    first = next(iter(field(entry, "tokens", list, [name])), first)
-    return first if isinstance(first, str) else None
-
-
 def write_steps(rules: Rules) -> dict[str, Any]:
     """The members of a tokenizer.json from "normalizer" to "decoder"."""
     splits = rules.patterns

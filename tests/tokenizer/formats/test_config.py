@@ -131,9 +131,7 @@ def test_an_unsound_config_is_refused(members, tmp_path):
         load_model(model_folder(tmp_path, {CONFIG: members}))
 
 
-@pytest.mark.parametrize(
-    ("single", "first"), [("<|endoftext|> $A", "<|endoftext|>"), ("$A <|endoftext|>", None)]
-)
+@pytest.mark.parametrize(("single", "first"), [("<|endoftext|> $A", (336,)), ("$A <|endoftext|>", ())])
 def test_the_token_that_a_post_processor_puts_first_is_known(single, first, tmp_path):
     from tokenizers.processors import ByteLevel, Sequence, TemplateProcessing
 
@@ -141,14 +139,14 @@ def test_the_token_that_a_post_processor_puts_first_is_known(single, first, tmp_
     template = TemplateProcessing(single, special_tokens=[("<|endoftext|>", 336)])
     theirs.post_processor = Sequence([ByteLevel(), template])
     model = load_model(written(tmp_path, theirs.to_str().encode()))
-    assert (model.adds_bos, model.fingerprint) == (first, MODEL.fingerprint)
+    assert (model.before, model.fingerprint) == (first, MODEL.fingerprint)
     save_folder(model, tmp_path / "saved", False)
-    assert load_model(tmp_path / "saved").adds_bos == first
+    assert load_model(tmp_path / "saved").before == first
 
 
 def test_the_config_can_ask_for_a_first_token(tmp_path):
     model_folder(tmp_path, {CONFIG: {"add_bos_token": True}}, "GPT2Tokenizer", two_files=True)
-    assert load_model(tmp_path).adds_bos == auto(tmp_path).decode(auto(tmp_path).encode("a")[0])
+    assert load_model(tmp_path).before == (auto(tmp_path).encode("a")[0],)
 
 
 def test_another_models_files_in_our_folder_get_a_warning_and_do_not_count(tmp_path, caplog):
