@@ -12,14 +12,14 @@ Take the chunks "abab" and "cab", which occur 3 and 2 times. Each symbol gets a 
 1. At each of the pair's positions, write X and add the cell's weight to the totals of both neighbours:
 
        at 1   | X X a b | c a b |      "a on the right" gets 3
-       at 3   | X X X X | c a b |      "X on the left" gets 3, and takes back the 3 of the a that is now gone
+       at 3   | X X X X | c a b |      "X on the left" gets 3; the a that was counted at 1 is now gone
        at 7   | X X X X | c X X |      "c on the left" gets 2
 
-2. Each neighbour has left an old pair, which loses that total: (b, a) falls to 0, and so does (c, a). This
-   uses the totals before anything is taken back. Only `slots` changes: the heap still says 3 and 2, and is
-   corrected when those entries reach its top.
+2. Each neighbour has left an old pair, which loses that total: (b, a) falls to 0, and so does (c, a). Only
+   `slots` changes: the heap still says 3 and 2, and is corrected when those entries reach its top. Then the
+   3 of "a on the right" is taken back, since that a has become part of an X.
 3. Each neighbour has joined a new pair, which gets the total as its count, a slot, a heap entry and a list:
-   (X, X) has 3 at position 1, and (c, X) has 2 at position 6. (X, a) has 0, which is below the floor.
+   (X, X) has 3 at position 1, and (c, X) has 2 at position 6. (X, a) has 0, so it gets none of those.
 
 No later merge can add to these pairs, so a list is never updated. A position whose pair has gone is skipped.
 """
