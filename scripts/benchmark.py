@@ -29,21 +29,23 @@ LIBRARIES = {
     "gigatoken",
     "pyarrow",
     "rustbpe",
+    "sentencepiece",
     "tiktoken",
     "tokenizers",
+    "tokie",
     "transformers",
 }
 
 
 def parse_flags() -> argparse.Namespace:
-    jobs = "jobs:\n" + "\n".join(f"  {name:<14}{job.title}" for name, job in JOBS.items())
+    jobs = "jobs:\n" + "\n".join(f"  {name:<16}{job.title}" for name, job in JOBS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=jobs, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
     add("jobs", nargs="*", metavar="JOB", help="the jobs to run (default: all)")
     add("--corpus", type=Path, default="corpus", metavar="DIR", help="holds mix/ and cjk/ (default: corpus)")
-    add("--ranks", type=Path, metavar="DIR", help="holds {cl100k,o200k}_base.tiktoken (default: the corpus)")
+    add("--ranks", type=Path, metavar="DIR", help="holds *_base.tiktoken, gemma3.json (default: the corpus)")
     add("--cores", type=int, default=2, metavar="N", help="cores and workers for everyone (default: 2)")
     add("--turns", type=int, default=3, metavar="N", help="timed runs of each rival (default: 3)")
     add("--slow", action="store_true", help="add the peers that take minutes")
@@ -109,7 +111,7 @@ def main() -> int:
                 continue
             print_rows(rows)
             print(f"  The job took {time.perf_counter() - start:.0f} s in all.")
-            sound &= all("error" not in row and row.get("agrees", True) for row in rows)
+            sound &= all("error" not in row and (row.get("agrees", True) or not row["exact"]) for row in rows)
             results["jobs"][name] = {"title": JOBS[name].title, "rows": rows}
             if flags.json:
                 flags.json.write_text(json.dumps(results, indent=1) + "\n")

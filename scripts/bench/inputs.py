@@ -5,7 +5,10 @@ import functools
 import json
 import re
 import shutil
+from bisect import bisect
 from collections.abc import Callable, Sequence
+from importlib.metadata import distribution
+from itertools import accumulate
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,6 +24,8 @@ HUB_MODELS = {
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 RANK_MODELS = ("cl100k", "o200k")
+BERT = "google-bert/bert-base-uncased"
+SAMPLE_BYTES = 100_000_000
 SHORT_LINES = 220_000  # a tenth of them warm the process up
 
 
@@ -32,9 +37,9 @@ def hub_file(model: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(HUB_MODELS[model], name))
+        return Path(hf_hub_download(HUB_MODELS.get(model, model), name))
     except Exception as error:
-        raise MissingInput(f"cannot download {name} of {HUB_MODELS[model]}: {error}") from None
+        raise MissingInput(f"cannot download {name} of {model}: {error}") from None
 
 
 def _texts(shard: Path) -> list[str]:
@@ -71,9 +76,12 @@ class Inputs:
         return self.corpus / name
 
     def model(self, name: str) -> Path:
-        if name in HUB_MODELS:
+        if name in (*HUB_MODELS, BERT):
             return hub_file(name, "tokenizer.json")
-        if not (path := self.ranks / f"{name}_base.tiktoken").exists():
+        if name == "mistral":
+            return Path(distribution("mistral_common").locate_file("mistral_common/data/tokenizer.model.v1"))
+        path = self.ranks / (f"{name}_base.tiktoken" if name in RANK_MODELS else f"{name}.json")
+        if not path.exists():
             raise MissingInput(f"{path} is missing. Give its folder with --ranks")
         return path
 
@@ -81,6 +89,15 @@ class Inputs:
     def tiny(self, folder: Path, shards: Path) -> None:
         """What a run on this costs is start-up."""
         _write_shard(folder / "00000.parquet", [text[:1000] for text in _texts(min(shards.iterdir()))[:2]])
+
+    @_made_once
+    def sample(self, folder: Path, shards: Path) -> None:
+        """About SAMPLE_BYTES, from the start of every shard."""
+        paths = sorted(shards.iterdir())
+        for shard in paths:
+            texts = _texts(shard)
+            count = bisect([*accumulate(len(text.encode()) for text in texts)], SAMPLE_BYTES / len(paths))
+            _write_shard(folder / shard.name, texts[: count + 1])
 
     @_made_once
     def text(self, folder: Path, shards: Path) -> None:

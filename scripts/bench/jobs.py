@@ -1,5 +1,6 @@
 """The table of jobs, and the rivals in each. Every ratio and every output is held against a job's first."""
 
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bench import digests, programs
-from bench.inputs import HUB_MODELS, RANK_MODELS, Inputs
+from bench.inputs import BERT, HUB_MODELS, RANK_MODELS, Inputs, MissingInput
 
 DATA = Path(__file__).resolve().parents[2] / "data"
 
@@ -22,6 +23,7 @@ class Rival(NamedTuple):
     slow: bool = False
     cold: bool = False  # runs with an empty compile cache
     released: bool = False  # an earlier version of ours
+    exact: bool = True  # False for a peer that is known to give other ids than the model's own library
 
     @property
     def is_ours(self) -> bool:
@@ -106,6 +108,39 @@ def encode(inputs: Inputs, shards: Path, workers: int, model: str) -> list[Rival
     return [*rivals, _reading(shards)]
 
 
+def train_characters(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
+    """The two learn from different splits of the text, so their merges are not compared."""
+    sample, flags = inputs.sample(shards), ("--vocab-size", 32000, "--alphabet", "characters")
+    return [
+        Rival("bpe_scale", _ours("train", sample, workers, *flags)),
+        Rival("sentencepiece", program(programs.train_sentencepiece, inputs.text(sample), 32000)),
+    ]
+
+
+def encode_characters(inputs: Inputs, shards: Path, workers: int, model: str) -> list[Rival]:
+    giga = program(programs.encode_gigatoken, shards, inputs.model(model), "many")
+    return [
+        Rival("bpe_scale", _our_encode(inputs, shards, workers, model), digests.tokens),
+        Rival("gigatoken, a call a shard", giga, digests.tokens),
+    ]
+
+
+def encode_bert(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
+    """tokenizers 1.0 cannot share an environment with transformers, so another Python runs it."""
+    if not (python := os.environ.get("BPE_SCALE_TOKENIZERS_1")):
+        raise MissingInput("set BPE_SCALE_TOKENIZERS_1 to a Python with tokenizers 1.0, NumPy and pyarrow")
+    path = inputs.model(BERT)
+    return [
+        Rival("bpe_scale", _our_encode(inputs, shards, workers, BERT), digests.tokens),
+        Rival("tokie", program(programs.encode_tokie, shards, path), digests.tokens, exact=False),
+        Rival(
+            "tokenizers 1.0",
+            (python, *program(programs.encode_tokenizers_1, shards, path)[1:]),
+            digests.tokens,
+        ),
+    ]
+
+
 def models(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     documents = inputs.encodable(shards)
     return [
@@ -150,9 +185,13 @@ JOBS = {
     "train": Job("Train 32,768 tokens on mix", partial(train, size=32768)),
     "train-large": Job("Train 131,072 tokens on mix", partial(train, size=131072)),
     "train-cjk": Job("Train 32,768 tokens on cjk", partial(train, size=32768), "cjk"),
+    "train-chars": Job("Train 32,000 character tokens on 100 MB of mix", train_characters),
     "encode": Job("Encode mix to files with GPT-2", partial(encode, model="gpt2")),
     "encode-o200k": Job("Encode mix to files with o200k", partial(encode, model="o200k")),
     "encode-cjk": Job("Encode cjk with GPT-2, start-up aside", partial(encode, model="gpt2"), "cjk", True),
+    "encode-mistral": Job("Encode mix to files with Mistral", partial(encode_characters, model="mistral")),
+    "encode-gemma": Job("Encode mix to files with Gemma 3", partial(encode_characters, model="gemma3")),
+    "encode-bert": Job("Encode mix to files with uncased BERT", encode_bert),
     "models": Job("Encode mix with other models", models),
     "lines": Job("Encode 198,000 short lines in a warm process", partial(warm_calls, work="encode")),
     "lines-decode": Job("Decode 198,000 short lines in a warm process", partial(warm_calls, work="decode")),

@@ -108,6 +108,24 @@ def train_tokenizers(shards: str, size: str) -> None:
     tokenizer.save("tokenizer.json")
 
 
+def train_sentencepiece(texts: str, size: str) -> None:
+    """As Llama 2 and Mistral were trained, with no normalization and no sampling."""
+    import sentencepiece
+
+    sentencepiece.SentencePieceTrainer.train(
+        input=_files(texts),
+        model_prefix="trained",
+        model_type="bpe",
+        vocab_size=int(size),
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        num_threads=_threads(),
+        minloglevel=2,
+    )
+
+
 # Encoding leaves what we leave: uint32 ids, and 64-bit offsets from 0.
 
 
@@ -132,9 +150,8 @@ def encode_gigatoken(folder: str, model: str, calls: str) -> None:
     import awkward
     import gigatoken
 
-    tokenizer = (gigatoken.Tokenizer.from_tiktoken if model.endswith(".tiktoken") else gigatoken.Tokenizer)(
-        model
-    )
+    loaders = {".tiktoken": gigatoken.Tokenizer.from_tiktoken, ".v1": gigatoken.Tokenizer.from_sentencepiece}
+    tokenizer = loaders.get(Path(model).suffix, gigatoken.Tokenizer)(model)
     files = _files(folder)
     for number, group in enumerate([files] if calls == "one" else [[file] for file in files]):
         if group[0].endswith(".parquet"):
@@ -150,6 +167,22 @@ def encode_tokenizers(shards: str, model: str) -> None:
 
     encode = Tokenizer.from_file(model).encode_batch_fast
     _encode_batches(shards, lambda texts: [row.ids for row in encode(texts, add_special_tokens=False)])
+
+
+def encode_tokenizers_1(shards: str, model: str) -> None:
+    from tokenizers import Tokenizer
+
+    encode = Tokenizer.from_file(model).compile().encode_batch
+    options = {"add_special_tokens": False, "encode_special_tokens": True}
+    _encode_batches(shards, lambda texts: [row.ids for row in encode(texts, **options)])
+
+
+def encode_tokie(shards: str, model: str) -> None:
+    import tokie
+
+    encode = tokie.Tokenizer.from_json(model).encode_batch_flat
+    for number, batch in enumerate(batch for shard in _files(shards) for batch in _batches(shard)):
+        _save_tokens(number, *encode(batch.to_pylist(), add_special_tokens=False))
 
 
 def encode_tiktoken(shards: str, ranks: str) -> None:

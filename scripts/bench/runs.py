@@ -92,7 +92,7 @@ def run_job(
     runner, shards = Runner(inputs.work, workers), inputs.shards(job.corpus)
     rivals = rivals_on(shards)
     tiny = rivals_on(inputs.tiny(shards)) if job.less_tiny else []
-    rows = [{"name": rival.name, "turns": [], "tiny_turns": []} for rival in rivals]
+    rows = [{"name": rival.name, "exact": rival.exact, "turns": [], "tiny_turns": []} for rival in rivals]
 
     def for_each(step: Callable[[int, Rival, Row], None]) -> None:
         for place, (rival, row) in enumerate(zip(rivals, rows, strict=True)):
