@@ -1,7 +1,7 @@
-"""Compare the ids that `encode` writes with those of tokenizers or tiktoken, document by document.
+"""Compare the ids that `encode` writes with those of another library, document by document.
 
     python scripts/check_parity.py corpus/cjk --cache parity --tokenizers EleutherAI/pythia-70m \\
-        --tiktoken gpt2 o200k_base.tiktoken
+        --tiktoken gpt2 o200k_base.tiktoken --sentencepiece tokenizer.model
 
 The peers are slow, so a digest of their ids for each document is kept in --cache, and a second run takes
 seconds. Documents with a byte that the model lacks are left out: tokenizers drops it, and we refuse it.
@@ -32,6 +32,7 @@ LEFT_OUT = 0  # in place of a digest
 class Peer(NamedTuple):
     source: str  # the file that both sides load
     encode: Callable[[str], object]  # gives ids, or None for a text with a byte that the model lacks
+    parses_special: bool = True
 
 
 def tokenizers_peer(model: str) -> Peer:
@@ -39,7 +40,8 @@ def tokenizers_peer(model: str) -> Peer:
 
     source = model if Path(model).is_file() else hf_hub_download(model, "tokenizer.json")
     tokenizer = Tokenizer.from_file(source)
-    missing = {*pre_tokenizers.ByteLevel.alphabet()} - {*tokenizer.get_vocab()}
+    alphabet = pre_tokenizers.ByteLevel.alphabet() if "ByteLevel" in repr(tokenizer.pre_tokenizer) else []
+    missing = {*alphabet} - {*tokenizer.get_vocab()}
     speller = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
 
     def encode(text: str) -> object:
@@ -67,7 +69,13 @@ def tiktoken_peer(model: str) -> Peer:
     return Peer(source, lambda text: encoding.encode_to_numpy(text, allowed_special="all"))
 
 
-PEERS = {"tokenizers": tokenizers_peer, "tiktoken": tiktoken_peer}
+def sentencepiece_peer(model: str) -> Peer:
+    from sentencepiece import SentencePieceProcessor
+
+    return Peer(model, SentencePieceProcessor(model_file=model).encode, parses_special=False)
+
+
+PEERS = {"tokenizers": tokenizers_peer, "tiktoken": tiktoken_peer, "sentencepiece": sentencepiece_peer}
 
 
 def digest(ids: object) -> int:
@@ -89,7 +97,7 @@ def their_digests(library: str, peer: Peer, shard: Path, cache: Path) -> np.ndar
     return np.load(path)
 
 
-def our_digests(source: str, shards: list[Path], kept: list[np.ndarray], workers: int) -> np.ndarray:
+def our_digests(peer: Peer, shards: list[Path], kept: list[np.ndarray], workers: int) -> np.ndarray:
     """Of the kept documents of all shards, from one run of the command."""
     with tempfile.TemporaryDirectory() as scratch:
         corpus, out = Path(scratch, "corpus"), Path(scratch, "tokens")
@@ -100,8 +108,11 @@ def our_digests(source: str, shards: list[Path], kept: list[np.ndarray], workers
             else:
                 table = pq.read_table(shard, columns=["text"]).filter(pa.array(mask))
                 pq.write_table(table, corpus / f"{number:05}.parquet", row_group_size=1024)
-        flags = f"--eos none --parse-special --quiet --workers {workers}".split()
-        paths = "--shards", corpus, "--tokenizer", source, "--out", out
+        flags = (
+            f"--eos none --bos none --quiet --workers {workers}".split()
+            + ["--parse-special"] * peer.parses_special
+        )
+        paths = "--shards", corpus, "--tokenizer", peer.source, "--out", out
         command = [sys.executable, "-m", "bpe_scale.encode", *flags, *paths]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return np.fromiter(map(digest, TokenDataset(out)), np.uint64)
@@ -112,7 +123,7 @@ def compare(library: str, model: str, shards: list[Path], cache: Path, workers: 
     by_shard = [their_digests(library, peer, shard, cache) for shard in shards]
     theirs = np.concatenate(by_shard)
     rows = np.flatnonzero(theirs != LEFT_OUT)
-    ours = our_digests(peer.source, shards, [digests != LEFT_OUT for digests in by_shard], workers)
+    ours = our_digests(peer, shards, [digests != LEFT_OUT for digests in by_shard], workers)
     if len(ours) != len(rows) or not len(rows):
         sys.exit(f"{model}: we wrote {len(ours):,} documents, and {library} encoded {len(rows):,}")
     differing = rows[ours != theirs[rows]]
@@ -133,11 +144,12 @@ def main() -> int:
     parser.add_argument(
         "--tiktoken", nargs="+", default=[], help="gpt2, or OpenAI's rank files by their names"
     )
+    parser.add_argument("--sentencepiece", nargs="+", default=[], help=".model files")
     parser.add_argument("--workers", type=int, default=2, help="for our side")
     flags = parser.parse_args()
     models = [(library, model) for library in PEERS for model in getattr(flags, library)]
     if not models:
-        parser.error("name a model with --tokenizers or --tiktoken")
+        parser.error("name a model with --tokenizers, --tiktoken or --sentencepiece")
     shards = [file for path in flags.shards for file in sorted(path.glob("*.parquet")) or [path]]
     flags.cache.mkdir(parents=True, exist_ok=True)
     agreed = [compare(library, model, shards, flags.cache, flags.workers) for library, model in models]
