@@ -11,6 +11,8 @@ from bpe_scale.jobs.options import ConvertOptions, takes
 from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.files import checksum, explained, file_checksum, local_path, write_atomically
+from bpe_scale.tokenizer.families.library import Library
+from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
 from bpe_scale.tokenizer.formats import folder, gpt2, hf, sentencepiece, sidecar, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, require_bytes, shown
 from bpe_scale.tokenizer.formats.config import CONFIG
@@ -56,6 +58,8 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
 
 
 def _cut(model: Model, vocab_size: int) -> Model:
+    if vocab_size < len(model.tokens) and isinstance(model.family, WordPiece | Library):
+        raise BpeError(f"The model is {model.family.name}, and --vocab-size drops merges. Convert it whole.")
     if vocab_size > len(model.tokens):
         log.warning("The model has only %s ids, so --vocab-size cuts nothing.", f"{len(model.tokens):,}")
     cut = cut_model(model, vocab_size)

@@ -24,7 +24,7 @@ from bpe_scale.store.files import fingerprint, local_path
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
-from bpe_scale.tokenizer import encoder, snapshot
+from bpe_scale.tokenizer import snapshot
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.formats.config import warn_of_unread_config
 from bpe_scale.tokenizer.missing import MissingByte
@@ -61,7 +61,7 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         model, plan = _as_released(model, plan, stored, options) or (model, plan)
         facts = _facts(model, options)
     budget = Budget(options, held=snapshot.held_bytes(model))
-    per_byte = scratch_per_byte(model.rules)
+    per_byte = scratch_per_byte(model)
     require_memory(budget, plan.tasks, per_byte)
     output = TaskOutput(folder, TOKENS, _keys(plan, facts), options)
     Splitter(model.splitting, facts["parse_special"]).load()
@@ -100,8 +100,8 @@ def _as_released(model: Model, plan: Plan, key: object, options: EncodeOptions) 
     return None
 
 
-def scratch_per_byte(rules: Rules) -> int:
-    return (SCRATCH_PER_BYTE + encoder.SCRATCH_PER_BYTE) * growth(rules)
+def scratch_per_byte(model: Model) -> int:
+    return (SCRATCH_PER_BYTE + model.family.scratch_per_byte) * growth(model.rules)
 
 
 def cache_for(tasks: Sequence[Task], workers: int) -> int:
@@ -147,15 +147,15 @@ class FeedEncoder:
     """Encodes a task's batches with its worker's encoder. Errors call the model `name`."""
 
     def __init__(self, feed: Feed, shared: Path, splitter: Splitter, cache: int, name: str = "") -> None:
-        self._feed, self._shared, self._split = feed, shared, splitter.split
+        self._feed, self._shared, self._splitter = feed, shared, splitter
         self._cache, self._name = cache, name
 
     def encode(self, batch: Batch, bos: int = -1, eos: int = -1) -> tuple[Batch, U32, I64]:
         """The batch without the documents that were skipped, its ids, and where each document's end."""
         cached = snapshot.worker_encoder(self._shared, min(self._feed.table_bytes, self._cache))
-        chunks = self._split(batch.data, batch.offsets)
+        chunks = self._splitter.split(batch.data, batch.offsets)
         try:
-            ids, ends = cached.encode(chunks, bos, eos)
+            ids, ends = cached.encode(chunks, bos, eos, self._splitter.parse_special)
         except MissingByte as missing:
             return self.encode(self._feed.without(batch, missing, self._name), bos, eos)
         self._feed.dropped_bytes += cached.dropped_bytes(chunks)

@@ -73,7 +73,7 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     budget = Budget(options, held)
     largest = max(models, key=lambda model: _least_memory(corpus, model))
     row_bytes = tally.COUNT_BYTES * len(largest.tokens)
-    require_memory(budget, plan.tasks, scratch_per_byte(largest.rules), row_bytes)
+    require_memory(budget, plan.tasks, scratch_per_byte(largest), row_bytes)
     if options.overwrite and not page:
         log.warning("--overwrite is for the page of --html, so it changes nothing here.")
     if page:
@@ -143,7 +143,7 @@ def _check_column(corpus: _Corpus) -> None:
 
 
 def _least_memory(corpus: _Corpus, model: Model) -> int:
-    return least_memory(corpus.tasks, scratch_per_byte(model.rules)) + tally.COUNT_BYTES * len(model.tokens)
+    return least_memory(corpus.tasks, scratch_per_byte(model)) + tally.COUNT_BYTES * len(model.tokens)
 
 
 def _count(
@@ -161,7 +161,7 @@ def _count(
     with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
         cache = cache_for(tasks, budget.workers)
         told = _Pass(name, shared, model.splitting, len(model.tokens), corpus.by, rows, cache)
-        work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model.rules), rows * row_bytes)
+        work = Work("evaluating", _evaluate_task, (told,), scratch_per_byte(model), rows * row_bytes)
         receipts = run_tasks(work, tasks, corpus.reading, output, engine, budget)
     return [*map(output.stem, range(len(tasks)))], [*receipts.values()]
 

@@ -16,17 +16,23 @@ from bpe_scale.learning.learner import Merge
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.splitting.patterns import resolve
-from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.store.files import checksum, fingerprint, local_path
+from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.families.spelling import unspell
 from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
 from bpe_scale.tokenizer.families.wordpiece.words import Normalizing
 from bpe_scale.tokenizer.formats import folder as model_folder
-from bpe_scale.tokenizer.formats import hf, hub, load_model
+from bpe_scale.tokenizer.formats import hf, hub, load_model, wordpiece
 from bpe_scale.tokenizer.formats import wordpiece_folder as piece_folder
 from bpe_scale.tokenizer.formats.checks import about
 from bpe_scale.tokenizer.formats.steps import same_patterns
-from bpe_scale.tokenizer.formats.vocab_txt import UNKNOWN, VocabFile, find_vocabulary
+from bpe_scale.tokenizer.formats.vocab_txt import (
+    VocabFile,
+    find_vocabulary,
+    has_capitals,
+    special_tokens,
+    vocabulary_of,
+)
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.ranks import unreachable_tokens
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
@@ -102,14 +108,13 @@ class WordPieceBase:
 
     def __init__(self, vocabulary: VocabFile, cased: bool) -> None:
         if vocabulary.folder:
-            piece_folder.check_base(vocabulary.folder)
+            piece_folder.check_intact(vocabulary.folder)
         self._vocabulary, self._normalizing = vocabulary, _normalizing(vocabulary, cased)
-        added = tuple(AddedToken(text, id) for text, id in vocabulary.special.items())
-        rules = Rules((self._normalizing.chunk_pattern(),), added)
-        self.counted = [rules]
-        self.tokens, self.unknown_ids = vocabulary.pieces, [vocabulary.special[UNKNOWN]]
-        unknown = np.full(256, self.unknown_ids, np.int32)
-        self.model = Model(self.tokens, unknown, np.zeros((0, 3), np.int32), rules, family=WordPiece(None))
+        model = wordpiece.new_model(vocabulary.vocab, special_tokens(vocabulary.vocab), self._normalizing)
+        assert isinstance(model.family, WordPiece)
+        self.model = dataclasses.replace(model, family=WordPiece(None, model.family.verbatim))
+        self.counted = [model.rules]
+        self.tokens, self.unknown_ids = [token or b"" for token in model.tokens], [int(model.byte_ids[0])]
         options = self._normalizing.config()
         self.key = fingerprint(
             checksum(vocabulary.content), not options.pop("do_lower_case"), *options.items()
@@ -134,13 +139,9 @@ def _normalizing(vocabulary: VocabFile, cased: bool) -> Normalizing:
     stated = vocabulary.normalizing
     if cased and stated.get("lowercase"):
         log.warning("The base's files say that it is uncased, and --cased overrules them.")
-    unsaid = not cased and "lowercase" not in stated
-    if unsaid and any(piece[1:].isalpha() and piece != piece.lower() for piece in vocabulary.pieces):
+    if not cased and "lowercase" not in stated and has_capitals(vocabulary.vocab):
         log.warning("The base has pieces with capital letters. If its model is cased, pass --cased.")
-    lowercase = not cased and stated.get("lowercase", True)
-    return Normalizing(
-        lowercase, stated.get("strip_accents", lowercase), stated.get("split_ideographs", True)
-    )
+    return wordpiece.normalizing_of(stated | {"lowercase": False} if cased else stated)
 
 
 Base = ByteLevelBase | WordPieceBase
@@ -150,21 +151,29 @@ def open_base(options: ExtendOptions, bare: bool = False) -> Base:
     """`bare` reads the base as version 0.1 did, without what its tokenizer_config.json adds."""
     source = given = options.tokenizer
     patterns, drop_missing_bytes = resolve(options), options.drop_missing_bytes and not bare
+    vocabulary = None
     if isinstance(given, str | os.PathLike):
         address = hub.ADDRESS.fullmatch(os.fspath(given))
         source = hub.download(address[1], address[2]) if address else local_path(given, "--tokenizer")
-        if vocabulary := find_vocabulary(source):
-            if patterns is not None:
-                raise BpeError(f"{given} has BERT's own rule for words. Leave out --pattern and --regex.")
-            if drop_missing_bytes:
-                raise BpeError(f"{given} has [UNK] for what it cannot spell. Leave out --drop-missing-bytes.")
-            return WordPieceBase(vocabulary._replace(normalizing={}) if bare else vocabulary, options.cased)
+        vocabulary = find_vocabulary(source)
+    elif isinstance((loaded := model_of(given)).family, WordPiece):
+        vocabulary = vocabulary_of(loaded)
+    if vocabulary:
+        if patterns is not None:
+            raise BpeError(f"{given} has BERT's own rule for words. Leave out --pattern and --regex.")
+        if drop_missing_bytes:
+            raise BpeError(f"{given} has [UNK] for what it cannot spell. Leave out --drop-missing-bytes.")
+        return WordPieceBase(vocabulary._replace(normalizing={}) if bare else vocabulary, options.cased)
     try:
         model = model_of(source, None, drop_missing_bytes)
     except BpeError:
         if patterns is None:
             raise
         model = model_of(source, patterns, drop_missing_bytes)  # a format that stores no pattern
+    if isinstance(model.family, Library):
+        raise BpeError(
+            f"{given} cannot be extended. {model.family.lacking} is not implemented; use another base."
+        )
     if bare and not isinstance(source, Tokenizer):
         model = load_model(source, model.rules.patterns, bare=True)
     if options.cased:

@@ -74,12 +74,12 @@ class Splitter:
     """Turns documents into `Chunks`, which the next call overwrites. It serves one thread at a time."""
 
     def __init__(self, rules: Rules, parse_special: bool) -> None:
-        self._rules, self._parse_special = rules, parse_special
+        self._rules, self.parse_special = rules, parse_special
         self._sizes = range(0)  # the texts that the arrays suit
 
     @lazy
     def _tables(self) -> _Tables:
-        return _build_tables(self._rules, self._parse_special)
+        return _build_tables(self._rules, self.parse_special)
 
     def load(self) -> None:
         """Get the patterns' tables ready. Call this before forking workers, so that they share them."""

@@ -16,7 +16,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.lazy import lazy
 from bpe_scale.native.intrinsics import copy
 from bpe_scale.native.kernels import I32, I64, U8, U32, kernel
-from bpe_scale.tokenizer.families import Family
+from bpe_scale.tokenizer.families import Family, Pipeline
 from bpe_scale.tokenizer.model import Model
 
 Ids = Iterable[SupportsIndex]
@@ -143,6 +143,30 @@ class Decoder:
         lengths = np.array([GAP if token is None else len(token) for token in self._tokens], np.int32)
         text = b"".join([*filter(None, self._tokens), bytes(BLOCK)])
         return Spellings(np.frombuffer(text, np.uint8), offsets_of(np.maximum(lengths, 0)), lengths)
+
+
+class PipelineDecoder(Decoder):
+    """Checks the ids, which a pipeline would pass over in silence, and leaves the rest to it."""
+
+    replaces_invalid = True
+
+    def __init__(self, model: Model, skip_special: bool, pipeline: Pipeline) -> None:
+        super().__init__(model, skip_special)
+        self._pipeline, self._skip_special = pipeline, skip_special
+
+    def decode(self, ids: Ids) -> bytes:
+        packed = self._pack(ids)
+        if measure(self._spellings, packed) == GAP:
+            raise self._refusal(packed.tolist())
+        return self._pipeline.decode(packed.tolist(), self._skip_special)
+
+    def decode_rows(self, rows: list[Ids]) -> Iterator[bytes]:
+        return map(self.decode, rows)
+
+
+def new_decoder(model: Model, skip_special: bool) -> Decoder:
+    pipeline = model.family.pipeline()
+    return PipelineDecoder(model, skip_special, pipeline) if pipeline else Decoder(model, skip_special)
 
 
 def listed(values: Any, name: str, wanted: str) -> list[Any]:

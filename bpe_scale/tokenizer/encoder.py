@@ -1,7 +1,9 @@
 """Turn chunks into ids: the memory around the kernels of `cache`, which explains the steps."""
 
 import copy
+from array import array
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,10 +15,10 @@ from bpe_scale.splitting.chunks import Chunks
 from bpe_scale.tables.table import BLOCK, SLOT_BYTES, Key, Table, new_keys, new_table, resized
 from bpe_scale.tokenizer import cache
 from bpe_scale.tokenizer.cache import PAUSED, Cursor, Delimiters, Encoded, Gap, Misses, Pending
+from bpe_scale.tokenizer.families import Pipeline
 from bpe_scale.tokenizer.missing import missing_places, refusal
 from bpe_scale.tokenizer.model import Model
 
-SCRATCH_PER_BYTE = 18  # at worst: an id for each byte, and the work on one enormous miss
 ARENA_PER_SLOT = 16  # bytes
 MOST_CACHE = 1024 * MIB
 
@@ -35,8 +37,13 @@ class Encoder:
         twin._start(self.cache_size if cache_size is None else cache_size)
         return twin
 
-    def encode(self, chunks: Chunks, bos: int = -1, eos: int = -1) -> tuple[U32, I64]:
-        """All ids, and how many there are up to each document's end. The next call overwrites both."""
+    def encode(
+        self, chunks: Chunks, bos: int = -1, eos: int = -1, parse_special: bool = False
+    ) -> tuple[U32, I64]:
+        """All ids, and how many there are up to each document's end. The next call overwrites both.
+
+        `parse_special` is what the splitter was told. Here the chunks show it already; a pipeline needs it.
+        """
         while len(self._cache.slots) < min(chunks.sizes.chunks, self._most_slots):
             self._make_room()
         self._delimiters.bos, self._delimiters.eos = bos, eos
@@ -46,7 +53,7 @@ class Encoder:
             self._delimiters.bos = self._delimiters.eos = -1
         return self._out.ids[:count], self._out.ends[: chunks.sizes.documents]
 
-    def encode_one(self, chunks: Chunks) -> list[int]:
+    def encode_one(self, chunks: Chunks, parse_special: bool = False) -> list[int]:
         count = self._run(chunks)
         return self._ids[:count].tolist()
 
@@ -103,6 +110,38 @@ class Encoder:
         self._look_up = cache.look_up.bind(self._cache, self._keys, chunks, self._out)
         self._fill_gaps = cache.fill_gaps.bind(self._cache, self._out)
         self._bound_to = chunks
+
+
+class PipelineEncoder(Encoder):
+    """Hands each document to a family's pipeline. It keeps no cache, and any number of ids may come back."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._drops_missing, self.cache_size = pipeline, False, 0
+
+    def twin(self, cache_size: int | None = None) -> "Encoder":
+        return self
+
+    def encode(
+        self, chunks: Chunks, bos: int = -1, eos: int = -1, parse_special: bool = False
+    ) -> tuple[U32, I64]:
+        edges = np.r_[0, chunks.piece_ends[: chunks.sizes.pieces]]
+        ids, ends = array("I"), []
+        for start, end in pairwise([0, *edges[chunks.document_ends[: chunks.sizes.documents]].tolist()]):
+            if end > start:
+                found = self._pipeline.encode(chunks.text[start:end].tobytes(), parse_special)
+                ids.extend([bos] * (bos >= 0) + found + [eos] * (eos >= 0))
+            ends.append(len(ids))
+        return np.frombuffer(ids, np.uint32), np.array(ends, np.int64)
+
+    def encode_one(self, chunks: Chunks, parse_special: bool = False) -> list[int]:
+        return self._pipeline.encode(
+            chunks.text[: chunks.starts[chunks.sizes.chunks]].tobytes(), parse_special
+        )
+
+
+def new_encoder(model: Model, cache_size: int) -> Encoder:
+    pipeline = model.family.pipeline()
+    return PipelineEncoder(pipeline) if pipeline else Encoder(model, cache_size)
 
 
 def _new_encoded(size: int, documents: int, delimiters: Delimiters) -> Encoded:

@@ -10,9 +10,11 @@ from bpe_scale.tokenizer.missing import missing_places
 from bpe_scale.tokenizer.model import Model
 
 
-def token_spans(model: Model, ids: list[int], chunks: Chunks, logs: Sequence[I32]) -> tuple[I64, I64]:
+def token_spans(
+    model: Model, ids: list[int], chunks: Chunks, logs: Sequence[I32], parse_special: bool
+) -> tuple[I64, I64]:
     """The start and end of each token, in the bytes that the splitter was given; see `Splitter.trace`."""
-    starts, ends = _spans(model, ids, chunks)
+    starts, ends = model.family.spans(model, ids, chunks, parse_special) or _spans(model, ids, chunks)
     for edits in reversed(logs):
         starts, ends = _undo(edits, starts, ends)
     return starts, ends

@@ -10,7 +10,7 @@ from pathlib import Path
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB
 from bpe_scale.store.files import explained, write_atomically
-from bpe_scale.tokenizer.encoder import Encoder
+from bpe_scale.tokenizer.encoder import Encoder, new_encoder
 from bpe_scale.tokenizer.model import Model
 
 HELD_PER_TOKEN = 300  # bytes, for a model and the encoder's tables
@@ -26,7 +26,7 @@ def held_bytes(model: Model) -> int:
         + LOADING_PER_MERGE * len(model.merges)
         + LOADING_PER_BYTE * sum(map(len, filter(None, model.tokens)))
     )
-    return max(HELD_PER_TOKEN * len(model.tokens), loading - IDLE_BYTES)
+    return max(HELD_PER_TOKEN * len(model.tokens), loading - IDLE_BYTES) + model.family.held_bytes(model)
 
 
 class _Held(threading.local):
@@ -44,7 +44,7 @@ def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
     path = folder / _name_of(content)
     write_atomically(path, content)
     del content
-    _held.key, _held.encoder = path, Encoder(model, 0)
+    _held.key, _held.encoder = path, new_encoder(model, 0)
     try:
         yield path
     finally:
@@ -55,7 +55,7 @@ def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
 def worker_encoder(path: Path, cache_size: int) -> Encoder:
     """The same encoder from task to task, so that its cache stays warm."""
     if _held.key != path:
-        _held.key, _held.encoder = path, Encoder(_read(path), 0)
+        _held.key, _held.encoder = path, new_encoder(_read(path), 0)
     if not cache_size * 3 // 4 <= _held.encoder.cache_size <= cache_size:
         _held.encoder = _held.encoder.twin(cache_size * 15 // 16)
     return _held.encoder

@@ -21,8 +21,8 @@ from bpe_scale.settings import END_OF_TEXT, PathLike, Patterning, parse_size
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.files import local_path
-from bpe_scale.tokenizer.decoder import Decoder, Ids, listed
-from bpe_scale.tokenizer.encoder import Encoder
+from bpe_scale.tokenizer.decoder import Decoder, Ids, listed, new_decoder
+from bpe_scale.tokenizer.encoder import Encoder, new_encoder
 from bpe_scale.tokenizer.formats import load_model
 from bpe_scale.tokenizer.formats.folder import save_folder
 from bpe_scale.tokenizer.formats.tiktoken import to_encoding
@@ -98,7 +98,7 @@ class Tokenizer:
         lane = self._take_lane()  # not `_lane`, which would add a third to the time of a sentence
         try:
             splitter = lane.parsing if parse_special else lane.plain
-            return lane.encoder.encode_one(splitter.split_one(to_utf8(text)))
+            return lane.encoder.encode_one(splitter.split_one(to_utf8(text)), parse_special)
         finally:
             self._idle.append(lane)
 
@@ -149,8 +149,8 @@ class Tokenizer:
         utf8 = to_utf8(text)
         with self._lane() as lane:
             chunks, logs = (lane.parsing if parse_special else lane.plain).trace(utf8)
-            ids = lane.encoder.encode_one(chunks)
-            starts, ends = token_spans(self._model, ids, chunks, logs)
+            ids = lane.encoder.encode_one(chunks, parse_special)
+            starts, ends = token_spans(self._model, ids, chunks, logs, parse_special)
         if isinstance(text, str):
             starts, ends = in_characters(text, utf8, starts, ends)
         before, after = (self._model.before, self._model.after) if add_special else ((), ())
@@ -231,11 +231,11 @@ class Tokenizer:
 
     @lazy
     def _decoder(self) -> Decoder:
-        return Decoder(self._model, skip_special=False)
+        return new_decoder(self._model, skip_special=False)
 
     @lazy
     def _skipping_decoder(self) -> Decoder:
-        return Decoder(self._model, skip_special=True)
+        return new_decoder(self._model, skip_special=True)
 
     @lazy
     def _added_texts(self) -> dict[int, str]:
@@ -252,7 +252,9 @@ class Tokenizer:
     ) -> Iterator[tuple[U32, I64]]:
         splitter = lane.parsing if parse_special else lane.plain
         for batch in batches:
-            ids, ends = lane.encoder.encode(splitter.split(batch.data, batch.offsets))
+            ids, ends = lane.encoder.encode(
+                splitter.split(batch.data, batch.offsets), parse_special=parse_special
+            )
             yield _surrounded(ids, ends, self._model) if add_special else (ids, ends)
 
     def _take_lane(self) -> _Lane:
@@ -260,7 +262,7 @@ class Tokenizer:
             return self._idle.pop()
         except IndexError:
             pass
-        encoder = self._first.twin() if self._first else Encoder(self._model, self._cache_size)
+        encoder = self._first.twin() if self._first else new_encoder(self._model, self._cache_size)
         self._first = self._first or encoder
         rules = self._model.splitting
         return _Lane(Splitter(rules, False), Splitter(rules, True), encoder)

@@ -13,8 +13,10 @@ To be saved, it also needs a branch in `hf.write_tokenizer`; to be trained, an `
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
+from bpe_scale.native.kernels import I64
+from bpe_scale.splitting.chunks import Chunks
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer.cache import Misses
 
@@ -26,17 +28,40 @@ if TYPE_CHECKING:
 MissHandler = Callable[[Misses], Callable[[], int]]
 
 
+class Pipeline(Protocol):
+    """Another library's way from a whole document to ids and back, in place of our splitter and cache."""
+
+    def encode(self, document: bytes, parse_special: bool) -> list[int]: ...
+
+    def decode(self, ids: list[int], skip_special: bool) -> bytes: ...
+
+
 class Family(ABC):
     """Subclasses are frozen dataclasses of their few options, and are pickled with the model."""
 
     name: ClassVar[str]  # for messages
+    scratch_per_byte: ClassVar[int] = 18  # at worst: an id for each byte, and the work on one enormous miss
 
-    @abstractmethod
     def miss_handler(self, model: "Model") -> MissHandler:
         """Build the model's read-only tables, which threads and forked workers then share.
 
         A chunk's ids must depend on that chunk alone, and be no more than its bytes.
         """
+        raise NotImplementedError("A family needs a miss handler or a pipeline.")
+
+    def pipeline(self) -> Pipeline | None:
+        """For a family with no miss handler."""
+        return None
+
+    def held_bytes(self, model: "Model") -> int:
+        """What it holds beyond the tables that any model has."""
+        return 0
+
+    def spans(
+        self, model: "Model", ids: list[int], chunks: Chunks, parse_special: bool
+    ) -> tuple[I64, I64] | None:
+        """Each token's start and end in `chunks.text`, unless the tokens' bytes simply tile that text."""
+        return None
 
     @abstractmethod
     def spell(self, model: "Model", id: int) -> str:

@@ -78,7 +78,14 @@ class Config:
         )
         before = model.before or self._put_around(model, "bos_token", "cls_token")
         after = model.after or self._put_around(model, "eos_token", "sep_token")
-        return dataclasses.replace(model, eos=eos, bos=bos, pad=pad, before=before, after=after)
+        return dataclasses.replace(
+            model,
+            eos=eos or model.eos,
+            bos=bos or model.bos,
+            pad=pad or model.pad,
+            before=before,
+            after=after,
+        )
 
     def _put_around(self, model: Model, role: str, in_roberta: str) -> tuple[int, ...]:
         """What transformers adds on one side of a text where no post-processor says."""

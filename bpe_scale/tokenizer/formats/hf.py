@@ -3,18 +3,21 @@
 import dataclasses
 import json
 import logging
+from collections.abc import Sequence
 from json.encoder import encode_basestring
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.splitting.rules import AddedToken
+from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.families.char_bpe import CharBPE
-from bpe_scale.tokenizer.formats import characters
-from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown
+from bpe_scale.tokenizer.families.library import Library
+from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
+from bpe_scale.tokenizer.formats import characters, library, wordpiece
+from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown, utf8
 from bpe_scale.tokenizer.formats.config import CONFIG as CONFIG
 from bpe_scale.tokenizer.formats.config import FLAGS, Config
 from bpe_scale.tokenizer.formats.post_processor import ids_around
-from bpe_scale.tokenizer.formats.steps import not_implemented, read_steps, write_steps
+from bpe_scale.tokenizer.formats.steps import Unsupported, not_implemented, read_steps, write_steps
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
 from bpe_scale.tokenizer.model import Model
 
@@ -35,12 +38,46 @@ def read_tokenizer(document: Any, config: Config | None = None) -> Model:
         raise BpeError(
             f"It has the layout {shown(version)}, and only '1.0' is read. Use a file in that layout."
         )
-    bpe = field(document, "model", dict)
-    if (kind := field(bpe, "type", str, "BPE" if "merges" in bpe else "WordPiece or Unigram")) != "BPE":
-        raise BpeError(
-            f"Its model is {shown(kind)}. Give a byte-level BPE model. "
-            "A BERT vocabulary serves only as a base for `extend`."
+    if is_wordpiece := wordpiece.is_wordpiece(field(document, "model", dict)):
+        document, config = wordpiece.configured(document, config or Config())
+    try:
+        if is_wordpiece:
+            model = wordpiece.read_model(document, _all_added(document, config))
+        else:
+            model = _read_bpe(document, config)
+    except Unsupported as lack:
+        document = document | {"added_tokens": added_entries(_all_added(document, config))}
+        model = library.read_model(document, config, lack.what)
+    before, after = ids_around(document.get("post_processor"))
+    if max(before + after, default=0) >= len(model.tokens):
+        log.warning(
+            "The post-processor adds the id %d, which no token has. It is left out.", max(before + after)
         )
+        return model
+    model = dataclasses.replace(model, before=before, after=after)
+    return _with_usual_roles(model) if isinstance(model.family, WordPiece | Library) else model
+
+
+def _with_usual_roles(model: Model) -> Model:
+    """These models' configs seldom name an eos. Theirs is what the post-processor ends a text with."""
+    texts = {token.id: token.text for token in model.rules.added}
+    eos = texts.get(model.after[-1]) if model.after else "[SEP]" if "[SEP]" in texts.values() else None
+    bos = texts.get(model.before[0]) if model.before else None
+    pad = next((text for text in ("[PAD]", "<pad>") if text in texts.values()), None)
+    return dataclasses.replace(model, eos=eos, bos=bos, pad=pad)
+
+
+def _all_added(document: dict[str, Any], config: Config | None) -> tuple[AddedToken, ...]:
+    vocab = library.vocab_of(document["model"])
+    added = read_added(field(document, "added_tokens", list, []), vocab)
+    return config.complete(Rules(added=added), vocab).added if config else added
+
+
+def _read_bpe(document: dict[str, Any], config: Config | None) -> Model:
+    bpe = document["model"]
+    untyped = "BPE" if "merges" in bpe else "Unigram" if isinstance(bpe.get("vocab"), list) else "WordLevel"
+    if (kind := field(bpe, "type", str, untyped)) != "BPE":
+        raise not_implemented(f"The model {shown(kind)}")
     of_characters = characters.is_character_model(document)
     rules = characters.read_steps(document) if of_characters else read_steps(document)
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
@@ -50,17 +87,16 @@ def read_tokenizer(document: Any, config: Config | None = None) -> Model:
     rules = dataclasses.replace(rules, added=read_added(field(document, "added_tokens", list, []), vocab))
     rules = config.complete(rules, vocab) if config else rules
     if of_characters:
-        model = characters.read_model(document, rules)
-    else:
-        merges, ignore_merges = field(bpe, "merges", list), field(bpe, "ignore_merges", bool, False)
-        model = read_vocabulary(vocab, merges, rules, ignore_merges)
-    before, after = ids_around(document.get("post_processor"))
-    if max(before + after, default=0) >= len(model.tokens):
-        log.warning(
-            "The post-processor adds the id %d, which no token has. It is left out.", max(before + after)
-        )
-        return model
-    return dataclasses.replace(model, before=before, after=after)
+        return characters.read_model(document, rules)
+    merges, ignore_merges = field(bpe, "merges", list), field(bpe, "ignore_merges", bool, False)
+    return read_vocabulary(vocab, merges, rules, ignore_merges)
+
+
+def added_entries(added: Sequence[AddedToken]) -> list[dict[str, Any]]:
+    return [
+        {"id": token.id, "content": token.text, **{flag: getattr(token, flag) for flag in FLAGS}}
+        for token in added
+    ]
 
 
 def read_added(entries: list[Any], vocab: dict[str, Any]) -> tuple[AddedToken, ...]:
@@ -84,6 +120,16 @@ def roles(model: Model) -> dict[str, str]:
 
 def write_tokenizer(model: Model) -> bytes:
     """One token or merge a line, in the order of ids, so that two files compare well."""
+    if isinstance(model.family, Library):
+        return model.family.content
+    head = {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": added_entries(model.rules.added),
+    }
+    if isinstance(model.family, WordPiece):
+        return utf8(json.dumps(head | wordpiece.document_of(model), indent=2, ensure_ascii=False) + "\n")
     if isinstance(model.family, CharBPE):
         steps, texts = characters.write_steps(model), characters.spell_vocabulary(model)
         options = {"unk_token": model.family.unknown, "fuse_unk": True, "byte_fallback": True}
@@ -91,10 +137,6 @@ def write_tokenizer(model: Model) -> bytes:
         steps, texts, options = write_steps(model.rules), spell_vocabulary(model), {}
     quoted = [None if text is None else encode_basestring(text) for text in texts]
     lefts, rights, _ = model.merges.T.tolist()
-    added = [
-        {"id": token.id, "content": token.text, **{flag: getattr(token, flag) for flag in FLAGS}}
-        for token in model.rules.added
-    ]
     bpe = {
         "type": "BPE",
         "dropout": None,
@@ -105,7 +147,6 @@ def write_tokenizer(model: Model) -> bytes:
         "byte_fallback": False,
         "ignore_merges": model.ignore_merges,
     }
-    head = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
     opening = json.dumps(head | steps | {"model": bpe | options}, indent=2, ensure_ascii=False)
     vocab = ",".join([f"\n      {text}: {id}" for id, text in enumerate(quoted) if text])
     merges = ",".join(
@@ -121,6 +162,7 @@ def write_config(model: Model) -> bytes:
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
+        **(wordpiece.config_members(model.rules.added) if isinstance(model.family, WordPiece) else {}),
         **roles(model),
     }
     return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()

@@ -1,6 +1,7 @@
 """Find a tokenizer's files, tell their format, and read them."""
 
 import gc
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -13,7 +14,19 @@ from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import name_of
 from bpe_scale.store.files import checksum, explained, local_path
 from bpe_scale.store.outputs import STATE
-from bpe_scale.tokenizer.formats import folder, gpt2, hf, hub, pickled, sentencepiece, tiktoken, zbpe
+from bpe_scale.tokenizer.families.library import Library
+from bpe_scale.tokenizer.formats import (
+    folder,
+    gpt2,
+    hf,
+    hub,
+    pickled,
+    sentencepiece,
+    tiktoken,
+    vocab_txt,
+    wordpiece_folder,
+    zbpe,
+)
 from bpe_scale.tokenizer.formats.checks import about, read_content, shown
 from bpe_scale.tokenizer.formats.config import Config, read_config
 from bpe_scale.tokenizer.formats.steps import same_patterns
@@ -21,7 +34,7 @@ from bpe_scale.tokenizer.model import Model
 
 _FORMATS = (
     "a tokenizer.json, a SentencePiece .model, a vocab.json with its merges.txt, a tiktoken rank file, "
-    "ZBPE or bpe_results.pkl"
+    "BERT's vocab.txt, ZBPE or bpe_results.pkl"
 )
 _IN_A_FOLDER = (
     hf.TOKENIZER,
@@ -31,9 +44,12 @@ _IN_A_FOLDER = (
     "*.model",
     "*.zbpe",
     "bpe_results.pkl",
+    vocab_txt.VOCAB,
 )
 _RANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=*[ \t]+\d+\s")
 _JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
+
+log = logging.getLogger(__name__)
 
 
 def load_model(source: PathLike, patterns: tuple[str, ...] | None = None, bare: bool = False) -> Model:
@@ -53,6 +69,11 @@ def load_model(source: PathLike, patterns: tuple[str, ...] | None = None, bare: 
             f"{source} stores its own pattern ({name_of(own) or shown(own)}), and another would "
             "change its ids. Leave out --pattern and --regex."
         )
+    if isinstance(model.family, Library) and not bare:
+        log.warning(
+            "%s: %s is not implemented, so this model runs on the tokenizers library, which is slower.",
+            *(source, model.family.lacking),
+        )
     return model
 
 
@@ -65,7 +86,7 @@ def _main_file(path: Path) -> Path:
         return path
     if (path / folder.SAVING).exists() and not (path / hf.TOKENIZER).exists():
         raise BpeError(f"{path} is unfinished. Run its job again to finish it.")
-    for name in (*_IN_A_FOLDER, "vocab.txt"):
+    for name in _IN_A_FOLDER:
         found = sorted(file for file in path.glob(name) if not file.name.startswith("."))
         if len(found) > 1:
             raise BpeError(f"{path} holds {found[0].name} and {found[1].name}. Give one of the files.")
@@ -82,6 +103,10 @@ def _read(path: Path, patterns: tuple[str, ...] | None, bare: bool) -> Model:
         raise BpeError(f"{path} is empty. Restore the file or export it again.")
     if content.startswith(b"version https://git-lfs"):
         raise BpeError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+    if path.name == vocab_txt.VOCAB:
+        wordpiece_folder.check_intact(path.parent)
+    if path.name.lower().endswith(vocab_txt.VOCAB):
+        return vocab_txt.read(path, content)
     pair = gpt2.pair_of(path)
     if pair and (path == pair[1] or pair[1].exists()):
         return gpt2.read(*pair, patterns, bare)
@@ -103,11 +128,8 @@ def _read(path: Path, patterns: tuple[str, ...] | None, bare: bool) -> Model:
         return _read_json(path, document, digest, bare)
     if _RANK_LINE.match(content) or suffix == ".tiktoken":
         return tiktoken.read(path, content, patterns)
-    if path.name.lower().endswith("vocab.txt") or re.search(rb"^\[UNK\]\r?$", content, re.MULTILINE):
-        raise BpeError(
-            f"{path} is a WordPiece vocabulary, as BERT has, which serves only as a base for `extend`. "
-            "To encode, give a byte-level BPE model."
-        )
+    if vocab_txt.is_vocabulary(path, content):
+        return vocab_txt.read(path, content)
     raise BpeError(f"{path} is in no format that bpe_scale reads. Give {_FORMATS}.")
 
 
@@ -124,8 +146,12 @@ def _read_json(path: Path, document: Any, digest: str, bare: bool) -> Model:
         with about(path):
             return hf.read_tokenizer(document, None if bare else config)
 
-    # Under another name, the files beside it may be another model's.
-    return folder.read_folder(path.parent, digest, read) if path.name == hf.TOKENIZER else read(None)
+    if path.name != hf.TOKENIZER:  # the files beside it may be another model's
+        return read(None)
+    if wordpiece_folder.is_ours(path.parent):  # another library has saved its tokenizer.json there
+        config = read_config(path.parent)
+        return config.with_roles(read(config))
+    return folder.read_folder(path.parent, digest, read)
 
 
 @contextmanager

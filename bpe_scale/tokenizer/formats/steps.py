@@ -15,13 +15,17 @@ _DIGIT = "[\\p{N}\U00011de0-\U00011de9\U00016ff4-\U00016ff6]"
 
 
 class Unsupported(BpeError):
-    """A sound file that asks for something that we lack."""
+    """A sound file that asks for something that we lack. A tokenizer.json then runs on the library."""
+
+    what = "A step of the model"  # the subject of a sentence
 
 
 def not_implemented(what: str) -> Unsupported:
-    return Unsupported(
+    lack = Unsupported(
         f"{what} is not implemented, and leaving it out could change the result. Use another model."
     )
+    lack.what = what
+    return lack
 
 
 def read_steps(document: dict[str, Any]) -> Rules:
@@ -46,7 +50,7 @@ def read_steps(document: dict[str, Any]) -> Rules:
         else:
             raise not_implemented(f"The pre-tokenizer {shown(step['type'])}")
     if not byte_level:
-        raise BpeError("It has no ByteLevel pre-tokenizer. Give a byte-level BPE model.")
+        raise not_implemented("BPE with neither a ByteLevel pre-tokenizer nor byte fallback")
 
     for step in flattened(document.get("decoder"), "decoders"):
         if step["type"] != "ByteLevel":
@@ -102,7 +106,10 @@ def _split_pattern(step: dict[str, Any]) -> str:
     written = field(step, "pattern", dict)
     text = field(written, "String" if "String" in written else "Regex", str)
     utf8(text)
-    pattern = re.escape(text) if "String" in written else from_oniguruma(text)
+    try:
+        pattern = re.escape(text) if "String" in written else from_oniguruma(text)
+    except BpeError:
+        raise not_implemented(f"The pattern {shown(text)}") from None
     behavior, invert = field(step, "behavior", str), field(step, "invert", bool, False)
     # Isolated keeps matches and the text between them, so inverting it changes nothing. Removed and
     # inverted keeps only the matches, and a named pattern leaves no text between its matches.

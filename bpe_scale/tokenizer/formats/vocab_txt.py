@@ -1,5 +1,8 @@
 """BERT's vocab.txt: a piece on each line, whose number is its id."""
 
+import dataclasses
+import json
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,36 +10,72 @@ from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import MAX_VOCAB_SIZE
+from bpe_scale.splitting.rules import AddedToken
 from bpe_scale.store.files import explained, read_json
-from bpe_scale.tokenizer.families.wordpiece.family import MOST_CHARACTERS, spell_piece
-from bpe_scale.tokenizer.formats import hf
+from bpe_scale.tokenizer.families.wordpiece.family import spell_piece
+from bpe_scale.tokenizer.formats import hf, wordpiece
 from bpe_scale.tokenizer.formats.checks import about, by_id, field, read_content, shown, utf8
-from bpe_scale.tokenizer.formats.config import GENERIC_CLASSES, Config, read_config
-from bpe_scale.tokenizer.formats.steps import not_implemented
+from bpe_scale.tokenizer.formats.config import CONFIG, GENERIC_CLASSES, Config, read_config
+from bpe_scale.tokenizer.formats.wordpiece import UNKNOWN
+from bpe_scale.tokenizer.model import Model
 
 VOCAB = "vocab.txt"
-UNKNOWN = "[UNK]"
 SPECIAL = ("[PAD]", UNKNOWN, "[CLS]", "[SEP]", "[MASK]")
-_AS_IN_BERT: dict[str, dict[str, object]] = {
-    "normalizer": {"type": "BertNormalizer", "clean_text": True},
-    "pre_tokenizer": {"type": "BertPreTokenizer"},
-    "model": {
-        "unk_token": UNKNOWN,
-        "continuing_subword_prefix": "##",
-        "max_input_chars_per_word": MOST_CHARACTERS,
-    },
-}
-_OPTIONS = {  # a field of `Normalizing` -> its name in tokenizer.json, and in tokenizer_config.json
-    "lowercase": ("lowercase", "do_lower_case"),
-    "strip_accents": ("strip_accents", "strip_accents"),
-    "split_ideographs": ("handle_chinese_chars", "tokenize_chinese_chars"),
-}
+
+log = logging.getLogger(__name__)
+
+
+def is_vocabulary(path: Path, content: bytes) -> bool:
+    return path.name.lower().endswith(VOCAB) or bool(re.search(rb"^\[UNK\]\r?$", content, re.MULTILINE))
+
+
+def read(path: Path, content: bytes) -> Model:
+    """As the tokenizer.json that transformers makes of the file and its config."""
+    folder = _folder_of(path)
+    config = read_config(folder) if folder else Config()
+    beside = _document_in(folder)
+    with about(path):
+        kind = field(config.members, "tokenizer_class", str, "BertTokenizer")
+        if kind not in (*wordpiece.BERT_CLASSES, *GENERIC_CLASSES):
+            raise BpeError(
+                f"Its {CONFIG} names the class {shown(kind)}, which may not find words as BERT does. "
+                "Give the model's tokenizer.json."
+            )
+        vocab = _entries(content.removeprefix(b"\xef\xbb\xbf"))
+        stated = wordpiece.stated_normalizing(beside, config)
+        document = wordpiece.bert_document(vocab, wordpiece.normalizing_of(stated), None)
+        document["added_tokens"] = hf.added_entries(special_tokens(vocab))
+        first, last = config.role("cls_token") or "[CLS]", config.role("sep_token") or "[SEP]"
+        if first in vocab and last in vocab:
+            around = {"sep": [last, vocab[last]], "cls": [first, vocab[first]]}
+            document["post_processor"] = {"type": "BertProcessing", **around}
+        # The normalizer is settled by now.
+        members = {
+            name: value for name, value in config.members.items() if name.endswith(("_token", "_class"))
+        }
+        model = hf.read_tokenizer(document, dataclasses.replace(config, members=members))
+    if "lowercase" not in stated and has_capitals(vocab):
+        log.warning(
+            "%s has pieces with capital letters, and is read as uncased. If its model is cased, put a %s "
+            'with {"do_lower_case": false} beside it, under the name %s.',
+            *(path, CONFIG, VOCAB),
+        )
+    return config.with_roles(model)
+
+
+def special_tokens(vocab: dict[str, int]) -> tuple[AddedToken, ...]:
+    return tuple(AddedToken(text, vocab[text]) for text in SPECIAL if text in vocab)
+
+
+def has_capitals(vocab: dict[str, int]) -> bool:
+    return any(text.removeprefix("##").isalpha() and text != text.lower() for text in vocab)
 
 
 class VocabFile(NamedTuple):
+    """A vocabulary that `extend` can add lines to."""
+
     content: bytes  # the file
-    pieces: list[bytes]  # by id; empty for a line that no word can match
-    special: dict[str, int]
+    vocab: dict[str, int]
     normalizing: dict[str, bool]  # the fields of `Normalizing` that the model's files state
     folder: Path | None  # where those files are; None for a file under a name of its own
 
@@ -54,15 +93,13 @@ def find_vocabulary(path: Path) -> VocabFile | None:
             path /= hf.TOKENIZER if (path / hf.TOKENIZER).exists() else VOCAB
         if not path.exists():
             return None
-        content = read_content(path)
-        # Under another name, the files beside it may be another model's.
-        folder = path.parent if path.name in (VOCAB, hf.TOKENIZER) else None
-        if path.name.lower().endswith(VOCAB) or re.search(rb"^\[UNK\]\r?$", content, re.MULTILINE):
+        content, folder = read_content(path), _folder_of(path)
+        if is_vocabulary(path, content):
             added, document = [], _document_in(folder)
         elif re.search(rb'"max_input_chars_per_word"\s*:', content):
             with about(path):
                 document = hf.parse(content)
-                if "merges" in field(document, "model", dict):
+                if not wordpiece.is_wordpiece(field(document, "model", dict)):
                     return None
                 added = [field(token, "content", str) for token in field(document, "added_tokens", list, [])]
                 content = _lines_of(document, path.with_name(VOCAB))
@@ -70,7 +107,32 @@ def find_vocabulary(path: Path) -> VocabFile | None:
             return None
         config = read_config(folder) if folder else Config()
     with about(path):
-        return VocabFile(content, *_read(content, added, config), _normalizing(document, config), folder)
+        return _extensible(content, document, added, config, folder)
+
+
+def vocabulary_of(model: Model) -> VocabFile:
+    """The same, of a WordPiece model that is already loaded."""
+    document, added = json.loads(hf.write_tokenizer(model)), [token.text for token in model.rules.added]
+    return _extensible(_lines_of(document, None), document, added, Config(), None)
+
+
+def _extensible(
+    content: bytes, document: Any, added: list[str], config: Config, folder: Path | None
+) -> VocabFile:
+    vocab = _entries(content)
+    listed = [token.text for token in config.declared + config.legacy]
+    named = [token.text for token in config.named if token.text not in vocab]
+    if others := sorted({*added, *listed, *named} - {*SPECIAL}):
+        raise BpeError(
+            f"The tokenizer has the added tokens {shown(others)}, which a {VOCAB} cannot keep. "
+            f"Copy its {VOCAB} to a folder of its own, extend that, and add them again."
+        )
+    return VocabFile(content, vocab, wordpiece.stated_normalizing(document, config), folder)
+
+
+def _folder_of(path: Path) -> Path | None:
+    """Under another name, the files beside it may be another model's."""
+    return path.parent if path.name in (VOCAB, hf.TOKENIZER) else None
 
 
 def _document_in(folder: Path | None) -> Any:
@@ -78,20 +140,7 @@ def _document_in(folder: Path | None) -> Any:
     return read_json(folder / hf.TOKENIZER) if folder and (folder / hf.TOKENIZER).is_file() else {}
 
 
-def _normalizing(document: Any, config: Config) -> dict[str, bool]:
-    """BERT's own classes go by the config, and the generic ones by tokenizer.json."""
-    sources = [(field(document, "normalizer", dict, {}), 0), (config.members, 1)]
-    if config.members.get("tokenizer_class") in GENERIC_CLASSES and document:
-        sources.pop()
-    return {
-        option: field(members, names[which], bool)
-        for members, which in sources
-        for option, names in _OPTIONS.items()
-        if members.get(names[which]) is not None
-    }
-
-
-def _read(content: bytes, added: list[str], config: Config) -> tuple[list[bytes], dict[str, int]]:
+def _entries(content: bytes) -> dict[str, int]:
     try:
         text = content.decode().replace("\r\n", "\n")
     except UnicodeDecodeError as error:
@@ -103,32 +152,17 @@ def _read(content: bytes, added: list[str], config: Config) -> tuple[list[bytes]
     lines = text.removesuffix("\n").split("\n")
     if len(lines) > MAX_VOCAB_SIZE:
         raise BpeError(f"It has more than the limit of {MAX_VOCAB_SIZE:,} lines. Use another model.")
-    ids = {line: id for id, line in enumerate(lines)}  # of equal lines, the last counts
-    if UNKNOWN not in ids:
+    vocab = {line: id for id, line in enumerate(lines)}  # of equal lines, the last counts
+    if UNKNOWN not in vocab:
         raise BpeError(f"It has no line {UNKNOWN}. Give the {VOCAB} of a BERT model.")
-    listed = [token.text for token in config.declared + config.legacy]
-    named = [token.text for token in config.named if token.text not in ids]
-    if others := sorted({*added, *listed, *named} - {*SPECIAL}):
-        raise BpeError(
-            f"The tokenizer has the added tokens {shown(others)}, which a {VOCAB} cannot keep. "
-            f"Copy its {VOCAB} to a folder of its own, extend that, and add them again."
-        )
-    pieces = [b""] * len(lines)
-    for line, id in ids.items():
-        if line and " " not in line:
-            pieces[id] = (line[2:] if line.startswith("##") else f" {line}").encode()
-    return pieces, {text: ids[text] for text in SPECIAL if text in ids}
+    return vocab
 
 
-def _lines_of(document: Any, beside: Path) -> bytes:
+def _lines_of(document: Any, beside: Path | None) -> bytes:
     """The vocab.txt of a WordPiece tokenizer.json: the file beside it if that agrees, or its entries."""
-    for part, members in _AS_IN_BERT.items():
-        given = field(document, part, dict, {})
-        for name, value in members.items():
-            if given.get(name) != value:
-                raise not_implemented(f'WordPiece with {shown(given.get(name))} as "{name}" of its {part}')
+    wordpiece.check_steps(document)
     vocab = field(document["model"], "vocab", dict)
-    if beside.is_file():
+    if beside and beside.is_file():
         content = read_content(beside)
         if {line.decode(errors="replace"): id for id, line in enumerate(content.splitlines())} == vocab:
             return content

@@ -21,6 +21,7 @@ from bpe_scale.tokenizer.formats.checks import (
     place,
     shown,
 )
+from bpe_scale.tokenizer.formats.steps import not_implemented
 from bpe_scale.tokenizer.model import Model
 
 
@@ -107,10 +108,7 @@ def _check_whole_chunks(plain: dict[int, str], vocab: Container[str], rules: Rul
     added = {token.text: token for token in rules.added}
     for text in plain.values():
         if text not in added or (text in vocab and (added[text].single_word or spells_other_text(text))):
-            raise BpeError(
-                f"The entry {shown(text)} is plain text in a model with ignore_merges, where it could "
-                "be taken for the spelling of a chunk. That is not implemented; remove the entry."
-            )
+            raise not_implemented(f"A model with ignore_merges and the plain-text entry {shown(text)}")
 
 
 def merge_rows(vocab: dict[str, int], texts: list[str | None], merges: list[Any]) -> I32:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.store.files import explained, file_checksum, json_bytes
+from bpe_scale.store.files import explained, file_checksum, json_bytes, read_json
 from bpe_scale.store.outputs import Format, Output
 from bpe_scale.tokenizer.families.wordpiece.words import Normalizing
 from bpe_scale.tokenizer.formats import folder as shared
@@ -27,12 +27,17 @@ def stored_facts(folder: Path) -> dict[str, Any] | None:
     return None if (folder / SAVING).exists() else shared.stored_facts(folder, FORMAT)
 
 
-def check_base(folder: Path) -> None:
-    """Hold a folder of ours to its manifest before it serves as a base."""
+def is_ours(folder: Path) -> bool:
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    return isinstance(manifest, dict) and manifest.get("format") == FORMAT.header()["format"]
+
+
+def check_intact(folder: Path) -> None:
+    """Hold a folder of ours to its manifest before it is read."""
     with explained(folder, "read"):
         if (folder / SAVING).exists():
             raise BpeError(f"{folder} is unfinished. Run its job again to finish it.")
-        if not (folder / MANIFEST).is_file():
+        if not is_ours(folder):
             return
         manifest = FORMAT.read(folder / MANIFEST)
         with about(folder / MANIFEST):
