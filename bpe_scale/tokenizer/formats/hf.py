@@ -162,7 +162,11 @@ def write_config(model: Model) -> bytes:
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
-        **(wordpiece.config_members(model.rules.added) if isinstance(model.family, WordPiece) else {}),
+        **(
+            wordpiece.config_members(model.rules.added)
+            if isinstance(model.family, WordPiece | Library)
+            else {}
+        ),
         **roles(model),
     }
     return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()

@@ -152,8 +152,10 @@ def bert_document(
 
 
 def config_members(added: Sequence[AddedToken]) -> dict[str, Any]:
-    """What BERT's models need of a tokenizer_config.json."""
+    """What BERT's models need of a tokenizer_config.json. Nothing, for a model without BERT's tokens."""
     special = {token.text for token in added if token.special}
+    if not {"[CLS]", "[SEP]"} <= special:
+        return {}
     inputs = ["input_ids", "token_type_ids", "attention_mask"]
     return {role: text for role, text in ROLES.items() if text in special} | {"model_input_names": inputs}
 
