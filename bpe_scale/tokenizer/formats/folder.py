@@ -19,6 +19,7 @@ from typing import Any
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import checksum, explained, file_checksum, read_json, write_json
 from bpe_scale.store.outputs import STATE, Format, Output
+from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.families.spelling import ALPHABET
 from bpe_scale.tokenizer.formats import hf, sentencepiece
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, read_content
@@ -76,6 +77,7 @@ def save_folder(
         "files": checksums,
         "facts": dict(facts),
         "patterns": model.rules.patterns,
+        **({"library": True} if isinstance(model.family, Library) else {}),
         "roles": hf.roles(model),
         **({"before": model.before, "after": model.after} if model.before or model.after else {}),
         "counts": [*map(int, model.counts)],
@@ -136,6 +138,8 @@ def read_folder(folder: Path, content_checksum: str, read: Callable[[Config], Mo
         config = config if config.members else Config(manifest["roles"])
     model = config.with_roles(read(config))
     patterns, counts = tuple(manifest["patterns"]), manifest["counts"]
+    if manifest.get("library") is True:  # it knew no patterns then, and a later release may run it itself
+        patterns = model.rules.patterns
     with about(path):
         if len(counts) > len(model.merges) or not same_patterns(patterns, model.rules.patterns):
             raise BpeError(f"It does not describe the {hf.TOKENIZER} beside it. Delete it, or restore it.")

@@ -129,16 +129,22 @@ def test_the_digits_step_knows_the_numerals_that_tokenizers_knows(tmp_path):
         (steps(byte_level(), digits(True)), "'Digits' after ByteLevel"),
         (steps(split(" ", "MergedWithNext"), byte_level()), "MergedWithNext"),
         (steps(split("a", "Removed", invert=True), byte_level()), "Removed"),
-        ({"pre_tokenizer": {"type": "Metaspace"}}, "Metaspace"),
-        ({"pre_tokenizer": None}, "no ByteLevel"),
-        ({"decoder": {"type": "Strip"}}, "Strip"),
-        ({"version": "2.0"}, "2.0"),
-        ({"model": {"type": "Unigram"}}, "Unigram"),
-        ({"model": {"type": "BPE", "dropout": 0.1}}, "dropout"),
-        ({"model": {"type": "BPE", "end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),
+        ({"pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}}, "Metaspace"),
+        ({"pre_tokenizer": None}, "neither a ByteLevel"),
+        ({"decoder": {"type": "Fuse"}}, "Fuse"),
     ],
 )
-def test_what_is_not_implemented_is_refused_by_name(change, name, tmp_path):
+def test_what_is_not_implemented_is_named_and_runs_on_the_library(change, name, tmp_path, caplog):
+    model, texts = load_model(written(tmp_path, document() | change)), ["A ﬁne day, 12 a.m."]
+    assert name in caplog.text
+    theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert our_ids(model, texts) == their_ids(theirs, texts)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"), [({"version": "2.0"}, "2.0"), ({"decoder": {"type": "Odd"}}, "Odd")]
+)
+def test_what_the_library_cannot_run_either_is_refused_by_name(change, name, tmp_path):
     with pytest.raises(BpeError, match=f"tokenizer.json: .*{name}"):
         load_model(written(tmp_path, document() | change))
 

@@ -239,7 +239,7 @@ def test_an_unsound_pickle_is_refused(content, cause, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("vocab.txt", b"[PAD]\n[UNK]\n##s\n", "only as a base for `extend`"),
+        ("vocab.txt", b"[PAD]\n##s\n", "It has no line"),
         ("tokenizer.json", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("tokenizer.json", b"", "is empty"),
         ("tokenizer.json", b'{"model": {', "not valid JSON"),
