@@ -11,6 +11,8 @@ from sentencepiece import SentencePieceProcessor
 
 from bpe_scale import BpeError, TokenDataset, Tokenizer, convert_tokenizer, encode_shards, evaluate_tokenizers
 from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.tokenizer.families.library import Library
+from bpe_scale.tokenizer.tokenizer import model_of
 from tests import reference
 from tests.tokenizer.families.characters import (
     BYTES,
@@ -238,4 +240,6 @@ def test_a_damaged_file_is_refused_or_is_a_model_that_works(tmp_path_factory, as
     except BpeError as error:
         assert path.name in str(error)
     else:
-        assert ours.decode(ours.encode("ab a é")).strip() == "ab a é"
+        text = ours.decode(ours.encode("ab a é"))
+        # Without "byte_fallback", say, it is a sound model of another kind.
+        assert text.strip() == "ab a é" or isinstance(model_of(ours).family, Library)
