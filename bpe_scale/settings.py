@@ -26,6 +26,7 @@ MAX_TOKEN_BYTES = 1 << 20
 MAX_VOCAB_BYTES = 1 << 27  # all learned tokens together
 MAX_DOCUMENT_BYTES = 1 << 30  # places in a text are 32-bit
 END_OF_TEXT = "<|endoftext|>"
+COVERAGE = 0.9995  # SentencePiece's default
 
 
 def flag(help: str, within: tuple[int, int | None] | None = None, **details: Any) -> dict[str, Any]:
@@ -169,7 +170,10 @@ class Patterning(Settings):
     """The split pattern, by name or written out."""
 
     pattern: str | None = option(
-        None, "gpt2, cl100k, llama3, qwen2, o200k or none (default: a model's own, else gpt2)", metavar="NAME"
+        None,
+        "gpt2, cl100k, llama3, qwen2, o200k, words or none (default: a model's own, else gpt2, "
+        "or words to learn from characters)",
+        metavar="NAME",
     )
     regex: str | None = option(None, "a split pattern of your own", metavar="RE")
 
@@ -204,10 +208,25 @@ class Counting(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Learning(Settings):
-    """Which pairs may be merged."""
+    """Which characters become tokens, and which pairs may be merged."""
 
     min_frequency: int = option(2, "stop when the best pair is rarer than this", within=(0, 1 << 62))
     max_token_bytes: int = option(MAX_TOKEN_BYTES, "the longest token to make", within=(1, MAX_TOKEN_BYTES))
+    coverage: float | None = option(
+        None,
+        f"character BPE: the share of the text whose characters get tokens (default: {COVERAGE})",
+        metavar="F",
+        type=float,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.coverage, int | float | None) or not 0 < self.covered_share <= 1:
+            raise BpeError(f"--coverage is {self.coverage!r}. Give a number above 0 and at most 1.")
+
+    @property
+    def covered_share(self) -> float:
+        return COVERAGE if self.coverage is None else float(self.coverage)
 
 
 @dataclass(frozen=True, kw_only=True)

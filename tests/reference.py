@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import regex
 
+BYTES = tuple(bytes([byte]) for byte in range(256))
+
 
 def split(pattern, text):
     """The pattern's matches, and the text between them."""
@@ -23,21 +25,22 @@ def replace(ids, pair, new):
     return result
 
 
-def learn(counts, merges, min_frequency=2, max_token_bytes=None):
-    """[(left id, right id, count)] from {chunk: count}, with bytes by value."""
+def learn(counts, merges, min_frequency=2, max_token_bytes=None, tokens=BYTES, taken=()):
+    """[(left id, right id, count)] from {chunk: count}. A chunk is a sequence of ids of `tokens`."""
     chunks = [(list(chunk), count) for chunk, count in counts.items()]
-    lengths, learned = [1] * 256, []
+    tokens, learned = [*tokens], []
     while len(learned) < merges:
         pairs = Counter()
         for ids, count in chunks:
             for left, right in pairwise(ids):
-                if max_token_bytes is None or lengths[left] + lengths[right] <= max_token_bytes:
+                token = tokens[left] + tokens[right]
+                if token not in taken and (max_token_bytes is None or len(token) <= max_token_bytes):
                     pairs[left, right] += count
         best = min(pairs, key=lambda pair: (-pairs[pair], pair), default=None)
         if best is None or pairs[best] < min_frequency:
             break
-        chunks = [(replace(ids, best, len(lengths)), count) for ids, count in chunks]
-        lengths.append(lengths[best[0]] + lengths[best[1]])
+        chunks = [(replace(ids, best, len(tokens)), count) for ids, count in chunks]
+        tokens.append(tokens[best[0]] + tokens[best[1]])
         learned.append((*best, pairs[best]))
     return learned
 

@@ -8,17 +8,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation.report import unigram_score
 from bpe_scale.execution.budget import Budget
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import CountJob, KnownBytes
-from bpe_scale.jobs.extend_bases import Base, Growth, open_base
+from bpe_scale.jobs.extend_bases import Base, CharacterBase, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
 from bpe_scale.jobs.options import ExtendOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
+from bpe_scale.learning.characters import commonest_characters
 from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.rounds import Rounds
@@ -39,6 +41,7 @@ log = logging.getLogger(__name__)
 
 class _Corpus(NamedTuple):
     table: list[TableFile]  # its distinct chunks or words, as bytes
+    sources: list[Source]  # the runs that it was made from
     receipts: list[Receipt]
     folder: Path
 
@@ -53,6 +56,8 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
     began = time.perf_counter()
     shards, tokenizer, out, reading = options.shards, options.tokenizer, options.out, options.reading
     folder, base = local_path(out), open_base(options)
+    if options.coverage is not None and not isinstance(base, CharacterBase):
+        raise BpeError(f"--coverage is for character BPE, and {tokenizer} is not. Leave it out.")
     sizes = _sizes(len(base.tokens), options)
     budget = Budget(options, held=HELD_PER_TOKEN * sizes[0])
     model = base.model
@@ -128,15 +133,21 @@ class _Search:
         if (unknown := counts[base.unknown_ids].sum() / counts.sum()) >= NOTABLE_UNKNOWN:
             log.warning("%.0f%% of the tokens are [UNK], and no piece is learned from those.", 100 * unknown)
 
-        rounds = Rounds(self._folder, self._pool, base.tokens)
-        rounds.start(lambda out: encode_table(self._pool, corpus.table, base.model, out))
+        characters = []
+        if isinstance(base, CharacterBase):
+            common = commonest_characters(self._pool, corpus.sources, corpus.folder, options.covered_share)
+            characters = base.new_characters(common, options)
+            summary["new characters"] = len(characters)
+        start, unmerged = base.grown(Growth(tokens=characters)), known + len(characters)
+        rounds = Rounds(self._folder, self._pool, [*base.tokens, *characters])
+        rounds.start(lambda out: encode_table(self._pool, corpus.table, start, out))
         least_count = max(1, options.min_frequency)
-        for size in sizes:
+        for size in (size for size in sizes if size >= unmerged):
             self._budget.require(_least_memory(size))
             goal = Goal(size, least_count, options.max_token_bytes, base.taken)
             learn.learn_within(rounds, goal, self._budget)
             # After a resume, the rounds may be some steps ahead.
-            growth = Growth(rounds.merges[: size - known], rounds.tokens[known:size])
+            growth = Growth(rounds.merges[: size - unmerged], rounds.tokens[known:size])
             if (reached := known + len(growth.tokens)) > self._curve[-1]["size"]:
                 self._add_point(corpus, growth, summary)
             if reached < size:
@@ -162,7 +173,7 @@ class _Search:
         chunks = pool.over_partitions("joining", passes.join, sources, folder, 1, other=0)
         table = self._base.prepare(pool, chunks, folder)
         learn.require_text(sum(part.rows for part in table))
-        return _Corpus(table, receipts, folder)
+        return _Corpus(table, sources, receipts, folder)
 
     def _add_point(self, corpus: _Corpus, growth: Growth, totals: dict[str, Any]) -> I64:
         """The merges' counts cannot stand in for this pass: "aaa" holds a pair twice and merges it once."""
@@ -182,8 +193,10 @@ class _Search:
 
 def _pieces(base: Base, growth: Growth) -> list[dict[str, Any]]:
     """Each new token, with the base's ids for it."""
-    model, pieces = base.grown(growth), dict[int, list[int]]()
-    for id, (left, right, _) in enumerate(growth.merges, len(base.tokens)):
+    model, known = base.grown(growth), len(base.tokens)
+    characters = growth.tokens[: len(growth.tokens) - len(growth.merges)]
+    pieces = {id: model.byte_ids[[*token]].tolist() for id, token in enumerate(characters, known)}
+    for left, right, id in growth.rows(known):
         pieces[id] = pieces.get(left, [left]) + pieces.get(right, [right])
     return [{"id": id, "token": model.family.spell(model, id), "pieces": ids} for id, ids in pieces.items()]
 

@@ -1,4 +1,4 @@
-"""The two kinds of vocabulary that `extend` grows. Both answer the same few questions."""
+"""The kinds of vocabulary that `extend` grows. All answer the same few questions."""
 
 import dataclasses
 import logging
@@ -15,14 +15,18 @@ from bpe_scale.jobs.options import ExtendOptions
 from bpe_scale.learning.learner import Merge
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import WorkerPool
-from bpe_scale.splitting.patterns import resolve
+from bpe_scale.splitting.metaspace import MARK
+from bpe_scale.splitting.patterns import NAMED, resolve
+from bpe_scale.splitting.rules import Rules
 from bpe_scale.store.files import checksum, fingerprint, local_path
+from bpe_scale.tokenizer.families.byte_bpe import ByteBPE
+from bpe_scale.tokenizer.families.char_bpe import BYTE_TOKENS, CharBPE, alphabet
 from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.families.spelling import unspell
 from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
 from bpe_scale.tokenizer.families.wordpiece.words import Normalizing
 from bpe_scale.tokenizer.formats import folder as model_folder
-from bpe_scale.tokenizer.formats import hf, hub, load_model, wordpiece
+from bpe_scale.tokenizer.formats import hf, hub, load_model, sentencepiece, wordpiece
 from bpe_scale.tokenizer.formats import wordpiece_folder as piece_folder
 from bpe_scale.tokenizer.formats.checks import about
 from bpe_scale.tokenizer.formats.steps import same_patterns
@@ -41,13 +45,18 @@ log = logging.getLogger(__name__)
 
 
 class Growth(NamedTuple):
-    """What is added to a base. Merge i makes token i, whose id counts on from the base's size."""
+    """What is added to a base. The tokens' ids count on from the base's size."""
 
-    merges: Sequence[Merge] = ()
-    tokens: Sequence[bytes] = ()
+    merges: Sequence[Merge] = ()  # each makes one of the last len(merges) tokens
+    tokens: Sequence[bytes] = ()  # those before are new characters
+
+    def rows(self, known: int) -> list[tuple[int, int, int]]:
+        """(left, right, result) for a base of that size."""
+        first = known + len(self.tokens) - len(self.merges)
+        return [(left, right, id) for id, (left, right, _) in enumerate(self.merges, first)]
 
 
-class ByteLevelBase:
+class _BPEBase:
     """New merges rank after all the old ones, so they act on what the base makes of a chunk.
 
     Two tokens that stand side by side in a chunk are also what their bytes alone encode to, since no
@@ -59,22 +68,10 @@ class ByteLevelBase:
     stored_facts = staticmethod(model_folder.stored_facts)
     check_replaceable = staticmethod(model_folder.check_replaceable)
 
-    def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
-        rules, self.unknown_ids = model.rules, list[int]()
-        if patterns is not None and not same_patterns(patterns, model.rules.patterns):
-            prefix_space = None if model.rules.prefix_space is None else 0
-            rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
-        # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
-        self.counted = [*dict.fromkeys((model.rules, rules))]
-        self.model = dataclasses.replace(model, rules=rules)
-        hf.write_tokenizer(self.model)  # refuses now what could not be saved later
+    def __init__(self, model: Model) -> None:
+        hf.write_tokenizer(model)  # refuses now what could not be saved later
+        self.model, self.unknown_ids = model, list[int]()
         self.tokens = [token or b"" for token in model.tokens]
-        dropping = ["drops missing bytes"] * model.drops_missing
-        self.key = fingerprint(model.fingerprint, self.model.fingerprint, hf.roles(model), *dropping)
-        # An added token is stored as its text, which can also be the spelling of other bytes.
-        texts = [token.text for token in model.rules.added]
-        unreachable = (self.tokens[id] for id in unreachable_tokens(model))
-        self.taken = frozenset(filter(None, [*unreachable, *map(str.encode, texts), *map(unspell, texts)]))
 
     def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
         """The table to learn from."""
@@ -86,13 +83,54 @@ class ByteLevelBase:
         model_folder.save_folder(self.grown(growth), folder, overwrite, facts, extra)
 
     def grown(self, growth: Growth) -> Model:
-        rows = [(left, right, id) for id, (left, right, _) in enumerate(growth.merges, len(self.tokens))]
+        rows = np.array(growth.rows(len(self.tokens)), np.int32).reshape(-1, 3)
         return dataclasses.replace(
             self.model,
             tokens=[*self.model.tokens, *growth.tokens],
-            merges=np.vstack([self.model.merges, np.array(rows, np.int32).reshape(-1, 3)]),
+            merges=np.vstack([self.model.merges, rows]),
             counts=[merge.frequency for merge in growth.merges],  # the base's are of another corpus
         )
+
+
+class ByteLevelBase(_BPEBase):
+    def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
+        rules = model.rules
+        if patterns is not None and not same_patterns(patterns, model.rules.patterns):
+            prefix_space = None if model.rules.prefix_space is None else 0
+            rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
+        # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
+        self.counted = [*dict.fromkeys((model.rules, rules))]
+        super().__init__(dataclasses.replace(model, rules=rules))
+        dropping = ["drops missing bytes"] * model.drops_missing
+        self.key = fingerprint(model.fingerprint, self.model.fingerprint, hf.roles(model), *dropping)
+        # An added token is stored as its text, which can also be the spelling of other bytes.
+        texts = [token.text for token in model.rules.added]
+        unreachable = (self.tokens[id] for id in unreachable_tokens(model))
+        self.taken = frozenset(filter(None, [*unreachable, *map(str.encode, texts), *map(unspell, texts)]))
+
+
+class CharacterBase(_BPEBase):
+    """As in `train`, the pattern only shapes what is learned, and the counts hold no space before a text."""
+
+    def __init__(self, model: Model, patterns: tuple[str, ...] | None) -> None:
+        super().__init__(sentencepiece.for_tokenizer_json(model))
+        added = tuple(
+            dataclasses.replace(token, text=token.text.replace(MARK, " ")) if token.normalized else token
+            for token in self.model.rules.added
+        )
+        self.counted = [Rules(NAMED["words"] if patterns is None else patterns, added)]
+        self.key = fingerprint(self.model.fingerprint, hf.roles(model))
+        self.taken = frozenset([*self.tokens, *map(str.encode, BYTE_TOKENS)])
+
+    def new_characters(self, common: dict[str, int], options: ExtendOptions) -> list[bytes]:
+        """At most half of a step, to leave room for merges. An ASCII character is one token as it is."""
+        known = alphabet(self.model)
+        new = [
+            character.encode()
+            for character, count in common.items()
+            if count >= options.min_frequency and not character.isascii() and character not in known
+        ]
+        return new[: ((options.add or options.step) + 1) // 2]
 
 
 class WordPieceBase:
@@ -144,7 +182,7 @@ def _normalizing(vocabulary: VocabFile, cased: bool) -> Normalizing:
     return wordpiece.normalizing_of(stated | {"lowercase": False} if cased else stated)
 
 
-Base = ByteLevelBase | WordPieceBase
+Base = ByteLevelBase | CharacterBase | WordPieceBase
 
 
 def open_base(options: ExtendOptions, bare: bool = False) -> Base:
@@ -174,9 +212,14 @@ def open_base(options: ExtendOptions, bare: bool = False) -> Base:
         raise BpeError(
             f"{given} cannot be extended. {model.family.lacking} is not implemented; use another base."
         )
-    if bare and not isinstance(source, Tokenizer):
+    if not isinstance(model.family, ByteBPE | CharBPE):
+        raise BpeError(
+            f"{given} is of the family {model.family.name}, which extend cannot grow. "
+            "Give a byte-level BPE, character BPE or WordPiece model."
+        )
+    if bare and isinstance(model.family, ByteBPE) and not isinstance(source, Tokenizer):
         model = load_model(source, model.rules.patterns, bare=True)
     if options.cased:
-        raise BpeError(f"--cased is for a vocab.txt, and {given} is a byte-level model. Leave it out.")
+        raise BpeError(f"--cased is for a vocab.txt, and {given} is {model.family.name}. Leave it out.")
     with about(f"Cannot write {given} as a tokenizer.json"):
-        return ByteLevelBase(model, patterns)
+        return (CharacterBase if isinstance(model.family, CharBPE) else ByteLevelBase)(model, patterns)

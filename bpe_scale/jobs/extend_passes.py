@@ -13,11 +13,13 @@ from bpe_scale.counting.counter import Counter
 from bpe_scale.execution.progress import advance
 from bpe_scale.learning import passes
 from bpe_scale.learning.passes import TableFile
+from bpe_scale.learning.symbols import SPARE
 from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.native.kernels import I32, I64, U32
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.tables.counts import Rows
+from bpe_scale.tokenizer.families.char_bpe import CharBPE, fallback_ids
 from bpe_scale.tokenizer.families.wordpiece import words
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.snapshot import shared_with_workers, worker_encoder
@@ -47,10 +49,11 @@ def normalize_table(
 
 
 def encode_table(pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path) -> list[TableFile]:
-    """The table as ids, for the learner."""
+    """The table as ids, for the learner. Byte fallback never merges, so rows are cut at its tokens."""
     other = pass_memory(table, len(model.tokens))
+    fallback = fallback_ids(model) if isinstance(model.family, CharBPE) else None
     with shared_with_workers(model, folder) as shared:
-        _, parts = pool.over_files("encoding", _encode, table, shared, folder, other)
+        _, parts = pool.over_files("encoding", partial(_encode, fallback), table, shared, folder, other)
     return [*chain.from_iterable(parts)]
 
 
@@ -92,9 +95,23 @@ def _encoded(parts: Sequence[TableFile], shared: Path) -> Iterator[tuple[U32, I3
         yield ids, np.r_[0, ends].astype(np.int32), rows.counts
 
 
-def _encode(parts: Sequence[TableFile], shared: Path, _: int, out: Path) -> list[TableFile]:
+def _cut_at(fallback: I32, ids: U32, offsets: I32, counts: I64) -> tuple[U32, I32, I64]:
+    """The stretches of each row that lie between those ids."""
+    kept = ~np.isin(ids[: offsets[-1]], fallback)
+    opens = np.r_[True, ~kept]
+    opens[offsets] = True
+    starts = np.flatnonzero(opens[:-1] & kept)
+    before = np.r_[np.int32(0), kept.cumsum(dtype=np.int32)]  # how many ids are kept before each place
+    left = np.r_[ids[: offsets[-1]][kept], np.zeros(SPARE, np.uint32)]
+    return left, np.r_[before[starts], before[-1]], counts[offsets.searchsorted(starts, "right") - 1]
+
+
+def _encode(
+    fallback: I32 | None, parts: Sequence[TableFile], shared: Path, _: int, out: Path
+) -> list[TableFile]:
     def as_ids(part: TableFile) -> Iterator[Rows]:
-        for ids, offsets, counts in _encoded([part], shared):
+        for block in _encoded([part], shared):
+            ids, offsets, counts = block if fallback is None else _cut_at(fallback, *block)
             yield Rows(ids.view(np.uint8), 4 * offsets, counts)
 
     return [

@@ -87,14 +87,31 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
         None, "folders from `count`, in place of --shards", nargs="+", metavar="DIR[:WEIGHT]"
     )
     out: PathLike | None = field(default=None, metadata=MODEL_OUT)
-    vocab_size: int = option(32768, "bytes, merges and special tokens together", within=(256, MAX_VOCAB_SIZE))
+    vocab_size: int = option(
+        32768, "all tokens together, special ones included", within=(256, MAX_VOCAB_SIZE)
+    )
+    alphabet: str = option(
+        "bytes", "what merging starts from; characters is as in Llama 2", choices=("bytes", "characters")
+    )
     byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
     eos: str | None = option(None, "the special token that ends a document", metavar="TOKEN")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.coverage is not None and not self.of_characters:
+            raise BpeError("--coverage chooses characters. Add --alphabet characters, or leave it out.")
+        if self.byte_order != "value" and self.of_characters:
+            raise BpeError("--byte-order breaks ties between bytes, and here no byte merges. Leave it out.")
+
+    @property
+    def of_characters(self) -> bool:
+        return self.alphabet == "characters"
 
     def recorded(self) -> dict[str, object]:
         """The settings that go into the job's fingerprint and its manifest."""
         names = "vocab_size", "byte_order", "eos", "min_frequency", "max_token_bytes"
-        return {name: getattr(self, name) for name in names}
+        further = {"alphabet": self.alphabet, "coverage": self.covered_share} if self.of_characters else {}
+        return {name: getattr(self, name) for name in names} | further
 
 
 @dataclass(frozen=True)
@@ -153,7 +170,8 @@ class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
     def recorded(self) -> dict[str, object]:
         """The settings that go into the job's fingerprint and its manifest."""
         growth = {"add": self.add, "interval": self.step, "threshold": self.least_gain, "cased": self.cased}
-        return {**growth, "min_frequency": self.min_frequency, "max_token_bytes": self.max_token_bytes}
+        limits = {"min_frequency": self.min_frequency, "max_token_bytes": self.max_token_bytes}
+        return {**growth, **limits, **({} if self.coverage is None else {"coverage": self.covered_share})}
 
 
 @dataclass(frozen=True)

@@ -22,15 +22,14 @@ from bpe_scale.jobs.count import CountJob, count_batches, training_rules
 from bpe_scale.jobs.feed import TOTALS, add_totals
 from bpe_scale.jobs.options import TrainOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
+from bpe_scale.jobs.train_alphabets import FromBytes, FromCharacters
 from bpe_scale.learning import passes
-from bpe_scale.learning.alphabets import ByteAlphabet
 from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.chunks import Chunks
-from bpe_scale.splitting.pattern.dialect import to_oniguruma
-from bpe_scale.splitting.patterns import resolve
+from bpe_scale.splitting.patterns import NAMED, resolve
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.files import fingerprint, from_caller, local_path
@@ -38,7 +37,7 @@ from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer.formats import folder as stored
 from bpe_scale.tokenizer.formats import load_model
-from bpe_scale.tokenizer.model import Model, model_from_pairs
+from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -57,7 +56,7 @@ class _Corpus(NamedTuple):
 
 @takes(TrainOptions)
 def train_tokenizer(options: TrainOptions) -> Tokenizer:
-    """Learn a byte-level BPE tokenizer from exactly one of `shards`, `texts` and `counts`.
+    """Learn a BPE tokenizer from exactly one of `shards`, `texts` and `counts`.
 
     `texts` is any iterable of documents. `counts` may also be a mapping from each folder to its weight.
     With `out`, the tokenizer is also saved in that folder. With `out` or `work_dir`, a job resumes.
@@ -79,20 +78,20 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
     budget = Budget(options, held=learn.HELD_PER_TOKEN * options.vocab_size)
     least = learn.least_learning_memory(options.vocab_size)
     if shards is not None:
-        rules = training_rules(resolve(options), options.special)
+        rules = _rules(options)
         job = CountJob(shards, options.reading, rules, folder)
         job.check(budget, also=least)
         count = partial(learn.count_for_learning, job, budget=budget)
         corpus = _Corpus(rules, job.key, count, job.plan.shards, released_key=lambda: job.as_released().key)
     elif texts is not None:
-        corpus = _in_memory(texts, training_rules(resolve(options), options.special), budget)
+        corpus = _in_memory(texts, _rules(options), budget)
     else:
         assert counts is not None
         corpus = _stored(counts, options, budget)
     budget.require(least)
-    _check_special([token.text for token in corpus.rules.added], options)
-    for pattern in corpus.rules.patterns:
-        to_oniguruma(pattern)  # refuses now what could not be saved at the end
+    layout = (FromCharacters if options.of_characters else FromBytes)(corpus.rules, options)
+    if options.eos is not None and options.eos not in layout.special:
+        raise BpeError(f"--eos {options.eos} is not one of the special tokens. Add it to --special.")
 
     settings = options.recorded()
     identity = corpus.rules.identity(), settings
@@ -107,47 +106,48 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
         if folder:
             stored.check_replaceable(folder, options.overwrite)
         with workspace(folder, options, "work" if folder else key) as work, open_engine(options) as engine:
-            model, summary = _learn(corpus, options, learn.rounds_folder(work, key), engine, budget)
+            model, summary = _learn(corpus, layout, options, learn.rounds_folder(work, key), engine, budget)
             facts = {"job": key, "settings": settings, "count_scale": corpus.scale, "summary": summary}
             if folder:
                 stored.save_folder(model, folder, options.overwrite, facts)
     if len(model.tokens) < options.vocab_size:
-        ordinary = model.tokens[: len(model.tokens) - len(corpus.rules.added)]
+        ordinary = model.tokens[: len(model.tokens) - len(layout.special)]
         learn.warn_of_early_stop(len(model.tokens), options.vocab_size, ordinary, options)
     return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
 
 
 def _learn(
-    corpus: _Corpus, options: TrainOptions, folder: Path, engine: Engine, budget: Budget
+    corpus: _Corpus,
+    layout: FromBytes | FromCharacters,
+    options: TrainOptions,
+    folder: Path,
+    engine: Engine,
+    budget: Budget,
 ) -> tuple[Model, dict[str, Any]]:
     sources, receipts = corpus.runs(folder.parent, engine)
     summary = corpus_summary(corpus.shards, receipts)
-    base = model_from_pairs([], (), byte_order=options.byte_order)
     pool = WorkerPool(engine, budget.share)
-    rounds = Rounds(folder, pool, [token or b"" for token in base.tokens], ByteAlphabet(base.byte_ids))
+    start = layout.start(pool, sources, folder)
+    rounds = Rounds(folder, pool, *start)
     rounds.start(lambda out: pool.over_partitions("joining", passes.join, sources, out, 1, other=0))
     learn.require_text(rounds.distinct)
-    special = [token.text for token in corpus.rules.added]
     least_count = min(max(1, options.min_frequency * corpus.scale), 1 << 62)
-    goal = Goal(options.vocab_size - len(special), least_count, options.max_token_bytes)
+    goal = Goal(options.vocab_size - len(layout.special), least_count, options.max_token_bytes, layout.taken)
     learn.learn_within(rounds, goal, budget)
-    pairs = [merge[:2] for merge in rounds.merges]
-    model = model_from_pairs(pairs, corpus.rules.patterns, special, options.byte_order)
-    eos = options.eos or (END_OF_TEXT if END_OF_TEXT in special else None)
-    model = dataclasses.replace(model, eos=eos, counts=[merge.frequency for merge in rounds.merges])
-    summary |= {"distinct chunks": rounds.distinct, "merges": len(rounds.merges), "rounds": rounds.rounds}
+    eos = options.eos or (END_OF_TEXT if END_OF_TEXT in layout.special else None)
+    model = dataclasses.replace(layout.model(rounds), eos=eos, counts=[m.frequency for m in rounds.merges])
+    summary["distinct chunks"] = rounds.distinct
+    if options.of_characters:
+        summary["characters"] = len(start.alphabet.ids)
+    summary |= {"merges": len(rounds.merges), "rounds": rounds.rounds}
     return model, summary | {"vocabulary": len(model.tokens)}
 
 
-def _check_special(special: list[str], options: TrainOptions) -> None:
-    stored.check_special(special)
-    if options.vocab_size < 256 + len(special):
-        raise BpeError(
-            f"--vocab-size {options.vocab_size} has no room for the 256 bytes and {len(special)} special "
-            f"tokens. Give at least {256 + len(special)}."
-        )
-    if options.eos is not None and options.eos not in special:
-        raise BpeError(f"--eos {options.eos} is not one of the special tokens. Add it to --special.")
+def _rules(options: TrainOptions) -> Rules:
+    patterns = resolve(options)
+    if patterns is None and options.of_characters:
+        patterns = NAMED["words"]
+    return training_rules(patterns, options.special)
 
 
 def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:

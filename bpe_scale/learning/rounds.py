@@ -138,9 +138,9 @@ class Rounds:
         self.table, self._applied = [*chain.from_iterable(files)], len(self.merges)
         self._save(also=folder)
         ranked = best_of([], keep)
-        other = RANKED_BYTES * keep
+        other, limits = RANKED_BYTES * keep, goal._replace(taken=frozenset())  # that set can be large
         for path in self._pool.over_partitions(
-            "ranking", passes.rank_pairs, sources, folder, known, goal, keep + 1, other=other
+            "ranking", passes.rank_pairs, sources, folder, known, limits, keep + 1, other=other
         ):
             ranked = best_of([ranked, Ranked(**passes.load_arrays(path))], keep + 1)
             path.unlink()

@@ -24,6 +24,9 @@ NAMED: dict[str, tuple[str, ...]] = {
         f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
         r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES,
     ),
+    # For character BPE, which encodes with no pattern. Two neighbours alone decide whether a chunk ends
+    # between them, so no token that is learned can reach across the end of a chunk.
+    "words": (r"[ ▁]*[\p{L}\p{M}]+|\p{N}|[ ▁]*[^ ▁\p{L}\p{M}\p{N}]+|[ ▁]+",),
     "none": (),
 }
 

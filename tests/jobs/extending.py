@@ -14,8 +14,8 @@ from bpe_scale import extend_tokenizer
 SAMPLE = Path(__file__).parents[2] / "data" / "sample-0.parquet"
 
 
-def sample_texts():
-    return pq.read_table(SAMPLE)["text"].to_pylist()
+def sample_texts(path=SAMPLE):
+    return pq.read_table(path)["text"].to_pylist()
 
 
 def shard(folder, texts):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bpe_scale import BpeError, count_shards, encode_shards, train_tokenizer
+from bpe_scale import BpeError, count_shards, encode_shards, extend_tokenizer, train_tokenizer
 from bpe_scale.__main__ import main
 from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.options import TrainOptions
@@ -50,6 +50,14 @@ def test_a_budget_that_forces_rounds_gives_the_local_tokenizer(client, tmp_path)
     ample, _ = train(TrainOptions(tmp_path / "a.txt", memory="2G", **options))
     tight, summary = train(TrainOptions(tmp_path / "a.txt", memory="240M", cluster=client, **options))
     assert summary["rounds"] > 1 and tight.tokens == ample.tokens and tight.counts == ample.counts
+
+
+def test_character_models_are_trained_and_extended_as_they_are_locally(client, tmp_path, monkeypatch):
+    force_rounds(monkeypatch)
+    for name, where in (("here", {"workers": 1}), ("there", {"cluster": client})):
+        base = train_tokenizer(DATA, alphabet="characters", coverage=0.9, vocab_size=300, **where)
+        extend_tokenizer(DATA, base, tmp_path / name, add=20, **where)
+    assert tokenizer_in(tmp_path / "there") == tokenizer_in(tmp_path / "here")
 
 
 def test_a_refusal_on_a_worker_names_the_file(client, tmp_path):

@@ -61,10 +61,15 @@ class CharBPE(Family):
         return ["characters", self.ties]
 
 
+def fallback_ids(model: Model) -> I32:
+    """The ids of the byte tokens."""
+    assert isinstance(model.family, CharBPE)
+    return np.delete(model.byte_ids, [*model.family.plain_bytes])
+
+
 def alphabet(model: Model) -> dict[str, int]:
     """Each character that is a token, with its id."""
-    assert isinstance(model.family, CharBPE)
-    fallback = {*np.delete(model.byte_ids, [*model.family.plain_bytes]).tolist()}
+    fallback = {*fallback_ids(model).tolist()}
     short = {id: token for id, token in enumerate(model.tokens) if token and len(token) <= 4}
     texts = {token.decode(): id for id, token in short.items() if id not in fallback}
     return {text: id for text, id in texts.items() if len(text) == 1}

@@ -5,13 +5,15 @@ import dataclasses
 import numpy as np
 
 from bpe_scale.errors import BpeError
+from bpe_scale.tokenizer.families.char_bpe import CharBPE
 from bpe_scale.tokenizer.model import Model
 
 
 def cut_model(model: Model, vocab_size: int) -> Model:
     """Drop the newest tokens until `vocab_size` ids are left; later ids, as of special tokens, move down.
 
-    Learning is greedy, so for a model that we trained this is the model that the smaller size gives.
+    The alphabet stays. Learning is greedy, so for a model that we trained this is the model that the
+    smaller size gives.
     """
     excess = len(model.tokens) - vocab_size
     if excess <= 0:
@@ -33,8 +35,13 @@ def cut_model(model: Model, vocab_size: int) -> Model:
     kept_merges = kept[model.merges].sum(axis=1) == 3
     counted = kept_merges[len(kept_merges) - len(model.counts) :]
     moved = tuple(dataclasses.replace(token, id=int(new_ids[token.id])) for token in model.rules.added)
+    family = model.family
+    if isinstance(family, CharBPE):
+        ranks = np.cumsum(~np.isin(np.arange(len(model.merges)), family.ties))[kept_merges]
+        family = dataclasses.replace(family, ties=(*(np.flatnonzero(np.diff(ranks) == 0) + 1).tolist(),))
     return dataclasses.replace(
         model,
+        family=family,
         tokens=[token for token, keep in zip(model.tokens, kept.tolist(), strict=True) if keep],
         byte_ids=np.where(model.byte_ids < 0, model.byte_ids, new_ids[model.byte_ids]),
         merges=new_ids[model.merges[kept_merges]],

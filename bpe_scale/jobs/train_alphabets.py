@@ -1,0 +1,96 @@
+"""What `train` does differently for bytes and for characters: the tokens before and after the merges."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bpe_scale.counting.runs import Source
+from bpe_scale.errors import BpeError
+from bpe_scale.jobs.options import TrainOptions
+from bpe_scale.learning.alphabets import Alphabet, ByteAlphabet, CharacterAlphabet
+from bpe_scale.learning.characters import commonest_characters
+from bpe_scale.learning.rounds import Rounds
+from bpe_scale.learning.workers import WorkerPool
+from bpe_scale.splitting.metaspace import MARK
+from bpe_scale.splitting.pattern.dialect import to_oniguruma
+from bpe_scale.splitting.rules import AddedToken, Rules
+from bpe_scale.tokenizer.families.char_bpe import BYTE_TOKENS, CharBPE
+from bpe_scale.tokenizer.formats.folder import check_special
+from bpe_scale.tokenizer.model import Model, model_from_pairs
+
+UNKNOWN = "<unk>"  # byte fallback leaves it unused, but a SentencePiece model must have it
+
+
+class Start(NamedTuple):
+    tokens: list[bytes]  # by id
+    alphabet: Alphabet
+
+
+class FromBytes:
+    taken = frozenset[bytes]()
+
+    def __init__(self, rules: Rules, options: TrainOptions) -> None:
+        """Refuses now what could not be saved at the end."""
+        self._rules, self._options = rules, options
+        self.special = [token.text for token in rules.added]
+        check_special(self.special)
+        _require_room(options, 0, self.special)
+        for pattern in rules.patterns:
+            to_oniguruma(pattern)
+
+    def start(self, pool: WorkerPool, sources: Sequence[Source], folder: Path) -> Start:
+        base = model_from_pairs([], (), byte_order=self._options.byte_order)
+        return Start([token or b"" for token in base.tokens], ByteAlphabet(base.byte_ids))
+
+    def model(self, rounds: Rounds) -> Model:
+        pairs = [merge[:2] for merge in rounds.merges]
+        return model_from_pairs(pairs, self._rules.patterns, self.special, self._options.byte_order)
+
+
+class FromCharacters:
+    """The ids are the 256 byte tokens, the characters, the merges and the special tokens."""
+
+    def __init__(self, rules: Rules, options: TrainOptions) -> None:
+        self._options = options
+        self.special = [*dict.fromkeys([*(token.text for token in rules.added), UNKNOWN])]
+        if odd := [text for text in self.special if len(text) == 1 or text in BYTE_TOKENS]:
+            raise BpeError(
+                f"The special token {odd[0]!r} is also how character BPE spells an ordinary token. "
+                "Give one of several characters, such as <s>."
+            )
+        _require_room(options, 1, self.special)
+        self.taken = frozenset(map(_as_token, [*BYTE_TOKENS, *self.special]))
+
+    def start(self, pool: WorkerPool, sources: Sequence[Source], folder: Path) -> Start:
+        common = commonest_characters(pool, sources, folder, self._options.covered_share)
+        characters = "".join(common | {" ": 0})
+        _require_room(self._options, len(characters), self.special)
+        tokens = [bytes([byte]) for byte in range(256)] + [*map(str.encode, characters)]
+        return Start(tokens, CharacterAlphabet(characters))
+
+    def model(self, rounds: Rounds) -> Model:
+        size = len(rounds.tokens)
+        rows = [(*merge[:2], id) for id, merge in enumerate(rounds.merges, size - len(rounds.merges))]
+        added = tuple(AddedToken(text, id) for id, text in enumerate(self.special, size))
+        return Model(
+            tokens=[*rounds.tokens, *map(_as_token, self.special)],
+            byte_ids=np.arange(256, dtype=np.int32),
+            merges=np.array(rows, np.int32).reshape(-1, 3),
+            rules=Rules(added=added, metaspace="prepend"),
+            family=CharBPE(unknown=UNKNOWN),
+        )
+
+
+def _as_token(text: str) -> bytes:
+    return text.replace(MARK, " ").encode()
+
+
+def _require_room(options: TrainOptions, characters: int, special: Sequence[str]) -> None:
+    if options.vocab_size < (least := 256 + characters + len(special)):
+        alphabet = {0: "", 1: ", the space"}.get(characters, f", {characters:,} characters")
+        raise BpeError(
+            f"--vocab-size {options.vocab_size} has no room for the 256 bytes{alphabet} and {len(special)} "
+            f"special tokens. Give at least {least}{', or a lower --coverage' * (characters > 1)}."
+        )
