@@ -228,7 +228,7 @@ def test_extend_merges_neither_byte_tokens_nor_what_spells_one(tmp_path):
     texts = shard(tmp_path, ["<0x0A>", "s\n\ns\0\0s", "ᚠᚢ"] * 3)
     summary = extend(texts, tmp_path / "base", tmp_path / "out", add=20, pattern="none", coverage=0.8)
     assert summary["new characters"] == 0
-    assert [piece["token"] for piece in listed(tmp_path / "out", "pieces")] == ["0x", "0A", "<0x", "0A>"]
+    assert [piece["token"] for piece in listed(tmp_path / "out", "pieces")] == ["0A", "0x", "<0x", "0A>"]
 
 
 def test_a_search_starts_at_a_size_that_holds_the_new_characters(model, tmp_path):

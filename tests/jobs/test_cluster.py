@@ -55,7 +55,7 @@ def test_a_budget_that_forces_rounds_gives_the_local_tokenizer(client, tmp_path)
 def test_character_models_are_trained_and_extended_as_they_are_locally(client, tmp_path, monkeypatch):
     force_rounds(monkeypatch)
     for name, where in (("here", {"workers": 1}), ("there", {"cluster": client})):
-        base = train_tokenizer(DATA, alphabet="characters", coverage=0.9, vocab_size=300, **where)
+        base = train_tokenizer(DATA, alphabet="characters", coverage=0.7, vocab_size=400, **where)
         extend_tokenizer(DATA, base, tmp_path / name, add=20, **where)
     assert tokenizer_in(tmp_path / "there") == tokenizer_in(tmp_path / "here")
 
