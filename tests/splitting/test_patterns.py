@@ -26,7 +26,7 @@ def test_settings_without_a_name():
 @pytest.mark.parametrize(
     ("settings", "remedy"),
     [
-        (Patterning(pattern="gpt-2"), "gpt2, cl100k, llama3, qwen2, o200k, none"),
+        (Patterning(pattern="gpt-2"), "gpt2, cl100k, llama3, qwen2, o200k, words, none"),
         (Patterning(pattern=r"\w+"), "--regex"),
         (Patterning(pattern=["gpt2"]), "Pick one"),
         (Patterning(regex="o200k"), "--pattern o200k"),
