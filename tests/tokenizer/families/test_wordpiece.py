@@ -12,7 +12,7 @@ from tokenizers import AddedToken, BertWordPieceTokenizer
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, decode, show
 from bpe_scale.tables.counts import Rows
 from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
-from bpe_scale.tokenizer.families.wordpiece.words import SCRATCH_PER_BYTE, Normalizing, words_of
+from bpe_scale.tokenizer.families.wordpiece.words import MOST_GROWTH, SCRATCH_PER_BYTE, Normalizing, words_of
 from bpe_scale.tokenizer.tokenizer import model_of
 from tests.jobs.extending import extend, sample_texts, shard
 from tests.tokenizer.families import peers
@@ -156,17 +156,20 @@ def test_other_formats_and_cutting_refuse_it_by_name(to, tmp_path):
 def test_no_character_gives_more_ids_than_it_has_bytes(options):
     """A letter is at most one id, and the cache leaves one place for each byte."""
     points = np.r_[0:0xD800, 0xE000:0x110000]
-    data = np.frombuffer(points.astype("<u4").tobytes().decode("utf-32-le").encode(), np.uint8)
-    edges = np.r_[np.flatnonzero(data >> 6 != 2), len(data)].astype(np.int32)
+    data = np.frombuffer(points.astype("<u4").tobytes().decode("utf-32-le").encode() + bytes(16), np.uint8)
+    edges = np.flatnonzero(data >> 6 != 2)[: len(points) + 1].astype(np.int32)
     words = words_of(Rows(data, edges, np.arange(len(points))), Normalizing(*options))
     letters = np.diff(np.flatnonzero(words.data >> 6 != 2).searchsorted(words.offsets)) - 1
     assert (np.bincount(words.counts, letters, len(points)) <= np.diff(edges)).all()
+    assert (
+        np.bincount(words.counts, np.diff(words.offsets), len(points)) <= MOST_GROWTH * np.diff(edges)
+    ).all()
 
 
-@pytest.mark.parametrize("unit", ["a", "\xa0a", "—", "한", "\U0001d160", "é\x01"])
+@pytest.mark.parametrize("unit", ["a", "\xa0a", "—", "한", "\U0001d160", "é\x01", "한\U0001d16d\U0001d165"])
 def test_one_enormous_chunk_is_normalized_within_its_scratch(unit):
-    data = np.frombuffer((unit * 50_000).encode(), np.uint8)
-    rows = Rows(data, np.array([0, len(data)], np.int32), np.zeros(1, np.int64))
+    data = np.frombuffer((unit * 50_000).encode() + bytes(16), np.uint8)
+    rows = Rows(data, np.array([0, len(data) - 16], np.int32), np.zeros(1, np.int64))
     words_of(rows, Normalizing())  # loads the tables
     tracemalloc.start()
     words_of(rows, Normalizing())

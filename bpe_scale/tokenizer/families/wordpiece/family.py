@@ -121,6 +121,8 @@ def _match_word(tables: Tables, text: U8, start: int, end: int, ids: U32, first:
 def _longest_token(tables: Tables, text: U8, start: int, end: int) -> tuple[int, int]:
     """Its size, or 0, and its id. Tokens are whole characters, so none ends inside one."""
     for size in range(min(tables.longest, end - start), 0, -1):
+        if start + size < end and text[start + size] >> 6 == 2:
+            continue
         low, high = key_of(tables.keys, text, start, size)
         slot = tables.tokens.slots[find(tables.tokens, text, start, low, high)]
         if slot.high:

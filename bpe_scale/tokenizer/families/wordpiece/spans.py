@@ -20,9 +20,9 @@ def piece_spans(model: Model, ids: list[int], chunks: Chunks, normalizing: Norma
         if added != ORDINARY:
             spans.append((start, end))
         else:
-            text, at = chunks.text[start:end], 0
-            starts, ends = ((start + edges).tolist() for edges in _origins(text, normalizing))
-            whole = Rows(text, np.array([0, len(text)], np.int32), np.zeros(1, np.int64))
+            text, size, at = chunks.text[start:], end - start, 0
+            starts, ends = ((start + edges).tolist() for edges in _origins(text, size, normalizing))
+            whole = Rows(text, np.array([0, size], np.int32), np.zeros(1, np.int64))
             for word_end in _letters(words_of(whole, normalizing)).cumsum().tolist():
                 while at < word_end:
                     id = ids[len(spans)]
@@ -34,9 +34,9 @@ def piece_spans(model: Model, ids: list[int], chunks: Chunks, normalizing: Norma
     return found[:, 0], found[:, 1]
 
 
-def _origins(text: U8, normalizing: Normalizing) -> tuple[I64, I64]:
+def _origins(text: U8, size: int, normalizing: Normalizing) -> tuple[I64, I64]:
     """For each letter of the words, the start and the end of the character that it came from."""
-    characters = text.tobytes().decode(errors="surrogateescape")
+    characters = text[:size].tobytes().decode(errors="surrogateescape")
     widths = [len(character.encode(errors="surrogateescape")) for character in characters]
     edges = np.cumsum([0, *widths])
     words = words_of(Rows(text, edges.astype(np.int32), np.arange(len(widths))), normalizing)

@@ -8,18 +8,23 @@ import functools
 import json
 import re
 import unicodedata
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.native.kernels import U8, U32
+from bpe_scale.corpus.batch import offsets_of
+from bpe_scale.native.kernels import I32, U8, U32, kernel
+from bpe_scale.splitting.utf8 import character_at, write_character
 from bpe_scale.tables.counts import Rows
 
-SCRATCH_PER_BYTE = 64  # a few arrays of code points, of which NFD may make more than there are bytes
+SCRATCH_PER_BYTE = 64  # at worst: the words twice, and the text as a str while its marks are put in order
 
 DROPPED, SPACE, PUNCTUATION, ACCENT, IDEOGRAPH = 1, 2, 4, 8, 16
-_END = 0  # the code point that follows each row
+MOST_GROWTH = 4  # a Hangul syllable of 3 bytes becomes a space and 3 letters of 3 bytes
+_DOTTED_I = 0x130  # the one character whose lower case is two, those of its decomposition
+_UNSORTED = -1
 
 
 class Normalizing(NamedTuple):
@@ -45,16 +50,26 @@ class Normalizing(NamedTuple):
 
 
 class _Characters(NamedTuple):
-    kinds: U8  # [code point] -> those bits
+    """All but `parts` are indexed by code point."""
+
+    kinds: U8  # those bits
     lowercase: U32
-    changed_by_nfd: re.Pattern[str]
+    classes: U8  # the combining class, by which NFD sorts marks
+    parts_at: I32  # where its decomposition starts in `parts`, or 0
+    parts: U32  # each decomposition, and a 0 before and after it
+
+
+@functools.cache
+def _table() -> dict[str, list[list[int]]]:
+    """scripts/make_bert_table.py writes the file."""
+    return dict(json.loads(Path(__file__).with_name("characters.json").read_bytes()))
 
 
 @functools.cache
 def characters() -> _Characters:
-    """scripts/make_bert_table.py writes the file. Call this before forking workers, so that they share it."""
-    table = json.loads(Path(__file__).with_name("characters.json").read_bytes())
-    kinds, lowercase = np.zeros(0x110000, np.uint8), np.arange(0x110000, dtype=np.uint32)
+    """Call this before forking workers, so that they share it."""
+    table, size = _table(), 0x110000
+    kinds, lowercase = np.zeros(size, np.uint8), np.arange(size, dtype=np.uint32)
     bits = {
         "dropped": DROPPED,
         "spaces": SPACE,
@@ -65,46 +80,77 @@ def characters() -> _Characters:
     for name, bit in bits.items():
         for first, last in table[name]:
             kinds[first : last + 1] |= bit
-    kinds[_END] = SPACE
     upper, lower = np.transpose(table["lowercase"])
     lowercase[upper] = lower
-    changed = "".join(f"{first:c}-{last:c}" for first, last in table["changed_by_nfd"])
-    return _Characters(kinds, lowercase, re.compile(f"[{changed}]+"))
+    # Unicode never changes how a character decomposes, so Python's newer tables agree on these.
+    changed = [point for first, last in table["changed_by_nfd"] for point in range(first, last + 1)]
+    text = unicodedata.normalize("NFD", "\0".join(["", *map(chr, changed), ""]))
+    parts = np.frombuffer(text.encode("utf-32-le"), "<u4")
+    classes, parts_at = np.zeros(size, np.uint8), np.zeros(size, np.int32)
+    classes[changed] = [*map(unicodedata.combining, map(chr, changed))]
+    parts_at[changed] = np.flatnonzero(parts == 0)[:-1] + 1
+    return _Characters(kinds, lowercase, classes, parts_at, parts)
 
 
 def words_of(chunks: Rows, normalizing: Normalizing) -> Rows:
     """The words of those chunks, each with its chunk's count."""
-    points = _normalized(chunks, normalizing)
     alone = PUNCTUATION | IDEOGRAPH * normalizing.split_ideographs
-    kinds = characters().kinds[points]
-    inside, starts = kinds & SPACE == 0, kinds & alone != 0
-    starts[1:] |= kinds[:-1] & (SPACE | alone) != 0
-    starts[0] = True
-    starts &= inside
-    rows = np.flatnonzero(points == _END).searchsorted(np.flatnonzero(starts))
-    spaced = np.insert(points[inside], np.flatnonzero(starts[inside]), ord(" "))
-    data = np.frombuffer(_text(spaced).encode() + b" " + bytes(16), np.uint8)
-    return Rows(data, np.flatnonzero(data == ord(" ")).astype(np.int32), chunks.counts[rows])
+    size = int(chunks.offsets[-1])  # no character makes more words than it has bytes
+    words = Rows(
+        np.empty(MOST_GROWTH * size + 16, np.uint8), np.empty(size + 1, np.int32), np.empty(size, np.int64)
+    )
+    options = int(normalizing.lowercase), int(normalizing.strip_accents), alone
+    count = _find_words(characters(), chunks, words, *options)
+    if count == _UNSORTED:
+        count = _find_words(characters(), _with_sorted_marks(chunks), words, *options)
+    return Rows(words.data[: words.offsets[count] + 16], words.offsets[: count + 1], words.counts[:count])
 
 
-def _normalized(chunks: Rows, normalizing: Normalizing) -> U32:
-    """The code points of all the rows, with _END after each."""
-    kinds, lowercase, changed_by_nfd = characters()
-    data = np.maximum(chunks.data[: chunks.offsets[-1]], _END + 1)  # U+0001 is dropped, as U+0000 would be
-    points = _points(np.insert(data, chunks.offsets[1:], _END).tobytes().decode(errors="replace"))
-    points = points.compress(kinds[points] & DROPPED == 0)
-    if normalizing.strip_accents:
-        # Unicode never changes how a character decomposes, so Python's newer tables agree on these.
-        points = _points(changed_by_nfd.sub(lambda run: unicodedata.normalize("NFD", run[0]), _text(points)))
-        points = points.compress(kinds[points] & ACCENT == 0)
-    elif normalizing.lowercase:  # the one character whose lower case is two
-        points = _points(_text(points).replace("\u0130", "i\u0307"))
-    return lowercase.take(points) if normalizing.lowercase else points
+def _with_sorted_marks(chunks: Rows) -> Rows:
+    """The chunks in NFD, after the characters that BERT drops. Hardly any text needs this."""
+    dropped, changed = (
+        re.compile("[" + "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in _table()[name]) + "]+")
+        for name in ("dropped", "changed_by_nfd")
+    )
+    rows = []
+    for start, end in pairwise(chunks.offsets.tolist()):
+        text = dropped.sub("", chunks.data[start:end].tobytes().decode(errors="replace"))
+        rows.append(changed.sub(lambda run: unicodedata.normalize("NFD", run[0]), text).encode())
+    data = np.frombuffer(b"".join([*rows, bytes(16)]), np.uint8)
+    return Rows(data, offsets_of([*map(len, rows)]).astype(np.int32), chunks.counts)
 
 
-def _points(text: str) -> U32:
-    return np.frombuffer(text.encode("utf-32-le"), "<u4")
-
-
-def _text(points: U32) -> str:
-    return points.astype("<u4", copy=False).tobytes().decode("utf-32-le")
+@kernel
+def _find_words(known: _Characters, chunks: Rows, words: Rows, lower: int, strip: int, alone: int) -> int:
+    """Return the number of words, or _UNSORTED at two marks that stay and that NFD would exchange."""
+    count = written = 0
+    for row in range(len(chunks.counts)):
+        at, end = int(chunks.offsets[row]), int(chunks.offsets[row + 1])
+        before, last_class = SPACE, 0  # of the last letter that stayed: its kind and its combining class
+        while at < end:
+            point, size = character_at(chunks.data, at, end)
+            at += size
+            if known.kinds[point] & DROPPED:  # so is U+FFFD, which an invalid byte reads as
+                continue
+            part = int(known.parts_at[point]) if strip or (lower and point == _DOTTED_I) else 0
+            letter = int(known.parts[part]) if part else int(point)
+            while letter:
+                letter_class = int(known.classes[letter]) if strip else 0
+                if strip and known.kinds[letter] & ACCENT:
+                    last_class = last_class if letter_class else 0
+                elif 0 < letter_class < last_class:
+                    return _UNSORTED
+                else:
+                    letter = int(known.lowercase[letter]) if lower else letter
+                    kind = int(known.kinds[letter])
+                    if not kind & SPACE:
+                        if before & SPACE or (before | kind) & alone:
+                            words.offsets[count], words.counts[count] = written, chunks.counts[row]
+                            words.data[written] = 0x20
+                            count, written = count + 1, written + 1
+                        written = write_character(words.data, written, letter)
+                    before, last_class = kind, letter_class
+                part += part > 0
+                letter = int(known.parts[part])
+    words.offsets[count] = written
+    return count
