@@ -52,8 +52,12 @@ def test_the_accessors_name_the_models_tokens(mistral_file, hub_file):
     assert (gpt2.token_to_id("Ġthe"), gpt2.eos_id) == (262, 50256)
 
 
-@pytest.fixture(scope="module", params=["bytes", "characters"])
-def tokenizer(request, mistral_file):
+@pytest.fixture(
+    scope="module", params=["bytes", "characters", "google-bert/bert-base-cased", "google-t5/t5-small"]
+)
+def tokenizer(request, mistral_file, hub_file):
+    if "/" in request.param:
+        return Tokenizer.load(hub_file(request.param, "tokenizer.json"))
     if request.param == "characters":
         return Tokenizer.load(mistral_file(V1))
     return train_tokenizer(texts=["the 中文 é😀 the 中文"], vocab_size=270, min_frequency=1)
