@@ -97,7 +97,9 @@ class ByteLevelBase(_BPEBase):
         rules = model.rules
         if patterns is not None and not same_patterns(patterns, model.rules.patterns):
             prefix_space = None if model.rules.prefix_space is None else 0
-            rules = dataclasses.replace(model.rules, patterns=patterns, prefix_space=prefix_space)
+            rules = dataclasses.replace(
+                model.rules, patterns=patterns, prefix_space=prefix_space, byte_patterns=()
+            )
         # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
         self.counted = [*dict.fromkeys((model.rules, rules))]
         super().__init__(dataclasses.replace(model, rules=rules))

@@ -1,5 +1,7 @@
 """The split patterns that have names."""
 
+import re
+
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import Patterning
@@ -29,6 +31,14 @@ NAMED: dict[str, tuple[str, ...]] = {
     "words": (r"[ ▁]*[\p{L}\p{M}]+|\p{N}|[ ▁]*[^ ▁\p{L}\p{M}\p{N}]+|[ ▁]+",),
     "none": (),
 }
+# Two more that published models use. They need no name, since those models' files are recognised.
+TEKKEN = NAMED["o200k"][0].replace(f"{_CONTRACTION}?", "").replace("{1,3}", "")
+KIMI = r"[\p{Han}]+|" + (
+    NAMED["o200k"][0]
+    .replace(_UPPER, rf"(?:(?={_UPPER})[^\p{{Han}}])")
+    .replace(_LOWER, rf"(?:(?={_LOWER})[^\p{{Han}}])")
+    .replace(r"[\r\n/]", r"[\r\n]")
+)
 
 
 def resolve(patterning: Patterning) -> tuple[str, ...] | None:
@@ -59,11 +69,29 @@ def _checked(pattern: object) -> str:
         raise BpeError(f"--regex {pattern} would match only that word. Write --pattern {pattern}.")
     if any("\ud800" <= letter <= "\udfff" for letter in pattern):
         raise BpeError(f"--regex {syntax.quoted(pattern)} is not valid text. Give it in UTF-8.")
-    syntax.check(pattern)
-    sets = [text for kind, text in syntax.lexemes(pattern) if kind == "set"]
-    if "(?V1)" not in pattern and any("&&[" in text or "&&\\" in text for text in sets):
-        raise BpeError(
-            f"--regex {syntax.quoted(pattern)} has && in a set, which `regex` reads as two ampersands. "
-            "For what is in A but not in B, write (?:(?![B])[A])."
-        )
-    return pattern
+    syntax.check_length(pattern)
+    rewritten = pattern if "(?V1)" in pattern or "&&" not in pattern else _with_intersections(pattern)
+    syntax.check(rewritten)
+    return rewritten
+
+
+def _with_intersections(pattern: str) -> str:
+    r"""Spell `[A&&[B]]` and `[A&&\p{B}]` by look-ahead: `regex` would read two ampersands there."""
+    with no_fork():
+        from bpe_scale.splitting.pattern import syntax, translation_sets
+
+    parts, at = [], 0
+    while match := syntax.LEXEME.match(pattern, at):
+        text, at = match[0], match.end()
+        if match.lastgroup == "set" and ("&&[" in text or "&&\\" in text):
+            try:
+                text, at = translation_sets.read(pattern, match.start())
+                if unshared := re.search(r"\\[wWhH]|--|~~", pattern[match.start() : at]):
+                    raise syntax.Unsupported(f"{unshared[0]}, which engines read differently")
+            except syntax.Unsupported as reason:
+                raise BpeError(
+                    f"--regex {syntax.quoted(pattern)} has && in a set with {reason}. "
+                    "For what is in A but not in B, write (?:(?![B])[A])."
+                ) from None
+        parts.append(text)
+    return "".join(parts)

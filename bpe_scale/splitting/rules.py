@@ -29,10 +29,14 @@ class Rules:
     # is "prepend" but for added tokens, which are looked for without the prefix.
     metaspace: str | None = None
     joined: bytes = b""  # see `metaspace.joined_bytes`. It follows from the vocabulary, and changes no id
+    # Patterns that run last, and see each byte as the character that spells it in tokenizer.json. So `\p{N}`
+    # matches the byte B2, which is spelled "²", even inside a character. Each must be one that compiles.
+    byte_patterns: tuple[str, ...] = ()
 
     def identity(self) -> dict[str, object]:
         """For fingerprints, which are stored. A further field joins only where it is not at its default."""
         fields = "text", "id", "special", "lstrip", "rstrip", "single_word", "normalized"
         added = [{field: getattr(token, field) for field in fields} for token in self.added]
         kept = {"patterns": self.patterns, "added": added, "nfc": self.nfc, "prefix_space": self.prefix_space}
-        return {**kept, "metaspace": self.metaspace} if self.metaspace else {**kept}
+        further = {"metaspace": self.metaspace, "byte_patterns": self.byte_patterns}
+        return {**kept, **{name: value for name, value in further.items() if value}}

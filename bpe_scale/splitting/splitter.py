@@ -16,10 +16,11 @@ from bpe_scale.native.memory import allocate
 from bpe_scale.native.records import Records
 from bpe_scale.splitting import metaspace
 from bpe_scale.splitting.added import Trie, build_trie, cut_at_added
+from bpe_scale.splitting.alphabet import ALPHABET
 from bpe_scale.splitting.chunks import PADDING, Chunks, Edit, Scratch, Sizes, open_documents, prefix_spaces
 from bpe_scale.splitting.normalize import MOST_GROWTH, load_forms, normalize
 from bpe_scale.splitting.pattern.compiled import compile_pattern
-from bpe_scale.splitting.pattern.scan import CompiledPattern, scan
+from bpe_scale.splitting.pattern.scan import CONTINUATION, CompiledPattern, scan, scan_bytes
 from bpe_scale.splitting.rules import AddedToken, Rules
 
 __all__ = ["SCRATCH_PER_BYTE", "Chunks", "Splitter", "growth"]
@@ -166,7 +167,14 @@ class Splitter:
         ]
         if rules.prefix_space is not None:
             later.insert(rules.prefix_space, prefix_spaces.bind(chunks, scratch))
-        return steps + later
+        return steps + later + [_byte_step(pattern, chunks, scratch) for pattern in rules.byte_patterns]
+
+
+def _byte_step(pattern: str, chunks: Chunks, scratch: Scratch) -> Step:
+    compiled, points = compile_pattern(pattern), np.array([*map(ord, ALPHABET)])
+    assert compiled
+    columns = np.where(points < CONTINUATION, points, compiled.column_of[points]).astype(np.uint8)
+    return scan_bytes.bind(compiled, columns, chunks, scratch)
 
 
 def _match(pattern: str, chunks: Chunks) -> int:

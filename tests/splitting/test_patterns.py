@@ -3,12 +3,14 @@ import random
 import pytest
 import tiktoken
 from tiktoken_ext import openai_public
+from tokenizers import Regex
+from tokenizers.pre_tokenizers import Split
 
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Patterning
 from bpe_scale.splitting.pattern.compiled import compile_pattern
 from bpe_scale.splitting.patterns import NAMED, name_of, resolve
-from tests.splitting.samples import REAL, random_texts
+from tests.splitting.samples import KIMI_AS_PUBLISHED, REAL, random_texts
 from tests.splitting.scanning import scan_pieces, scan_texts
 
 
@@ -34,12 +36,28 @@ def test_settings_without_a_name():
         (Patterning(regex=b"a"), "as text"),
         (Patterning(regex="\udce9"), "UTF-8"),
         (Patterning(regex="(a"), "syntax of `regex`"),
-        (Patterning(regex=r"[\p{L}&&[^\p{Han}]]+"), "two ampersands"),
+        (Patterning(regex=r"[\w&&[^\p{Han}]]+"), "read differently"),
+        (Patterning(regex=r"[a-z&&[^b]"), "not closed"),
     ],
 )
 def test_a_bad_name_or_regex_is_refused_with_the_remedy(settings, remedy):
     with pytest.raises(BpeError, match=remedy):
         resolve(settings)
+
+
+@pytest.mark.parametrize(
+    "pattern", [KIMI_AS_PUBLISHED, r"[\p{L}&&\P{Han}]+|[\s\S]", r"[^a-z&&[^aeiou]]+|[a-t&&[^b]&&[[a-c]s]]+|[\s\S]"]
+)
+def test_an_intersection_is_compiled_and_means_what_it_does_in_oniguruma(pattern):
+    (rewritten,), texts = resolve(Patterning(regex=pattern)), random_texts(random.Random(0), 300)
+    theirs = Split(Regex(pattern), "isolated")
+    expected = [chunk for text in texts for chunk, _ in theirs.pre_tokenize_str(text)]
+    assert scan_texts(compile_pattern(rewritten), texts) == expected
+    assert resolve(Patterning(regex=rewritten)) == (rewritten,)
+
+
+def test_ampersands_before_a_plain_character_are_ampersands():
+    assert resolve(Patterning(regex="[a&&b]|&&[c]")) == ("[a&&b]|&&[c]",)
 
 
 def test_cl100k_and_llama3_differ_on_trailing_space():

@@ -120,12 +120,10 @@ def _run(table: U8, source: U8, target: U8, first: int, step: int, size: int) ->
         state = _step(table, state, source, target, first + count * step)
 
 
-@kernel
-def scan(pattern: CompiledPattern, chunks: Chunks, scratch: Scratch) -> int:
-    """The step that splits each chunk by the pattern."""
+@inline
+def _split(pattern: CompiledPattern, chunks: Chunks, scratch: Scratch, size: int) -> None:
+    """From the text's columns, which are in `scratch.text`, to the starts of its chunks."""
     starts, columns, states = chunks.starts, scratch.text, scratch.states
-    size = starts[chunks.sizes.chunks]
-    _classify(chunks.text, size, pattern.column_of, columns)
     _mark_segments(pattern, window(starts, 1, chunks.sizes.chunks), size, columns)
     _run(pattern.backward, columns, states, size - 1, -1, size)
     _run(pattern.forward, states, columns, 0, 1, size)  # the forward states replace the columns
@@ -141,4 +139,22 @@ def scan(pattern: CompiledPattern, chunks: Chunks, scratch: Scratch) -> int:
                 bits = without_lowest_bit(bits)
             at += 8
     starts[found], chunks.sizes.chunks = size, found
+
+
+@kernel
+def scan(pattern: CompiledPattern, chunks: Chunks, scratch: Scratch) -> int:
+    """The step that splits each chunk by the pattern."""
+    size = chunks.starts[chunks.sizes.chunks]
+    _classify(chunks.text, size, pattern.column_of, scratch.text)
+    _split(pattern, chunks, scratch, size)
+    return 0
+
+
+@kernel
+def scan_bytes(pattern: CompiledPattern, byte_columns: U8, chunks: Chunks, scratch: Scratch) -> int:
+    """As `scan`, where each byte is a character of its own, with the column that `byte_columns` gives."""
+    text, columns, size = chunks.text, scratch.text, chunks.starts[chunks.sizes.chunks]
+    for at in range(size):
+        columns[at] = byte_columns[text[at]]
+    _split(pattern, chunks, scratch, size)
     return 0

@@ -157,16 +157,16 @@ def with_flags(flags: frozenset[str], opener: str) -> frozenset[str]:
     return flags.union(match[1]).difference(match[2])
 
 
-def _can_be_empty(tree: Tree) -> bool:
+def can_be_empty(tree: Tree) -> bool:
     match tree:
         case Series(items):
-            return all(map(_can_be_empty, items))
+            return all(map(can_be_empty, items))
         case Either(branches):
-            return any(map(_can_be_empty, branches))
+            return any(map(can_be_empty, branches))
         case Repeat(body, least):
-            return least == 0 or _can_be_empty(body)
+            return least == 0 or can_be_empty(body)
         case Atomic(body):
-            return _can_be_empty(body)
+            return can_be_empty(body)
     return isinstance(tree, Ahead)
 
 
@@ -215,7 +215,7 @@ def _repeated(body: Tree, repeat: str) -> Tree:
     least, most, suffix = bounds(repeat)
     if least == most == 1:  # `regex` drops such a repeat, even a possessive one
         return body
-    if most not in (0, 1) and _can_be_empty(body):  # engines disagree on when such a loop ends
+    if most not in (0, 1) and can_be_empty(body):  # engines disagree on when such a loop ends
         raise Unsupported(f"the repeat {repeat} of something that can be empty")
     loop = Repeat(body, least, most, lazy=suffix == "?")
     return Atomic(loop) if suffix == "+" else loop

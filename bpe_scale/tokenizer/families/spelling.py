@@ -6,12 +6,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-_PRINTABLE = (*range(33, 127), *range(161, 173), *range(174, 256))
-BYTE_ORDERS = {"value": tuple(range(256)), "gpt2": (*_PRINTABLE, *sorted({*range(256)} - {*_PRINTABLE}))}
+from bpe_scale.splitting.alphabet import ALPHABET as ALPHABET
+from bpe_scale.splitting.alphabet import OTHERS, PRINTABLE
 
-_VISIBLE = 188  # so many bytes, the first in GPT-2's order, spell themselves; the rest start at U+0100
-_STAND_INS = {byte: code for code, byte in enumerate(BYTE_ORDERS["gpt2"][_VISIBLE:], 0x100)}
-ALPHABET = "".join(chr(_STAND_INS.get(byte, byte)) for byte in range(256))
+BYTE_ORDERS = {"value": tuple(range(256)), "gpt2": (*PRINTABLE, *OTHERS)}
 
 _BYTES = np.full(0x200, -1, np.int16)  # [code point] -> the byte that it spells, or -1
 _BYTES[[*map(ord, ALPHABET)]] = range(256)

@@ -6,11 +6,19 @@ from pathlib import Path
 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
+from bpe_scale.tokenizer.formats import makers, tekken
 from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, MODEL_CONFIG
 from bpe_scale.tokenizer.formats.hf import TOKENIZER
 
 ADDRESS = re.compile(r"hf:/+(.*?)(?:@(.+?))?/*", re.DOTALL)  # a Path keeps one of the two slashes
-_CHOICES = ((TOKENIZER,), ("vocab.json", "merges.txt"), ("vocab.txt",), ("tokenizer.model",))
+_CHOICES = (
+    (TOKENIZER,),
+    ("vocab.json", "merges.txt"),
+    ("vocab.txt",),
+    ("tokenizer.model",),
+    (tekken.NAME,),
+    (makers.KIMI_FILE,),
+)
 _COMPANIONS = (CONFIG, *LEGACY, MODEL_CONFIG)
 
 

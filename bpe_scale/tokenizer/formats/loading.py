@@ -22,6 +22,7 @@ from bpe_scale.tokenizer.formats import (
     hub,
     pickled,
     sentencepiece,
+    tekken,
     tiktoken,
     vocab_txt,
     wordpiece_folder,
@@ -34,7 +35,7 @@ from bpe_scale.tokenizer.model import Model
 
 _FORMATS = (
     "a tokenizer.json, a SentencePiece .model, a vocab.json with its merges.txt, a tiktoken rank file, "
-    "BERT's vocab.txt, ZBPE or bpe_results.pkl"
+    "tekken.json, BERT's vocab.txt, ZBPE or bpe_results.pkl"
 )
 _IN_A_FOLDER = (
     hf.TOKENIZER,
@@ -45,6 +46,7 @@ _IN_A_FOLDER = (
     "*.zbpe",
     "bpe_results.pkl",
     vocab_txt.VOCAB,
+    "tekken*.json",
 )
 _RANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=*[ \t]+\d+\s")
 _JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
@@ -134,6 +136,9 @@ def _read(path: Path, patterns: tuple[str, ...] | None, bare: bool) -> Model:
 
 
 def _read_json(path: Path, document: Any, digest: str, bare: bool) -> Model:
+    if tekken.is_tekken(document):
+        with about(path):
+            return tekken.read(document)
     if not isinstance(document, dict) or not isinstance(document.get("model"), dict):
         pair = gpt2.pair_of(path)
         raise BpeError(

@@ -38,7 +38,7 @@ def check_plain(model: Model) -> None:
     causes = [
         *["normalizes text to NFC"] * rules.nfc,
         *["adds a prefix space"] * (rules.prefix_space is not None),
-        *["splits text in several steps"] * (len(rules.patterns) > 1),
+        *["splits text in several steps"] * (len(rules.patterns) > 1 or bool(rules.byte_patterns)),
         *(
             f"has the added token {shown(token.text)}, which is not special or has a matching option"
             for token in rules.added
@@ -84,7 +84,7 @@ def read(beside: Path, *contents: bytes) -> Sidecar | None:
         if [*map(type, patterns)] not in ([], [str]) or not len(texts) == len(ids) == len(added):
             raise BpeError(f"Its pattern is no text, or a special token is empty or repeated. {RESTORE}")
         if not name_of(patterns):
-            resolve(Patterning(regex=patterns[0]))
+            patterns = resolve(Patterning(regex=patterns[0])) or ()
         return Sidecar(Rules(patterns, added), field(members, "roles", dict))
 
 

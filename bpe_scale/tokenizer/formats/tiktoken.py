@@ -15,7 +15,7 @@ from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.pattern.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import NAMED, name_of
 from bpe_scale.splitting.rules import AddedToken, Rules
-from bpe_scale.tokenizer.formats import sidecar
+from bpe_scale.tokenizer.formats import makers, sidecar
 from bpe_scale.tokenizer.formats.checks import (
     RESTORE,
     about,
@@ -52,20 +52,27 @@ _PUBLISHED = {  # SHA-256 -> pattern and special tokens, of r50k_base, p50k_base
 def read(path: Path, content: bytes, patterns: tuple[str, ...] | None) -> Model:
     stored = sidecar.read(path, content)
     content = sidecar.plain_lines(content).strip() + b"\n"
+    sha256 = hashlib.sha256(content).hexdigest()
     with about(path):
-        if published := _PUBLISHED.get(hashlib.sha256(content).hexdigest()):
+        if published := _PUBLISHED.get(sha256):
             tokens = _published_tokens(content, published[1][END_OF_TEXT])
         else:
             tokens = _checked_tokens(content)
-        rules = stored.rules if stored else _rules(published, patterns)
-        singles = {token: id for id, token in enumerate(tokens) if token and len(token) == 1}
-        byte_ids = np.array([singles.get(bytes([byte]), -1) for byte in range(256)], np.int32)
-        merges = merges_from_ranks(tokens)
-        ignore_merges = len(singles) + len(merges) + tokens.count(None) + tokens.count(b"") < len(tokens)
-        place(tokens, {token.id: token.text for token in rules.added})
-    return Config(stored.roles if stored else {}).with_roles(
-        Model(tokens, byte_ids, merges, rules, ignore_merges)
-    )
+        # Given a pattern, such a file is any rank file: token folders hold the fingerprint of that model.
+        if not stored and patterns is None:
+            stored = makers.recognise(path, sha256, len(tokens))
+        model = model_from_ranks(tokens, stored.rules if stored else _rules(published, patterns))
+    return Config(stored.roles if stored else {}).with_roles(model)
+
+
+def model_from_ranks(tokens: list[bytes | None], rules: Rules) -> Model:
+    """`tokens` is by id, with no two alike. The added tokens are put into it."""
+    singles = {token: id for id, token in enumerate(tokens) if token and len(token) == 1}
+    byte_ids = np.array([singles.get(bytes([byte]), -1) for byte in range(256)], np.int32)
+    merges = merges_from_ranks(tokens)
+    ignore_merges = len(singles) + len(merges) + tokens.count(None) + tokens.count(b"") < len(tokens)
+    place(tokens, {token.id: token.text for token in rules.added})
+    return Model(tokens, byte_ids, merges, rules, ignore_merges)
 
 
 def write(model: Model) -> bytes:

@@ -125,9 +125,9 @@ def test_the_digits_step_knows_the_numerals_that_tokenizers_knows(tmp_path):
     [
         ({"normalizer": {"type": "NFKC"}}, "NFKC"),
         ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}}, "Lowercase"),
-        (steps({"type": "Punctuation"}, byte_level()), "Punctuation"),
-        (steps(byte_level(), digits(True)), "'Digits' after ByteLevel"),
-        (steps(split(" ", "MergedWithNext"), byte_level()), "MergedWithNext"),
+        (steps({"type": "Punctuation", "behavior": "Removed"}, byte_level()), "Punctuation"),
+        (steps(byte_level(), split("(?<=a)b")), "After ByteLevel"),
+        (steps(split(" *", "MergedWithNext"), byte_level()), "MergedWithNext"),
         (steps(split("a", "Removed", invert=True), byte_level()), "Removed"),
         ({"pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}}, "Metaspace"),
         ({"pre_tokenizer": None}, "neither a ByteLevel"),
