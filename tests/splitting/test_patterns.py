@@ -46,7 +46,8 @@ def test_a_bad_name_or_regex_is_refused_with_the_remedy(settings, remedy):
 
 
 @pytest.mark.parametrize(
-    "pattern", [KIMI_AS_PUBLISHED, r"[\p{L}&&\P{Han}]+|[\s\S]", r"[^a-z&&[^aeiou]]+|[a-t&&[^b]&&[[a-c]s]]+|[\s\S]"]
+    "pattern",
+    [KIMI_AS_PUBLISHED, r"[\p{L}&&\P{Han}]+|[\s\S]", r"[^a-z&&[^aeiou]]+|[a-t&&[^b]&&[[a-c]s]]+|[\s\S]"],
 )
 def test_an_intersection_is_compiled_and_means_what_it_does_in_oniguruma(pattern):
     (rewritten,), texts = resolve(Patterning(regex=pattern)), random_texts(random.Random(0), 300)
