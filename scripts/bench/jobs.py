@@ -121,7 +121,7 @@ def encode_characters(inputs: Inputs, shards: Path, workers: int, model: str) ->
     giga = program(programs.encode_gigatoken, shards, inputs.model(model), "many")
     return [
         Rival("bpe_scale", _our_encode(inputs, shards, workers, model), digests.tokens),
-        Rival("gigatoken, a call a shard", giga, digests.tokens),
+        Rival("gigatoken, a call a shard", giga, digests.tokens, exact=model != "mistral"),
     ]
 
 
