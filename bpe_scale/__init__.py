@@ -1,4 +1,4 @@
-"""A parallel, out-of-core, byte-level BPE trainer and corpus encoder.
+"""A parallel, out-of-core BPE trainer and corpus encoder.
 
 The names in `__all__` are the public API. They load on first use, so that `--help` is quick.
 """
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bpe_scale.jobs.evaluate import evaluate_tokenizers as evaluate_tokenizers
     from bpe_scale.jobs.export import export_tokens as export_tokens
     from bpe_scale.jobs.extend import extend_tokenizer as extend_tokenizer
+    from bpe_scale.jobs.prune import prune_tokenizer as prune_tokenizer
     from bpe_scale.jobs.shard import shard_corpus as shard_corpus
     from bpe_scale.jobs.train import train_tokenizer as train_tokenizer
     from bpe_scale.jobs.verify import verify_tokens as verify_tokens
@@ -31,6 +32,7 @@ _HOMES = {
     "evaluate_tokenizers": "jobs.evaluate",
     "export_tokens": "jobs.export",
     "extend_tokenizer": "jobs.extend",
+    "prune_tokenizer": "jobs.prune",
     "shard_corpus": "jobs.shard",
     "train_tokenizer": "jobs.train",
     "verify_tokens": "jobs.verify",

@@ -14,6 +14,7 @@ COMMANDS = {
     "convert": "write a tokenizer in another format, or cut it down",
     "export": "write token files for a training stack",
     "extend": "add tokens for a domain to a vocabulary",
+    "prune": "shrink a vocabulary by its use in a corpus",
     "evaluate": "compare tokenizers on a corpus",
     "shard": "rewrite a corpus as even Parquet shards",
     "verify": "check token files against their manifest",
@@ -32,9 +33,7 @@ class _Version(argparse.Action):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(
-        "bpe-scale", description="Train byte-level BPE tokenizers and encode corpora."
-    )
+    parser = argparse.ArgumentParser("bpe-scale", description="Train BPE tokenizers and encode corpora.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():

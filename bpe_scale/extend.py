@@ -1,4 +1,4 @@
-"""Add tokens for a domain to a byte-level BPE model or a BERT vocab.txt. Every old id stays."""
+"""Add tokens for a domain to a BPE model or a BERT vocabulary. Every old id stays."""
 
 from typing import Any
 

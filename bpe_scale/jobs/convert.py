@@ -8,6 +8,7 @@ import numpy as np
 
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.options import ConvertOptions, takes
+from bpe_scale.native.kernels import I64
 from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.files import checksum, explained, file_checksum, local_path, write_atomically
@@ -16,8 +17,8 @@ from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
 from bpe_scale.tokenizer.formats import folder, gpt2, hf, sentencepiece, sidecar, tiktoken, zbpe
 from bpe_scale.tokenizer.formats.checks import about, require_bytes, shown
 from bpe_scale.tokenizer.formats.config import CONFIG
-from bpe_scale.tokenizer.formats.cut import cut_model
 from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.subsets import ID_MAP, id_map, oldest_ids, subset
 from bpe_scale.tokenizer.tokenizer import model_of
 
 log = logging.getLogger(__name__)
@@ -35,11 +36,15 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
     if to not in ("hf", *_EXPORTS):
         raise BpeError(f"--to is {to!r}. Pick one of hf, {', '.join(_EXPORTS)}.")
     path, model = local_path(out).absolute(), model_of(source, resolve(options))
+    extra: dict[str, bytes] = {}
     if options.vocab_size is not None:
-        model = _cut(model, options.vocab_size)
+        ids = _oldest(model, options.vocab_size)
+        model = subset(model, ids)
+        if ids[-1] >= len(ids):  # some have moved down
+            extra[ID_MAP] = id_map(ids)
     if to == "hf":
-        folder.save_folder(model, path, options.overwrite)
-        written = [path / name for name in (hf.TOKENIZER, CONFIG, folder.MANIFEST)]
+        folder.save_folder(model, path, options.overwrite, extra=extra)
+        written = [path / name for name in (hf.TOKENIZER, CONFIG, *extra, folder.MANIFEST)]
     else:
         with explained(path):
             if path.exists() and path.is_dir() != (to == "gpt2"):
@@ -49,6 +54,9 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
             if to != "sentencepiece":
                 require_bytes(model)
             files, caveat = _EXPORTS[to](model, path)
+        if extra:
+            beside = path / ID_MAP if to == "gpt2" else path.with_name(f"{path.name}.{ID_MAP}")
+            files = {beside: extra[ID_MAP], **files}
         _write(files, options.overwrite)
         if caveat:
             log.warning("%s", caveat)
@@ -57,21 +65,22 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
     return {"vocabulary": len(model.tokens), "merges": len(model.merges), "files": names, "output": str(out)}
 
 
-def _cut(model: Model, vocab_size: int) -> Model:
+def _oldest(model: Model, vocab_size: int) -> I64:
     if vocab_size < len(model.tokens) and isinstance(model.family, WordPiece | Library):
         raise BpeError(f"The model is {model.family.name}, and --vocab-size drops merges. Convert it whole.")
     if vocab_size > len(model.tokens):
         log.warning("The model has only %s ids, so --vocab-size cuts nothing.", f"{len(model.tokens):,}")
-    cut = cut_model(model, vocab_size)
+    ids = oldest_ids(model, vocab_size)
+    cut = subset(model, ids)
     added = {token.id for token in cut.rules.added}
     if not np.array_equal(cut.byte_ids, model.byte_ids) or any(
         token and token != model.tokens[id] for id, token in enumerate(cut.tokens) if id not in added
     ):
         raise BpeError(
             "The model's ids are not in the order of its merges, so --vocab-size would change the ids of "
-            "tokens that stay. Convert it whole."
+            "tokens that stay. Use `prune`, or convert it whole."
         )
-    return cut
+    return ids
 
 
 def _write(files: dict[Path, bytes], overwrite: bool) -> None:

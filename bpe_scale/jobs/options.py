@@ -175,6 +175,14 @@ class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
 
 
 @dataclass(frozen=True)
+class PruneOptions(Patterning, Dropping, CorpusOptions):
+    shards: Paths = field(metadata=SHARDS)
+    tokenizer: "Tokenizer | PathLike" = field(metadata=TOKENIZER)
+    out: PathLike = field(metadata=OUT)
+    vocab_size: int = field(metadata=flag("how many ids to keep", within=(1, MAX_VOCAB_SIZE)))
+
+
+@dataclass(frozen=True)
 class EvaluateOptions(Patterning, Dropping, CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
     tokenizer: "Tokenizer | PathLike | Sequence[Tokenizer | PathLike]" = field(

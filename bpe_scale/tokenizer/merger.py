@@ -71,20 +71,22 @@ class Merging(NamedTuple):
 
 
 def index_merges(merges: I32, symbols: int, ties: Sequence[int] = ()) -> Merges:
-    """`merges` has rows of (left, right, result), all below `symbols`.
-
-    The rows that `ties` names have the rank of the row before. Only SentencePiece models have any.
-    """
+    """`merges` has rows of (left, right, result), all below `symbols`."""
     left, right, result = merges.T
-    ranks = np.arange(len(merges))
-    ranks[[*ties]] = 0
-    ranks = np.maximum.accumulate(ranks)
+    ranks = merge_ranks(len(merges), ties)
     table = empty_merges(ranks, result)
     first, last = np.arange(symbols), np.arange(symbols)
     first[result], last[result] = left, right
     table.bridges[_bridge(_roots(last)[left], _roots(first)[right])] = 1
     add_merges(table, merges, ranks)
     return table
+
+
+def merge_ranks(count: int, ties: Sequence[int]) -> I64:
+    """The merges that `ties` names have the rank of the one before. Only SentencePiece models have any."""
+    ranks = np.arange(count)
+    ranks[[*ties]] = 0
+    return np.maximum.accumulate(ranks)
 
 
 def _roots(parent: I64) -> I64:

@@ -37,6 +37,7 @@ def last_merges(table: Merges, symbols: U32, offsets: I32, ids: I64, rank: Calla
     order = np.argsort(lengths.astype(np.min_scalar_type(lengths.max(initial=0))), kind="stable")
     table.bridges[:] = 1
     merges = [np.zeros((0, 3), np.int32)]
+    order = order[lengths[order] > 1]
     for same in filter(len, np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1)):
         size = lengths[same[0]]
         rows = sliding_window_view(symbols, size)[offsets[same]].ravel()

@@ -10,9 +10,9 @@ import pytest
 from bpe_scale import Tokenizer, train_tokenizer
 from bpe_scale.evaluation.curve import size_curve
 from bpe_scale.splitting.rules import AddedToken, Rules
-from bpe_scale.tokenizer.formats.cut import cut_model
 from bpe_scale.tokenizer.model import model_from_pairs
 from bpe_scale.tokenizer.tokenizer import model_of
+from tests.tokenizer.formats.samples import cut_model
 
 DATA = Path(__file__).parents[2] / "data"
 UNSEEN = [*pq.read_table(DATA / "sample-3.parquet")["text"].to_pylist()[:60], "a" * 77, " " * 33, "ababab"]

@@ -22,11 +22,11 @@ from bpe_scale.jobs.train import train
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.tokenizer.formats import load_model
-from bpe_scale.tokenizer.formats.cut import cut_model
 from tests import reference
 from tests.jobs.extending import SAMPLE, extend, listed, sample_texts, shard
 from tests.jobs.results import force_rounds
 from tests.tokenizer.families.characters import BYTES, V1, V3, mistral_as_json, proto_of, saved
+from tests.tokenizer.formats.samples import cut_model
 
 CHARACTERS = {"alphabet": "characters", "workers": 1}
 AWKWARD = ["", " ", "a  b\n\n    c", "▁x▁▁y ", "<0x0A>", "\0a\0", "😀𐀀\ufffd", "12 345"]

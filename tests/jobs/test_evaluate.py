@@ -15,7 +15,7 @@ import tokenizers
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, evaluate_tokenizers, train_tokenizer
 from bpe_scale.corpus import batch, tasks
 from bpe_scale.evaluate import main
-from bpe_scale.jobs import evaluate
+from bpe_scale.jobs import tallies
 from bpe_scale.tokenizer.model import model_from_pairs
 from tests.execution.clusters import local_cluster
 
@@ -137,7 +137,7 @@ def test_with_a_work_dir_an_interrupted_run_keeps_its_finished_tasks(corpus, tra
     monkeypatch.setattr(tasks, "TASK_BYTES", 1)
     expected, real, done = (
         evaluate_tokenizers(corpus, [trained, BYTES], workers=1),
-        evaluate._evaluate_task,
+        tallies._tally_task,
         [],
     )
 
@@ -147,7 +147,7 @@ def test_with_a_work_dir_an_interrupted_run_keeps_its_finished_tasks(corpus, tra
             raise KeyboardInterrupt
         return real(feed, stem, told)
 
-    monkeypatch.setattr(evaluate, "_evaluate_task", interrupted_once)
+    monkeypatch.setattr(tallies, "_tally_task", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         evaluate_tokenizers(corpus, [trained, BYTES], workers=1, work_dir=tmp_path)
     assert evaluate_tokenizers(corpus, [trained, BYTES], workers=1, work_dir=tmp_path) == expected

@@ -21,7 +21,7 @@ from bpe_scale.tokenizer.formats.characters import character_model, spell_vocabu
 from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, check_lengths, pair_keys, shown
 from bpe_scale.tokenizer.formats.config import Config
 from bpe_scale.tokenizer.formats.steps import not_implemented
-from bpe_scale.tokenizer.merger import empty_merges, index_merges, merge_all
+from bpe_scale.tokenizer.merger import empty_merges, index_merges, merge_all, merge_ranks
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.ranks import LACKING, last_merges
 
@@ -201,9 +201,7 @@ def write(model: Model) -> tuple[bytes, str | None]:
 def _scores(model: Model, texts: list[str], kinds: I64) -> Any:
     """Scores under which SentencePiece makes each piece from the same two as the model, in the same order."""
     assert isinstance(model.family, CharBPE)
-    ranks = np.arange(len(model.merges))
-    ranks[[*model.family.ties]] = 0
-    ranks = np.maximum.accumulate(ranks)
+    ranks = merge_ranks(len(model.merges), model.family.ties)
     rank_of = dict(zip(pair_keys(model.merges).tolist(), ranks.tolist(), strict=True))
     scores = np.where(kinds == NORMAL, -1.0 - len(ranks), 0.0)
 

@@ -10,6 +10,7 @@ from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.tokenizer.families.spelling import BYTE_ORDERS
 from bpe_scale.tokenizer.formats import hf
 from bpe_scale.tokenizer.model import model_from_pairs
+from bpe_scale.tokenizer.subsets import oldest_ids, subset
 from tests import reference
 
 PROSE = (
@@ -66,3 +67,7 @@ def written(folder, content, name="tokenizer.json"):
 def added(text, id=0, **flags):
     unset = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
     return {"id": id, "content": text, **unset, **flags}
+
+
+def cut_model(model, vocab_size):
+    return subset(model, oldest_ids(model, vocab_size))

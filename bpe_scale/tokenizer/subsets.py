@@ -1,23 +1,28 @@
-"""A model cut down to its first merges."""
+"""A model with only some of its tokens."""
 
 import dataclasses
+import json
 
 import numpy as np
 
 from bpe_scale.errors import BpeError
+from bpe_scale.native.kernels import I64
 from bpe_scale.tokenizer.families.char_bpe import CharBPE
+from bpe_scale.tokenizer.merger import merge_ranks
 from bpe_scale.tokenizer.model import Model
 
+ID_MAP = "id_map.json"
 
-def cut_model(model: Model, vocab_size: int) -> Model:
-    """Drop the newest tokens until `vocab_size` ids are left; later ids, as of special tokens, move down.
+
+def oldest_ids(model: Model, vocab_size: int) -> I64:
+    """The `vocab_size` ids that are left when the newest merges' tokens go.
 
     The alphabet stays. Learning is greedy, so for a model that we trained this is the model that the
     smaller size gives.
     """
     excess = len(model.tokens) - vocab_size
     if excess <= 0:
-        return model
+        return np.arange(len(model.tokens))
     added = {token.id for token in model.rules.added}
     if model.ignore_merges:  # a token need have no merge, and its id tells its age
         by_age = [id for id, token in enumerate(model.tokens) if token and len(token) > 1]
@@ -29,15 +34,25 @@ def cut_model(model: Model, vocab_size: int) -> Model:
             f"--vocab-size {vocab_size} is too small: with no merges, this model still has "
             f"{len(model.tokens) - len(by_age):,} ids. Give at least that."
         )
-    kept = np.ones(len(model.tokens), bool)
-    kept[by_age[-excess:]] = False
+    return np.delete(np.arange(len(model.tokens)), by_age[-excess:])
+
+
+def id_map(ids: I64) -> bytes:
+    """The content of ID_MAP: a list that has each token's old id at its new one."""
+    return (json.dumps(ids.tolist()) + "\n").encode()
+
+
+def subset(model: Model, ids: I64) -> Model:
+    """The model with those ids alone, which rise, and with the merges among them. Later ids move down."""
+    kept = np.zeros(len(model.tokens), bool)
+    kept[ids] = True
     new_ids = (np.cumsum(kept) - 1).astype(np.int32)
     kept_merges = kept[model.merges].sum(axis=1) == 3
     counted = kept_merges[len(kept_merges) - len(model.counts) :]
     moved = tuple(dataclasses.replace(token, id=int(new_ids[token.id])) for token in model.rules.added)
     family = model.family
     if isinstance(family, CharBPE):
-        ranks = np.cumsum(~np.isin(np.arange(len(model.merges)), family.ties))[kept_merges]
+        ranks = merge_ranks(len(model.merges), family.ties)[kept_merges]
         family = dataclasses.replace(family, ties=(*(np.flatnonzero(np.diff(ranks) == 0) + 1).tolist(),))
     return dataclasses.replace(
         model,

@@ -1,0 +1,131 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bpe_scale import BpeError, Tokenizer, convert_tokenizer, prune_tokenizer, train_tokenizer
+from bpe_scale.jobs import tallies
+from bpe_scale.learning.pruning import Pruner
+from bpe_scale.prune import main
+from bpe_scale.splitting.rules import Rules
+from bpe_scale.tokenizer.formats import folder
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.subsets import subset
+from tests import reference
+from tests.tokenizer.families.characters import V1, mistral_as_json
+
+DATA = Path(__file__).parents[2] / "data"
+SAMPLE = DATA / "sample-0.parquet"
+DOCUMENTS = pq.read_table(SAMPLE)["text"].to_pylist()
+ODD = ["中文 😀\0 é", "  spaces   ", "Zyzzyva's 12345"]
+
+
+def naive_pruning(tokens, merges, counts, size):
+    """Encode every token's own bytes to find its parts, and search all tokens for each rarest leaf."""
+    parts = {}
+    for id, token in enumerate(tokens[256:], 256):
+        ids = reference.encode(token, [merge for merge in merges if merge[2] != id])
+        if [*ids, id] in merges:
+            parts[id] = ids
+    kept, counts = {*range(len(tokens))}, Counter(dict(enumerate(counts)))
+    while len(kept) > size:
+        leaves = kept - {*range(256)} - {part for id in kept for part in parts.get(id, ())}
+        gone = min(leaves, key=lambda id: (id in parts, counts[id] if id in parts else 0, -id))
+        kept.remove(gone)
+        for part in parts.get(gone, ()):
+            counts[part] += counts[gone]
+    return sorted(kept), parts
+
+
+@settings(max_examples=150)
+@given(st.lists(st.text("ab", min_size=2, max_size=5), unique=True, min_size=1), st.randoms(), st.data())
+def test_the_rarest_leaves_go_and_what_stays_is_still_reached(texts, random, data):
+    tokens = [bytes([byte]) for byte in range(256)] + [text.encode() for text in texts]
+    ids = {token: id for id, token in enumerate(tokens)}
+    splits = [(token[:at], token[at:], token) for token in tokens for at in range(1, len(token))]
+    merges = [[*map(ids.get, split)] for split in splits if {*split} <= {*ids} and random.random() < 0.8]
+    random.shuffle(merges)
+    model = Model(tokens, np.arange(256, dtype=np.int32), np.array(merges, np.int32).reshape(-1, 3), Rules())
+    counts, size = [random.randrange(5) for _ in tokens], data.draw(st.integers(256, len(tokens)))
+    expected, parts = naive_pruning(tokens, merges, counts, size)
+    kept = Pruner(model).kept_ids(np.array(counts), size)
+    assert kept.tolist() == expected
+    pruned = Tokenizer(subset(model, kept))
+    for new, old in enumerate(expected):
+        assert old not in parts or pruned.encode(tokens[old]) == [new]
+
+
+@pytest.fixture(params=["gpt2", "roberta", "mistral", "mistral as json"])
+def base(request, hub_file, mistral_file, tmp_path):
+    if request.param == "mistral as json":
+        mistral_as_json(mistral_file(V1)).save(str(tmp_path / "base.json"))
+        return tmp_path / "base.json"
+    names = {"gpt2": "openai-community/gpt2", "roberta": "FacebookAI/roberta-base"}
+    return hub_file(names[request.param], "tokenizer.json") if request.param in names else mistral_file(V1)
+
+
+def test_a_pruned_model_has_our_ids_in_tokenizers_and_maps_to_the_old_ids(base, tmp_path):
+    summary = prune_tokenizer(SAMPLE, base, tmp_path / "out", 4500, workers=1)
+    old, new = Tokenizer.load(base), Tokenizer.load(tmp_path / "out")
+    old_ids = json.loads((tmp_path / "out" / "id_map.json").read_text())
+    assert len(new) == summary["vocabulary"] == 4500
+    assert [*new.vocab.values()] == [old.vocab[id] for id in old_ids]
+    assert {text: old_ids[id] for text, id in new.special_tokens.items()} == old.special_tokens
+    assert [old_ids[id] for id in new.encode("", add_special=True)] == old.encode("", add_special=True)
+
+    library = tokenizers.Tokenizer.from_file(str(tmp_path / "out" / "tokenizer.json"))
+    rows = new.encode_batch(texts := DOCUMENTS[:100] + ODD)
+    assert rows == [each.ids for each in library.encode_batch(texts, add_special_tokens=False)]
+    assert new.decode_batch(rows) == texts
+    kept = {*old_ids}
+    used = [id for ids in old.encode_batch(DOCUMENTS) for id in ids]
+    assert (summary["tokens"], summary["tokens that are split"]) == (
+        len(used),
+        sum(id not in kept for id in used),
+    )
+    for id in {*new._model.merges[:, 2].tolist()}:
+        assert [token.id for token in library.model.tokenize(library.id_to_token(id))] == [id]
+
+
+def test_pruning_beats_dropping_the_last_merges_on_other_text(hub_file, tmp_path):
+    base = hub_file("openai-community/gpt2", "tokenizer.json")
+    prune_tokenizer([SAMPLE, DATA / "sample-1.parquet"], base, tmp_path / "pruned", 3000)
+    convert_tokenizer(base, "hf", tmp_path / "cut", vocab_size=3000)
+    other = pq.read_table(DATA / "sample-2.parquet")["text"]
+    pruned, cut = (
+        len(Tokenizer.load(tmp_path / name).encode_arrow(other).values) for name in ("pruned", "cut")
+    )
+    assert pruned < cut
+    assert json.loads((tmp_path / "cut" / "id_map.json").read_text()) == [*range(2999), 50256]
+
+
+def test_a_job_resumes_and_a_finished_one_is_left_alone(tmp_path, monkeypatch, capsys):
+    train_tokenizer(SAMPLE, vocab_size=600, out=tmp_path / "base")
+    flags = ["--tokenizer", tmp_path / "base", "--shards", DATA, "--out", tmp_path / "out", "--workers", "1"]
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "save_folder", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            prune_tokenizer(DATA, tmp_path / "base", tmp_path / "out", 400, workers=1)
+    monkeypatch.setattr(tallies, "FeedEncoder", None)  # no task may run again
+    for _ in range(2):
+        assert main([*map(str, flags), "--vocab-size", "400"]) == 0
+    assert len(Tokenizer.load(tmp_path / "out")) == 400
+    assert main([*map(str, flags), "--vocab-size", "300"]) != 0
+    assert "--overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("size", "cause"), [(256, "take 257 ids"), (300, "has 300 ids")])
+def test_a_size_out_of_reach_is_refused(size, cause, tmp_path):
+    with pytest.raises(BpeError, match=cause):
+        prune_tokenizer(SAMPLE, train_tokenizer(SAMPLE, vocab_size=300), tmp_path, size)
+
+
+def test_a_model_without_merges_is_refused(hub_file, tmp_path):
+    with pytest.raises(BpeError, match="is WordPiece, and prune needs merges"):
+        prune_tokenizer(SAMPLE, hub_file("google-bert/bert-base-uncased", "tokenizer.json"), tmp_path, 1000)
