@@ -15,6 +15,9 @@ def _extend(**flags: Any) -> None:
         gain = "" if point["gain"] is None else f"{point['gain']:.2%}"
         print(f"{point['size']:>9,}  {point['score']:>16,.2f}  {gain:>7}  {point['bytes_per_token']:>15.3f}")
     print()
+    if (scripts := summary.get("new tokens by script")) is not None:
+        listed = ", ".join(f"{name} {count:,}" for name, count in scripts.items())
+        summary["new tokens by script"] = listed or None
     print_summary(summary)
 
 

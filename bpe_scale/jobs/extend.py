@@ -17,6 +17,7 @@ from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import CountJob, KnownBytes
 from bpe_scale.jobs.extend_bases import Base, CharacterBase, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
+from bpe_scale.jobs.extend_words import Words, chunk_encoder
 from bpe_scale.jobs.options import ExtendOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning import passes
@@ -24,6 +25,7 @@ from bpe_scale.learning.characters import commonest_characters
 from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.rounds import Rounds
+from bpe_scale.learning.scripts import Scripts, count_by_script
 from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I64
 from bpe_scale.settings import MAX_VOCAB_SIZE
@@ -55,10 +57,12 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
     """
     began = time.perf_counter()
     shards, tokenizer, out, reading = options.shards, options.tokenizer, options.out, options.reading
+    scripts = Scripts.named(options.script) if options.script else None
     folder, base = local_path(out), open_base(options)
     if options.coverage is not None and not isinstance(base, CharacterBase):
         raise BpeError(f"--coverage is for character BPE, and {tokenizer} is not. Leave it out.")
-    sizes = _sizes(len(base.tokens), options)
+    words = Words(base, options.words, options.max_token_bytes)
+    sizes = _sizes(len(base.tokens), len(words.least.tokens), options)
     budget = Budget(options, held=HELD_PER_TOKEN * sizes[0])
     model = base.model
     known = KnownBytes(model.byte_ids, model.drops_missing) if model.byte_ids.min() < 0 else None
@@ -66,7 +70,12 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
     for job in jobs:
         job.check(budget, also=_least_memory(sizes[0]))
 
-    settings = options.recorded()
+    chosen = {
+        "script": scripts and [*scripts.names],
+        "words": words.lines and fingerprint([*words.lines]),
+        "special": [*base.special.special],
+    }
+    settings = options.recorded() | {name: value for name, value in chosen.items() if value}
     key = fingerprint([job.key for job in jobs], base.key, settings)
     facts = base.stored_facts(folder)
 
@@ -88,20 +97,37 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
         base.check_replaceable(folder, options.overwrite)
         with workspace(folder, options, "work") as work, open_engine(options) as engine:
             search = _Search(base, learn.rounds_folder(work, key), engine, budget)
-            growth, summary = search.run(jobs, sizes, options)
+            growth, summary = search.run(jobs, sizes, options, words, scripts)
             files = {
                 "curve.json": _listing(CURVE, "points", summary["curve"]),
                 "pieces.json": _listing(PIECES, "tokens", _pieces(base, growth)),
             }
             facts = {"job": key, "settings": settings, "summary": summary}
             base.save(growth, folder, options.overwrite, facts, files)
+    _warn_of_ascii(facts["summary"].get("new ASCII tokens", 0), base, options)
     return {**facts["summary"], "seconds": time.perf_counter() - began, "output": str(out)}
 
 
-def _sizes(base: int, options: ExtendOptions) -> range:
-    """Those to try, in order."""
+def _warn_of_ascii(new: int, base: Base, options: ExtendOptions) -> None:
+    if base.counted[0].patterns != base.counted[-1].patterns:
+        log.warning("The pattern is not the base's, so ASCII text can get other ids than under the base.")
+    elif new:
+        log.warning(
+            "ASCII text will get other ids than under the base: %s of the new tokens are ASCII.%s",
+            f"{new:,}",
+            "" if options.script else " To learn only tokens of other scripts, name them with --script.",
+        )
+
+
+def _sizes(base: int, chosen: int, options: ExtendOptions) -> range:
+    """Those to try, in order. Each has room for the `chosen` tokens."""
+    if options.add and options.add < chosen:
+        raise BpeError(
+            f"--words and --special need {chosen:,} new tokens, and --add is {options.add:,}. "
+            f"Give at least {chosen}."
+        )
     step = options.step
-    first = base + options.add if options.add else (base // step + 1) * step
+    first = base + options.add if options.add else ((base + max(chosen - 1, 0)) // step + 1) * step
     if first > MAX_VOCAB_SIZE:
         raise BpeError(
             f"The vocabulary would have {first:,} tokens, and the limit is {MAX_VOCAB_SIZE:,}. "
@@ -123,7 +149,12 @@ class _Search:
         self._curve: list[dict[str, Any]] = []  # the points of curve.json
 
     def run(
-        self, jobs: Sequence[CountJob], sizes: range, options: ExtendOptions
+        self,
+        jobs: Sequence[CountJob],
+        sizes: range,
+        options: ExtendOptions,
+        words: Words,
+        scripts: Scripts | None,
     ) -> tuple[Growth, dict[str, Any]]:
         base, known, growth = self._base, len(self._base.tokens), Growth()
         corpora = [self._count(job, f"corpus-{number}") for number, job in enumerate(jobs)]
@@ -133,32 +164,48 @@ class _Search:
         if (unknown := counts[base.unknown_ids].sum() / counts.sum()) >= NOTABLE_UNKNOWN:
             log.warning("%.0f%% of the tokens are [UNK], and no piece is learned from those.", 100 * unknown)
 
-        characters = []
+        seed = words.least
         if isinstance(base, CharacterBase):
             common = commonest_characters(self._pool, corpus.sources, corpus.folder, options.covered_share)
-            characters = base.new_characters(common, options)
-            summary["new characters"] = len(characters)
-        start, unmerged = base.grown(Growth(tokens=characters)), known + len(characters)
-        rounds = Rounds(self._folder, self._pool, [*base.tokens, *characters])
-        rounds.start(lambda out: encode_table(self._pool, corpus.table, start, out))
+            common = {c: count for c, count in common.items() if not scripts or scripts.have(c.encode())}
+            room = options.add - len(seed.tokens) if options.add else None
+            seed = words.growth(base.new_characters(common, options)[:room])
+            summary["new characters"] = len(seed.tokens) - len(seed.merges) - len(seed.special)
+        start, seeded = base.grown(seed), known + len(seed.tokens)
+        rounds = Rounds(self._folder, self._pool, [*base.tokens, *seed.tokens])
+        rounds.start(lambda out: encode_table(self._pool, corpus.table, start, out, scripts))
         least_count = max(1, options.min_frequency)
-        for size in (size for size in sizes if size >= unmerged):
+        for size in (size for size in sizes if size >= seeded):
             self._budget.require(_least_memory(size))
-            goal = Goal(size, least_count, options.max_token_bytes, base.taken)
+            goal = Goal(size, least_count, options.max_token_bytes, base.taken, scripts)
             learn.learn_within(rounds, goal, self._budget)
             # After a resume, the rounds may be some steps ahead.
-            growth = Growth(rounds.merges[: size - unmerged], rounds.tokens[known:size])
+            merges = [*seed.merges, *rounds.merges[: size - seeded]]
+            growth = Growth(merges, rounds.tokens[known:size], seed.special)
             if (reached := known + len(growth.tokens)) > self._curve[-1]["size"]:
                 self._add_point(corpus, growth, summary)
-            if reached < size:
+            if reached < size and scripts:
+                log.warning(
+                    "Learning stopped early at %d of %d tokens: "
+                    "no other pair in %s is frequent and short enough.",
+                    *(reached, size, " or ".join(scripts.names)),
+                )
+            elif reached < size:
                 learn.warn_of_early_stop(reached, size, rounds.tokens, options)
             if reached < size or (self._curve[-1]["gain"] or 0) <= options.least_gain:
                 break
             self._budget.free -= HELD_PER_TOKEN * sizes.step
+        ordinary = growth.tokens[len(growth.special) :]
+        if words.lines:
+            summary |= {"chosen words": words.kept, "words left out": len(words.lines) - words.kept}
+        if growth.special:
+            summary["new special tokens"] = len(growth.special)
         return growth, summary | {
             f"distinct {base.row}": sum(part.rows for part in corpus.table),
             "base vocabulary": known,
             "new tokens": len(growth.tokens),
+            "new tokens by script": count_by_script(ordinary),
+            "new ASCII tokens": sum(map(bytes.isascii, ordinary)),
             "vocabulary": known + len(growth.tokens),
             "curve": self._curve,
         }
@@ -194,11 +241,15 @@ class _Search:
 def _pieces(base: Base, growth: Growth) -> list[dict[str, Any]]:
     """Each new token, with the base's ids for it."""
     model, known = base.grown(growth), len(base.tokens)
-    characters = growth.tokens[: len(growth.tokens) - len(growth.merges)]
-    pieces = {id: model.byte_ids[[*token]].tolist() for id, token in enumerate(characters, known)}
+    unmerged = growth.tokens[: len(growth.tokens) - len(growth.merges)]
+    pieces = dict(enumerate(map(chunk_encoder(base.model), unmerged), known)) if unmerged else {}
     for left, right, id in growth.rows(known):
         pieces[id] = pieces.get(left, [left]) + pieces.get(right, [right])
-    return [{"id": id, "token": model.family.spell(model, id), "pieces": ids} for id, ids in pieces.items()]
+    special = dict(enumerate(growth.special, known))
+    return [
+        {"id": id, "token": special.get(id) or model.family.spell(model, id), "pieces": ids}
+        for id, ids in pieces.items()
+    ]
 
 
 def _listing(format: Format, name: str, entries: Iterable[dict[str, Any]]) -> bytes:

@@ -17,7 +17,7 @@ from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.splitting.metaspace import MARK
 from bpe_scale.splitting.patterns import NAMED, resolve
-from bpe_scale.splitting.rules import Rules
+from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.store.files import checksum, fingerprint, local_path
 from bpe_scale.tokenizer.families.byte_bpe import ByteBPE
 from bpe_scale.tokenizer.families.char_bpe import BYTE_TOKENS, CharBPE, alphabet
@@ -48,7 +48,8 @@ class Growth(NamedTuple):
     """What is added to a base. The tokens' ids count on from the base's size."""
 
     merges: Sequence[Merge] = ()  # each makes one of the last len(merges) tokens
-    tokens: Sequence[bytes] = ()  # those before are new characters
+    tokens: Sequence[bytes] = ()  # those before are special tokens, and then characters or BERT's words
+    special: Sequence[str] = ()  # the texts of the first tokens
 
     def rows(self, known: int) -> list[tuple[int, int, int]]:
         """(left, right, result) for a base of that size."""
@@ -65,6 +66,8 @@ class _BPEBase:
     """
 
     row = "chunks"
+    counted: list[Rules]  # how the corpus is split: for the base as it is, and last for learning
+    taken: frozenset[bytes]
     stored_facts = staticmethod(model_folder.stored_facts)
     check_replaceable = staticmethod(model_folder.check_replaceable)
 
@@ -72,6 +75,27 @@ class _BPEBase:
         hf.write_tokenizer(model)  # refuses now what could not be saved later
         self.model, self.unknown_ids = model, list[int]()
         self.tokens = [token or b"" for token in model.tokens]
+        self.special = Growth()
+
+    def add_special(self, texts: Sequence[str]) -> None:
+        """They take the first new ids, and are cut out of the corpus as the base's own are."""
+        known = {token.text for token in self.model.rules.added if token.special}
+        for text in filter(known.__contains__, texts):
+            log.warning("The base already has the special token %r.", text)
+        texts = [text for text in texts if text not in known]
+        of_characters, tokens = isinstance(self.model.family, CharBPE), self.taken | {*self.tokens}
+        for text in texts:
+            spelled = text.replace(MARK, " ").encode() if of_characters else unspell(text)
+            spellings = {text.encode(), spelled or text.encode()}
+            if spellings & tokens or (of_characters and len(text) == 1):
+                raise BpeError(f"--special {text!r} is also the text of an ordinary token. Choose another.")
+            self.taken |= spellings
+        self.special = Growth(tokens=[*map(str.encode, texts)], special=texts)
+        self.counted = [*dict.fromkeys((self.counted[0], self._with_special(self.counted[-1], texts)))]
+
+    def _with_special(self, rules: Rules, texts: Sequence[str]) -> Rules:
+        new = (AddedToken(text, id) for id, text in enumerate(texts, len(self.tokens)))
+        return dataclasses.replace(rules, added=(*rules.added, *new))
 
     def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
         """The table to learn from."""
@@ -88,7 +112,9 @@ class _BPEBase:
             self.model,
             tokens=[*self.model.tokens, *growth.tokens],
             merges=np.vstack([self.model.merges, rows]),
-            counts=[merge.frequency for merge in growth.merges],  # the base's are of another corpus
+            rules=self._with_special(self.model.rules, growth.special),
+            # The base's counts are of another corpus, and the merges of chosen words have none.
+            counts=[merge.frequency for merge in growth.merges if merge.frequency],
         )
 
 
@@ -100,7 +126,7 @@ class ByteLevelBase(_BPEBase):
             rules = dataclasses.replace(
                 model.rules, patterns=patterns, prefix_space=prefix_space, byte_patterns=()
             )
-        # Under another pattern the corpus is counted twice, so that the curve starts at the base as it is.
+        # Under other rules the corpus is counted twice, so that the curve starts at the base as it is.
         self.counted = [*dict.fromkeys((model.rules, rules))]
         super().__init__(dataclasses.replace(model, rules=rules))
         dropping = ["drops missing bytes"] * model.drops_missing
@@ -145,23 +171,24 @@ class WordPieceBase:
     stored_facts = staticmethod(piece_folder.stored_facts)
     check_replaceable = staticmethod(piece_folder.check_replaceable)
     taken = frozenset[bytes]()
+    special = Growth()
 
     def __init__(self, vocabulary: VocabFile, cased: bool) -> None:
         if vocabulary.folder:
             piece_folder.check_intact(vocabulary.folder)
-        self._vocabulary, self._normalizing = vocabulary, _normalizing(vocabulary, cased)
-        model = wordpiece.new_model(vocabulary.vocab, special_tokens(vocabulary.vocab), self._normalizing)
+        self._vocabulary, self.normalizing = vocabulary, _normalizing(vocabulary, cased)
+        model = wordpiece.new_model(vocabulary.vocab, special_tokens(vocabulary.vocab), self.normalizing)
         assert isinstance(model.family, WordPiece)
         self.model = dataclasses.replace(model, family=WordPiece(None, model.family.verbatim))
         self.counted = [model.rules]
         self.tokens, self.unknown_ids = [token or b"" for token in model.tokens], [int(model.byte_ids[0])]
-        options = self._normalizing.config()
+        options = self.normalizing.config()
         self.key = fingerprint(
             checksum(vocabulary.content), not options.pop("do_lower_case"), *options.items()
         )
 
     def prepare(self, pool: WorkerPool, chunks: list[TableFile], folder: Path) -> list[TableFile]:
-        return normalize_table(pool, chunks, self._normalizing, folder)
+        return normalize_table(pool, chunks, self.normalizing, folder)
 
     def grown(self, growth: Growth) -> Model:
         """For the table that `prepare` gives, whose rows are normalized words."""
@@ -171,7 +198,7 @@ class WordPieceBase:
         self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]
     ) -> None:
         vocab = self._vocabulary.with_lines(growth.tokens)
-        piece_folder.save_folder(vocab, self._normalizing, folder, overwrite, facts, extra)
+        piece_folder.save_folder(vocab, self.normalizing, folder, overwrite, facts, extra)
 
 
 def _normalizing(vocabulary: VocabFile, cased: bool) -> Normalizing:
@@ -203,6 +230,8 @@ def open_base(options: ExtendOptions, bare: bool = False) -> Base:
             raise BpeError(f"{given} has BERT's own rule for words. Leave out --pattern and --regex.")
         if drop_missing_bytes:
             raise BpeError(f"{given} has [UNK] for what it cannot spell. Leave out --drop-missing-bytes.")
+        if options.special:
+            raise BpeError(f"{given} is WordPiece, whose vocab.txt cannot mark tokens. Leave out --special.")
         return WordPieceBase(vocabulary._replace(normalizing={}) if bare else vocabulary, options.cased)
     try:
         model = model_of(source, None, drop_missing_bytes)
@@ -224,4 +253,7 @@ def open_base(options: ExtendOptions, bare: bool = False) -> Base:
     if options.cased:
         raise BpeError(f"--cased is for a vocab.txt, and {given} is {model.family.name}. Leave it out.")
     with about(f"Cannot write {given} as a tokenizer.json"):
-        return (CharacterBase if isinstance(model.family, CharBPE) else ByteLevelBase)(model, patterns)
+        base = (CharacterBase if isinstance(model.family, CharBPE) else ByteLevelBase)(model, patterns)
+    if options.special:
+        base.add_special(options.special)
+    return base

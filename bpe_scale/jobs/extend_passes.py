@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bpe_scale.corpus.batch import BATCH_BYTES, spans
 from bpe_scale.counting import runs
@@ -13,6 +14,7 @@ from bpe_scale.counting.counter import Counter
 from bpe_scale.execution.progress import advance
 from bpe_scale.learning import passes
 from bpe_scale.learning.passes import TableFile
+from bpe_scale.learning.scripts import Scripts
 from bpe_scale.learning.symbols import SPARE
 from bpe_scale.learning.workers import WorkerPool
 from bpe_scale.native.kernels import I32, I64, U32
@@ -48,12 +50,22 @@ def normalize_table(
     return parts
 
 
-def encode_table(pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path) -> list[TableFile]:
-    """The table as ids, for the learner. Byte fallback never merges, so rows are cut at its tokens."""
+def encode_table(
+    pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path, scripts: Scripts | None = None
+) -> list[TableFile]:
+    """The table as ids, for the learner. Byte fallback never merges, so rows are cut at its tokens.
+
+    A row is left out if none of its bytes can start a character of the `scripts`.
+    """
+    wanted = None
+    if scripts:
+        wanted = np.array([not scripts.first_bytes.isdisjoint(token or b"") for token in model.tokens])
     other = pass_memory(table, len(model.tokens))
     fallback = fallback_ids(model) if isinstance(model.family, CharBPE) else None
     with shared_with_workers(model, folder) as shared:
-        _, parts = pool.over_files("encoding", partial(_encode, fallback), table, shared, folder, other)
+        _, parts = pool.over_files(
+            "encoding", partial(_encode, fallback, wanted), table, shared, folder, other
+        )
     return [*chain.from_iterable(parts)]
 
 
@@ -106,12 +118,27 @@ def _cut_at(fallback: I32, ids: U32, offsets: I32, counts: I64) -> tuple[U32, I3
     return left, np.r_[before[starts], before[-1]], counts[offsets.searchsorted(starts, "right") - 1]
 
 
+def _rows_with(wanted: NDArray[np.bool], ids: U32, offsets: I32, counts: I64) -> tuple[U32, I32, I64]:
+    """The rows that hold a wanted id."""
+    ids, sizes = ids[: offsets[-1]], np.diff(offsets)
+    kept = np.diff(np.r_[np.int32(0), wanted[ids].cumsum(dtype=np.int32)][offsets]) > 0
+    left = np.r_[ids[kept.repeat(sizes)], np.zeros(SPARE, np.uint32)]
+    return left, np.r_[0, sizes[kept].cumsum()].astype(np.int32), counts[kept]
+
+
 def _encode(
-    fallback: I32 | None, parts: Sequence[TableFile], shared: Path, _: int, out: Path
+    fallback: I32 | None,
+    wanted: NDArray[np.bool] | None,
+    parts: Sequence[TableFile],
+    shared: Path,
+    _: int,
+    out: Path,
 ) -> list[TableFile]:
     def as_ids(part: TableFile) -> Iterator[Rows]:
         for block in _encoded([part], shared):
             ids, offsets, counts = block if fallback is None else _cut_at(fallback, *block)
+            if wanted is not None:
+                ids, offsets, counts = _rows_with(wanted, ids, offsets, counts)
             yield Rows(ids.view(np.uint8), 4 * offsets, counts)
 
     return [

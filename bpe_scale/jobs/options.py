@@ -8,6 +8,7 @@ without flag metadata is for Python alone.
 import functools
 import inspect
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -149,9 +150,19 @@ class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
         type=float,
     )
     cased: bool = option(False, "a vocab.txt base keeps letter case and accents")
+    script: Sequence[str] | None = option(
+        None, "learn only tokens in these Unicode scripts, such as Han", metavar="NAME", nargs="+"
+    )
+    words: PathLike | None = option(None, "make a token of the word on each line", metavar="FILE")
+    special: Sequence[str] | None = option(None, "special tokens to add", metavar="TEXT", nargs="+")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "special", Counting(special=self.special).special)
+        if isinstance(self.script, str):
+            object.__setattr__(self, "script", (self.script,))
+        if not isinstance(self.words, str | os.PathLike | None):
+            raise BpeError("--words names a file. Save the words to one, a word on each line.")
         if self.add is not None and (self.interval, self.threshold) != (None, None):
             raise BpeError(
                 "--add fixes the size, and --interval and --threshold search for one. Give one kind."

@@ -21,6 +21,7 @@ from bpe_scale.learning.pairs import (
     slots_for,
     top_indices,
 )
+from bpe_scale.learning.scripts import Scripts
 from bpe_scale.learning.symbols import Sequences
 from bpe_scale.native.kernels import I32, I64
 from bpe_scale.native.memory import allocate
@@ -69,6 +70,10 @@ class Goal(NamedTuple):
     min_frequency: int
     max_token_bytes: int
     taken: frozenset[bytes] = frozenset()  # what no new token may spell
+    scripts: Scripts | None = None  # what every new token must be in
+
+    def allows(self, token: bytes) -> bool:
+        return token not in self.taken and (not self.scripts or self.scripts.have(token))
 
 
 def spell(tokens: Sequence[bytes], pair: int) -> bytes:
@@ -93,6 +98,7 @@ class Learner:
         self._keep = capacity.ranked(goal.symbols)
         pairs = min(capacity.pairs, 5 * cells + 2)
         totals = Records(Total, 2 * symbols)
+        approved = NO_PAIR if goal.taken or goal.scripts else kernels.ANY_PAIR
         self._state = State(
             cells=allocate(cells + 1, np.uint32),
             positions=allocate(min(capacity.positions + capacity.cells - cells, 8 * cells + 1), np.uint32),
@@ -104,7 +110,7 @@ class Learner:
             cursors=Records(Cursor, totals.array),
             neighbours=allocate(2 * symbols + 1, np.int32),
             learned=Records(Entry, symbols),
-            status=Status(next_symbol=len(tokens), approved=NO_PAIR if goal.taken else kernels.ANY_PAIR),
+            status=Status(next_symbol=len(tokens), approved=approved),
             floor=floor,
             max_token_bytes=goal.max_token_bytes,
         )
@@ -161,11 +167,11 @@ class Learner:
         return [Merge(pair >> ID_BITS, pair & ID_MASK, count) for pair, count in learned], exhausted
 
     def _approve_or_refuse(self) -> None:
-        """Refuse the best pair if it would spell a token that is taken."""
+        """Refuse the best pair if the goal does not allow the token that it would spell."""
         state, tokens, top = self._state, self._tokens, self._state.heap[0]
         if len(tokens) < state.status.next_symbol:  # the last approved pair has been merged
             tokens.append(spell(tokens, state.status.approved))
-        if spell(tokens, top.pair) in self._goal.taken:
+        if not self._goal.allows(spell(tokens, top.pair)):
             top.count = -1
         else:
             state.status.approved = top.pair

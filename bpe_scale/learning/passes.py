@@ -12,7 +12,7 @@ from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import advance
 from bpe_scale.learning.alphabets import Alphabet
-from bpe_scale.learning.learner import Goal, cells_for
+from bpe_scale.learning.learner import Goal, cells_for, spell
 from bpe_scale.learning.pairs import Ranked, best_of, fill_slots, slots_for
 from bpe_scale.learning.symbols import Sequences, fragments, pair_rows, pairs_of
 from bpe_scale.store.files import atomic_file
@@ -115,13 +115,17 @@ def count_pairs(
 def rank_pairs(
     sources: Sequence[Source], partitions: range, memory: int, out: Path, symbols: Path, goal: Goal, keep: int
 ) -> Path:
-    """Save the best pairs of those partitions that are frequent and short enough."""
-    lengths = load_arrays(symbols)["lengths"]
+    """Save the best pairs of those partitions that are frequent and short enough, and in the goal's scripts."""
+    known = load_arrays(symbols)
+    lengths = known["lengths"]
+    tokens = [part.tobytes() for part in np.split(known["text"], lengths.cumsum())] if goal.scripts else []
     found: list[Ranked] = []
     for rows in sum_sources(sources, partitions, memory, out.parent):
         pairs = pairs_of(rows)
         short = lengths[pairs >> ID_BITS] + lengths[pairs & ID_MASK] <= goal.max_token_bytes
         usable = short & (rows.counts >= goal.min_frequency)
+        if goal.scripts:
+            usable[usable] = [goal.scripts.have(spell(tokens, pair)) for pair in pairs[usable].tolist()]
         found.append(Ranked(pairs[usable], rows.counts[usable]))
         if sum(len(ranked.pairs) for ranked in found) > 2 * keep:
             found = [best_of(found, keep)]

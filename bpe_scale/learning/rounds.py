@@ -34,6 +34,7 @@ from bpe_scale.tables.ids import ID_BITS, ID_MASK
 
 ROW_BYTES = 28  # that a pass needs for each symbol of the longest row
 RANKED_BYTES = 160  # and for each ranked pair
+SPELLING_BYTES = 180  # and for each token, where ranking looks at scripts
 
 log = logging.getLogger(__name__)
 
@@ -95,12 +96,16 @@ class Rounds:
             merges = learn(self.table, pairs, floor)
         if merges or self.exhausted:
             return merges
-        ranked, complete = self._rank(goal, capacity.ranked(goal.symbols))
+        # A cut must keep frequent pairs outside the scripts: "OK" is refused, but "拉O" and "K" may merge.
+        is_cut, keep = _cells(self.table) > capacity.cells, capacity.ranked(goal.symbols)
+        ranked, complete = self._rank(goal._replace(scripts=None) if is_cut else goal, keep)
         table, kept = self._fit(ranked, capacity.cells)
         if kept:
             if not complete or kept < len(ranked.pairs):
                 floor = Floor(int(ranked.counts[kept - 1]), int(ranked.pairs[kept - 1]))
             merges = learn(table, ranked.pairs[:kept], floor)
+        if not merges and is_cut and goal.scripts and not complete:  # those pairs may have filled the list
+            ranked, complete = self._rank(goal, keep)
         return merges or self._merge_directly(ranked, complete, goal)
 
     def _alphabet_pairs(self, goal: Goal, capacity: Capacity) -> I64 | None:
@@ -115,7 +120,7 @@ class Rounds:
     def _merge_directly(self, ranked: Ranked, complete: bool, goal: Goal) -> list[Merge]:
         """The best pair needs no learner, so a round advances even where its fragments do not fit."""
         for pair, count in zip(map(int, ranked.pairs), map(int, ranked.counts), strict=True):
-            if spell(self.tokens, pair) not in goal.taken:
+            if goal.allows(spell(self.tokens, pair)):
                 return [Merge(pair >> ID_BITS, pair & ID_MASK, count)]
         if not complete:
             raise BpeError("All the pairs that fit in memory spell existing tokens. Give a larger --memory.")
@@ -130,8 +135,9 @@ class Rounds:
             (left, right, new) for new, (left, right, _) in enumerate(self.merges[self._applied :], first)
         ]
         merges = np.array(unseen, np.int32).reshape(-1, 3)
-        known = passes.save_arrays(folder / "symbols", merges=merges, lengths=lengths)
-        other = self._row_memory() + 64 * len(merges) + 40 * len(lengths)
+        text = np.frombuffer(b"".join(self.tokens if goal.scripts else ()), np.uint8)
+        known = passes.save_arrays(folder / "symbols", merges=merges, lengths=lengths, text=text)
+        other = self._row_memory() + 64 * len(merges) + 40 * len(lengths) + len(text)
         sources, files = self._pool.over_files(
             "pairs", partial(passes.count_pairs, self._alphabet), self.table, known, folder, other
         )
@@ -139,6 +145,7 @@ class Rounds:
         self._save(also=folder)
         ranked = best_of([], keep)
         other, limits = RANKED_BYTES * keep, goal._replace(taken=frozenset())  # that set can be large
+        other += (2 * len(text) + SPELLING_BYTES * len(lengths)) if goal.scripts else 0
         for path in self._pool.over_partitions(
             "ranking", passes.rank_pairs, sources, folder, known, limits, keep + 1, other=other
         ):

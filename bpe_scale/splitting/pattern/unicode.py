@@ -28,6 +28,20 @@ def named(name: str) -> Points | None:
     return next(map(_read, found), None)
 
 
+@functools.cache
+def script_names() -> dict[str, str]:
+    """Each name and four-letter code of a script, in capitals, with the name to show: "HANI" has "Han"."""
+    rows, usual = _rows()["sc"], dict[str, str]()
+    for name in sorted(rows, key=lambda name: len(name) == 4):
+        usual.setdefault(rows[name], name.title())
+    return {name: usual[listing] for name, listing in rows.items() if listing}
+
+
+def script_spans(name: str) -> list[tuple[int, int]]:
+    """The first and last code point of each run, for one of `script_names`."""
+    return _runs(_rows()["sc"][name.upper()])
+
+
 @functools.lru_cache(maxsize=256)
 def in_any_case(points: Points) -> Points:
     """The set, and all that its members match under (?i)."""
