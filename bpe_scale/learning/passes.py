@@ -115,7 +115,7 @@ def count_pairs(
 def rank_pairs(
     sources: Sequence[Source], partitions: range, memory: int, out: Path, symbols: Path, goal: Goal, keep: int
 ) -> Path:
-    """Save the best pairs of those partitions that are frequent and short enough, and in the goal's scripts."""
+    """Save the best pairs of those partitions that are frequent, short enough and in the goal's scripts."""
     known = load_arrays(symbols)
     lengths = known["lengths"]
     tokens = [part.tobytes() for part in np.split(known["text"], lengths.cumsum())] if goal.scripts else []
