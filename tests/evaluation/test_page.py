@@ -53,14 +53,14 @@ def texts(elements):
 
 
 def test_markup_in_a_sample_a_token_or_any_name_stays_text(page_of, tmp_path):
-    folder = tmp_path / '<b>"'
+    folder = tmp_path / ("long" * 24 + '<b>"')
     train_tokenizer(texts=[MARKUP] * 2, vocab_size=400, pattern="none").save(folder)
     page = page_of([folder, BYTES], MARKUP, text=[MARKUP], **{MARKUP: [MARKUP]})
     assert not {"b", "script", "img", "link"} & {element.tag for element in page.iter()}
     assert not {"src", "href"} & {name for element in page.iter() for name in element.attrib}
     assert texts(having(page, "sample")) == [MARKUP, MARKUP]
     assert having(page, "sample")[0][0].get("title") == f'"{MARKUP}"'
-    assert {*texts(having(page, "name"))} == {MARKUP, "…" + str(folder)[-31:], "tokenizer 2"}
+    assert {*texts(having(page, "name"))} == {MARKUP, "…" + str(folder)[-95:], "tokenizer 2"}
     assert str(folder) in {name.get("title") for name in having(page, "name")}
     assert MARKUP.replace(" ", "␣") in texts(page.iter("code"))
     assert f"Compression by {MARKUP}" in texts(page.iter("h2"))
