@@ -194,7 +194,7 @@ def test_a_bad_base_is_refused(content, options, message, tmp_path):
 
 def test_signs_of_the_wrong_base_get_warnings(tmp_path, caplog):
     extend_tiny(tmp_path)
-    assert not caplog.text
+    assert [message[:10] for message in caplog.messages] == ["ASCII text"]
     extend_tiny(tmp_path, TINY.replace(",", "Ab"), overwrite=True)
     assert "pass --cased" in caplog.text
     assert "are [UNK]" in caplog.text
