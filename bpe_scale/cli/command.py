@@ -178,3 +178,12 @@ def print_summary(rows: Mapping[str, object]) -> None:
             f"{value:,}" if isinstance(value, int) else f"{value:,.2f}" if isinstance(value, float) else value
         )
         print(f"{name:<{width}}  {printable(str(text))}")
+
+
+def print_sources(sources: Sequence[Mapping[str, Any]], further: str) -> None:
+    """A line for each counts folder, with its share, its bytes and one further number."""
+    print(f"{'share':>7}  {'bytes':>18}  {further:>14}  folder")
+    for source in sources:
+        numbers = f"{source['share']:>7.2%}  {source['bytes']:>18,}  {source[further]:>14,}"
+        print(f"{numbers}  {printable(source['folder'])}")
+    print()

@@ -21,6 +21,7 @@ LEAST_BYTES = 16 * MIB
 BLOCK_BYTES = MIB
 BLOCK_ROWS = 1 << 16
 DEEPEST_LEVEL = 12
+BYTES_PER_DISTINCT_CHUNK = 48  # of text; a guess that sizes a task's table
 
 
 class Counter:
@@ -88,6 +89,14 @@ class Counter:
                 self._table = resized(table._replace(arena=table.arena[:room]), factor * slots)
                 return True
         return False
+
+
+def count_added(added: dict[str, int], chunks: Chunks) -> None:
+    """Add to `added` how often each added token's id occurs."""
+    tokens = chunks.piece_tokens[: chunks.sizes.pieces]
+    if tokens.max(initial=-1) >= 0:
+        for id, count in zip(*np.unique(tokens[tokens >= 0], return_counts=True), strict=True):
+            added[str(id)] = added.get(str(id), 0) + int(count)
 
 
 def summed(

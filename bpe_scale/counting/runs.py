@@ -77,15 +77,15 @@ def _read_scratch(file: BinaryIO, partitions: range) -> Iterator[Rows]:
     index = np.frombuffer(file.read(index_size), INDEX)
     if index["size"].sum() != blocks_end:
         raise ValueError("its index does not cover its blocks")
-    for partition, start, rows, size, checksum in index.tolist():
-        if partition in partitions:
-            block = np.empty(size + 16, np.uint8)
-            file.seek(start)
-            file.readinto(block[:size].data)  # type: ignore[attr-defined]
-            if xxhash.xxh3_64_intdigest(block[:size].data) != checksum:
-                raise ValueError("a checksum differs")
-            counts, offsets = block[: 8 * rows].view(np.int64), block[8 * rows : 12 * rows + 4].view(np.int32)
-            yield Rows(block[12 * rows + 4 :], offsets, counts)
+    wanted = (index["partition"] >= partitions.start) & (index["partition"] < partitions.stop)
+    for _, start, rows, size, checksum in index[wanted].tolist():
+        block = np.empty(size + 16, np.uint8)
+        file.seek(start)
+        file.readinto(block[:size].data)  # type: ignore[attr-defined]
+        if xxhash.xxh3_64_intdigest(block[:size].data) != checksum:
+            raise ValueError("a checksum differs")
+        counts, offsets = block[: 8 * rows].view(np.int64), block[8 * rows : 12 * rows + 4].view(np.int32)
+        yield Rows(block[12 * rows + 4 :], offsets, counts)
 
 
 @contextmanager

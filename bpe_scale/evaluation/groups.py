@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.tasks import Task
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.native.kernels import I32
+from bpe_scale.settings import Reading
 
 MOST_GROUPS = 4096
 MOST_NAME_BYTES = 256
@@ -24,6 +26,15 @@ class Size(NamedTuple):
 
 def total_size(sizes: Iterable[Size]) -> Size:
     return Size(*map(sum, zip(*sizes, strict=True)))
+
+
+def check_column(by: str | None, reading: Reading, tasks: Iterable[Task]) -> None:
+    if by is None:
+        return
+    if not isinstance(by, str) or by in ("", reading.column):
+        raise BpeError(f"--by is {by!r}. Give a column of labels, such as a language or a source.")
+    if all(task.parts[0].shard.format == "text" for task in tasks):
+        raise BpeError(f"--by {by} needs columns, and text files have none. Leave it out.")
 
 
 def require_few(count: int, by: str | None) -> None:

@@ -10,11 +10,14 @@ import numpy as np
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.tasks import Plan, plan_tasks
-from bpe_scale.counting.counter import Counter
+from bpe_scale.counting.counter import BYTES_PER_DISTINCT_CHUNK, Counter, count_added
 from bpe_scale.counting.folder import COUNTS
+from bpe_scale.counting.group_folders import published, remove_groups
 from bpe_scale.counting.runs import Source, write_run
+from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import Budget
 from bpe_scale.execution.engine import Engine, open_engine
+from bpe_scale.jobs.count_by import count_by
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.options import CountOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
@@ -33,7 +36,6 @@ from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
 from bpe_scale.tokenizer import missing
 
-BYTES_PER_DISTINCT_CHUNK = 48  # a guess that sizes a task's table
 Split = Callable[[Batch], Chunks]
 
 
@@ -41,25 +43,38 @@ Split = Callable[[Batch], Chunks]
 def count_shards(options: CountOptions) -> dict[str, Any]:
     """Count the distinct chunks of a corpus into the folder `out`, which `train_tokenizer` takes as `counts`.
 
+    With `by`, `out` gets such a folder for each value of that column, and the summary's "groups" lists them.
     An interrupted job resumes. Return the command's summary.
     """
     began = time.perf_counter()
     rules = training_rules(named.resolve(options), options.special)
+    job = CountJob(options.shards, options.reading, rules, local_path(options.out))
+    if options.by is None:
+        summary = _count_together(options, job)
+    else:
+        summary = count_by(options, job.plan, job.keys, rules, job.per_byte)
+    return summary | {"seconds": time.perf_counter() - began, "output": str(options.out)}
+
+
+def _count_together(options: CountOptions, job: "CountJob") -> dict[str, Any]:
     folder, budget = local_path(options.out), Budget(options)
-    job = CountJob(options.shards, options.reading, rules, folder)
+    if (grouped := published(folder)) and not options.overwrite:
+        raise BpeError(
+            f"{folder} holds counts made with --by. Pass --overwrite to replace them, or pick another --out."
+        )
     if (stored := COUNTS.stored_job(folder)) not in (None, job.key) and not options.overwrite:
         job = released if (released := job.as_released()).key == stored else job
     job.check(budget)
     output = TaskOutput(folder, COUNTS, job.keys, options)
     with output.claim(options.overwrite), open_engine(options) as engine:
         receipts = job.run(output, ".parquet", engine, budget)
+        if grouped:
+            remove_groups(folder, COUNTS)
         sources = [Source(output.stem(index).with_suffix(".parquet")) for index in receipts]
         with workspace(folder, options, f"rank-{output.rank}") as scratch:
             pool = WorkerPool(engine, budget.share)
             distinct = sum(pool.over_partitions("joining", passes.count_rows, sources, scratch, other=0))
-    summary = corpus_summary(job.plan.shards, [*receipts.values()])
-    summary["distinct chunks"] = distinct
-    return summary | {"seconds": time.perf_counter() - began, "output": str(options.out)}
+    return corpus_summary(job.plan.shards, [*receipts.values()]) | {"distinct chunks": distinct}
 
 
 def training_rules(patterns: tuple[str, ...] | None, special: Sequence[str] | None) -> Rules:
@@ -88,7 +103,7 @@ class CountJob:
         known: KnownBytes | None = None,
     ) -> None:
         self._reading, self._rules, self._known = reading, rules, known
-        self._per_byte = SCRATCH_PER_BYTE * growth(rules) + 2  # a long chunk is in the table and a block too
+        self.per_byte = SCRATCH_PER_BYTE * growth(rules) + 2  # a long chunk is in the table and a block too
         self._adopt(plan_tasks(shards, reading, [out] if out else [], cuts_for(rules)))
 
     def _adopt(self, plan: Plan) -> None:
@@ -110,11 +125,11 @@ class CountJob:
 
     def check(self, budget: Budget, also: int = 0) -> None:
         """Refuse now a budget that is too small for counting, joining, or what `also` needs."""
-        require_memory(budget, self.plan.tasks, self._per_byte, also=max(LEAST_MEMORY, also))
+        require_memory(budget, self.plan.tasks, self.per_byte, also=max(LEAST_MEMORY, also))
 
     def run(self, output: TaskOutput, suffix: str, engine: Engine, budget: Budget) -> dict[int, Receipt]:
         Splitter(self._rules, parse_special=True).load()
-        work = Work("counting", _count_task, (self._rules, self._known, suffix), self._per_byte)
+        work = Work("counting", _count_task, (self._rules, self._known, suffix), self.per_byte)
         receipts = run_tasks(work, self.plan.tasks, self._reading, output, engine, budget)
         special = [token.text for token in self._rules.added]
         output.commit_tasks({"patterns": self._rules.patterns, "special": special}, receipts)
@@ -148,9 +163,6 @@ def count_batches(
             table.shrink(memory())
             chunks = split(batch)
             table.add_chunks(chunks)
-            tokens = chunks.piece_tokens[: chunks.sizes.pieces]
-            if tokens.max(initial=-1) >= 0:
-                for id, count in zip(*np.unique(tokens[tokens >= 0], return_counts=True), strict=True):
-                    added[str(id)] = added.get(str(id), 0) + int(count)
+            count_added(added, chunks)
         table.spill()
     return added

@@ -11,7 +11,7 @@ from bpe_scale.corpus.shards import Allowance
 from bpe_scale.corpus.tasks import plan_tasks, read_task
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation import tally
-from bpe_scale.evaluation.groups import Name, Size, total_size
+from bpe_scale.evaluation.groups import Name, Size, check_column, total_size
 from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
 from bpe_scale.evaluation.report import REPORT, describe
 from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
@@ -45,7 +45,7 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     page = None if options.html is None else local_path(options.html, "--html")
     plan = plan_tasks(options.shards, reading, [page] if page else [])
     corpus = Corpus(plan.tasks, reading, by)
-    _check_column(corpus)
+    check_column(by, reading, plan.tasks)
     held = sum(snapshot.held_bytes(model) + REPORT_PER_TOKEN * len(model.tokens) for model in models)
     budget = Budget(options, held)
     largest = max(models, key=lambda model: tally_memory(corpus, model))
@@ -108,15 +108,6 @@ def _load(options: EvaluateOptions) -> tuple[list[str], list[Model]]:
     if len(refusals) == len(sources):
         raise refusals[0]
     return names, models
-
-
-def _check_column(corpus: Corpus) -> None:
-    if corpus.by is None:
-        return
-    if not isinstance(corpus.by, str) or corpus.by in ("", corpus.reading.column):
-        raise BpeError(f"--by is {corpus.by!r}. Give a column of labels, such as a language or a source.")
-    if all(task.parts[0].shard.format == "text" for task in corpus.tasks):
-        raise BpeError(f"--by {corpus.by} needs columns, and text files have none. Leave it out.")
 
 
 def _samples(corpus: Corpus, stems: Sequence[Path], sizes: dict[Name, Size], budget: Budget) -> list[Sample]:

@@ -119,6 +119,7 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
 class CountOptions(Patterning, Counting, Ranks, CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
     out: PathLike = field(default="counts", metadata=OUT)
+    by: str | None = option(None, "write a folder OUT/VALUE for each value of this column", metavar="COLUMN")
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from bpe_scale.store.files import (
 )
 
 STATE = ".bpe_scale"
-TASK_FILE = re.compile(r"\d{5,}-([0-9a-f]{16})(\.[a-z]+)")
+TASK_FILE = re.compile(r"\d{5,}-([0-9a-f]{16})((?:\.\d+)?\.[a-z]+)")
 MANIFEST_FILE = re.compile(r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json")  # of any Format
 LOCK_TIMEOUT = 3.0  # seconds; a job that was just killed holds its lock for a moment
 
@@ -143,11 +143,16 @@ def locked(folder: Path, name: str = "lock", shared: bool = False, holder: str =
                 held.close()
                 if time.monotonic() > deadline:
                     raise BpeError(
-                        f"Another {holder} is writing to {str(folder).partition(f'/{STATE}/')[0]}. "
+                        f"Another {holder} is writing to {_shown(folder)}. "
                         "Wait for it, or pick another --out."
                     )
                 time.sleep(0.05)
         yield
+
+
+def _shown(folder: Path) -> str:
+    """The folder that the user named, for one of ours within it."""
+    return str(folder).partition(f"/{STATE}/")[0]
 
 
 def _try_lock(path: Path, shared: bool, held: ExitStack) -> bool:
@@ -254,8 +259,8 @@ class Output:
             return None
         if not overwrite and any(manifest.get(field, ours) != ours for field, ours in self.job.items()):
             raise BpeError(
-                f"{self.folder} holds the {self.format.name} of another job: its input, settings or ranks "
-                "differ. Pass --overwrite to replace that, or pick another --out."
+                f"{_shown(self.folder)} holds the {self.format.name} of another job: its input, settings or "
+                "ranks differ. Pass --overwrite to replace that, or pick another --out."
             )
         return manifest
 

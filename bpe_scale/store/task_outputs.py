@@ -155,4 +155,4 @@ class TaskOutput(Output):
 
 
 def _key_of(stem: str) -> str:
-    return stem.rpartition("-")[2]
+    return stem.rpartition("-")[2].partition(".")[0]

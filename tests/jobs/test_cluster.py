@@ -84,3 +84,11 @@ def test_workers_killed_midway_change_nothing(client, local, tmp_path, monkeypat
     assert tokenizer_in(tmp_path / "tokenizer") == tokenizer_in(local / "tokenizer")
     assert documents_in(tmp_path / "tokens") == documents_in(local / "tokens")
     assert not [*tmp_path.rglob("*.partial")]
+
+
+def test_counting_by_a_column_gives_the_local_folders(client, tmp_path):
+    here = count_shards(DATA, tmp_path / "here", by="source", workers=1)
+    there = count_shards(DATA, tmp_path / "there", by="source", cluster=client)
+    assert there["groups"] == here["groups"] and len(here["groups"]) > 1
+    for name in (group["folder"] for group in here["groups"]):
+        assert counts_in(tmp_path / "there" / name) == counts_in(tmp_path / "here" / name)
