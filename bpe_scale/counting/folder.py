@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bpe_scale.counting.runs import Source
+from bpe_scale.counting.special import agreed_special
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike, Paths
 from bpe_scale.store.files import explained, file_checksum, fingerprint, local_path
@@ -16,7 +17,6 @@ from bpe_scale.store.outputs import Format, Receipt, read_manifest
 
 COUNTS = Format("counts", 1, stem="_manifest")  # Parquet readers pass over a name that starts with _
 MOST_WEIGHTED_BYTES = 1 << 62  # no pair's count can then overflow
-SHOWN_TOKENS = 8
 
 Weighted = Paths | Mapping[PathLike, float]
 
@@ -28,10 +28,11 @@ class Mixture(NamedTuple):
     special: tuple[str, ...]
     receipts: list[Receipt]
     key: str  # a fingerprint of the counts and the weights
+    uncounted: tuple[str, ...]  # the special tokens that were counted as ordinary text
 
 
-def open_mixture(counts: Weighted) -> Mixture:
-    """From paths, each with an optional `:WEIGHT`, or from {path: weight}."""
+def open_mixture(counts: Weighted, special: Sequence[str] | None = None) -> Mixture:
+    """From paths, each with an optional `:WEIGHT`, or from {path: weight}. `special` is the model's."""
     if isinstance(counts, Mapping):
         given = [(path, str(weight)) for path, weight in counts.items()]
     elif isinstance(counts, Sequence) and not isinstance(counts, str):
@@ -50,11 +51,7 @@ def open_mixture(counts: Weighted) -> Mixture:
                 f"{folders[0]} and {folder} were counted with different patterns: "
                 f"{manifests[0]['patterns']} and {manifest['patterns']}. Count one of them again."
             )
-        if apart := difference(str(folders[0]), manifests[0]["special"], str(folder), manifest["special"]):
-            raise BpeError(
-                f"{folders[0]} and {folder} were counted with different special tokens: {apart}. "
-                "Count one of them again."
-            )
+    special, uncounted = agreed_special(folders, manifests, special)
     sources, tasks = [], []
     for folder, weight, manifest in zip(folders, weights, manifests, strict=True):
         for task in manifest["tasks"]:
@@ -67,18 +64,7 @@ def open_mixture(counts: Weighted) -> Mixture:
             "The weights of --counts are too large or too fine for 64-bit counts. Use fewer digits."
         )
     key = fingerprint([(task["files"], weight) for task, weight in weighted], scale)
-    patterns, special = tuple(manifests[0]["patterns"]), tuple(manifests[0]["special"])
-    return Mixture(sources, scale, patterns, special, tasks, key)
-
-
-def difference(name: str, tokens: Sequence[str], other_name: str, others: Sequence[str]) -> str:
-    """In words, the tokens that only one of two lists has. Empty if there are none."""
-    clauses = []
-    for owner, own, other in (name, tokens, {*others}), (other_name, others, {*tokens}):
-        if alone := [repr(token) for token in own if token not in other]:
-            more = f" and {len(alone) - SHOWN_TOKENS:,} more" if len(alone) > SHOWN_TOKENS else ""
-            clauses.append(f"only {owner} has {', '.join(alone[:SHOWN_TOKENS])}{more}")
-    return "; ".join(clauses)
+    return Mixture(sources, scale, tuple(manifests[0]["patterns"]), special, tasks, key, uncounted)
 
 
 def matches_manifest(source: Source) -> bool:

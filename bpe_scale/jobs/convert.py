@@ -14,12 +14,22 @@ from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.files import checksum, explained, file_checksum, local_path, write_atomically
 from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
-from bpe_scale.tokenizer.formats import folder, gpt2, hf, sentencepiece, sidecar, tiktoken, zbpe
+from bpe_scale.tokenizer.formats import (
+    carried,
+    folder,
+    gpt2,
+    hf,
+    load_model,
+    sentencepiece,
+    sidecar,
+    tiktoken,
+    zbpe,
+)
 from bpe_scale.tokenizer.formats.checks import about, require_bytes, shown
-from bpe_scale.tokenizer.formats.config import CONFIG
+from bpe_scale.tokenizer.formats.config import CONFIG, warn_of_unread_config
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.subsets import ID_MAP, id_map, oldest_ids, subset
-from bpe_scale.tokenizer.tokenizer import model_of
+from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +53,12 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
         if ids[-1] >= len(ids):  # some have moved down
             extra[ID_MAP] = id_map(ids)
     if to == "hf":
-        folder.save_folder(model, path, options.overwrite, extra=extra)
-        written = [path / name for name in (hf.TOKENIZER, CONFIG, *extra, folder.MANIFEST)]
+        if _holds_bare_model(path, model, options):
+            warn_of_unread_config(source)
+        else:
+            folder.save_folder(model, path, options.overwrite, extra=extra)
+        files_of_folder = hf.TOKENIZER, CONFIG, *extra, folder.MANIFEST
+        written = [path / name for name in files_of_folder if (path / name).exists()]
     else:
         with explained(path):
             if path.exists() and path.is_dir() != (to == "gpt2"):
@@ -60,9 +74,28 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
         _write(files, options.overwrite)
         if caveat:
             log.warning("%s", caveat)
+        if lost := _left_out(model, to):
+            log.warning("--to %s leaves out %s. Use --to hf to keep that.", to, ", ".join(lost))
         written = [*reversed(files)]
     names = ", ".join(file.name for file in written)
     return {"vocabulary": len(model.tokens), "merges": len(model.merges), "files": names, "output": str(out)}
+
+
+def _holds_bare_model(path: Path, model: Model, options: ConvertOptions) -> bool:
+    """Whether version 0.1 wrote the folder from this source, without the tokens that its config adds."""
+    if options.overwrite or isinstance(options.source, Tokenizer) or folder.stored_facts(path) != {}:
+        return False
+    bare = load_model(options.source, resolve(options), bare=True)
+    bare = subset(bare, oldest_ids(bare, options.vocab_size or len(bare.tokens)))
+    return bare.fingerprint != model.fingerprint and folder.holds_as_released(path, bare)
+
+
+def _left_out(model: Model, to: str) -> list[str]:
+    held = [] if to == "zbpe" else ["bos_token", "eos_token"]
+    if to == "sentencepiece":
+        adds_bos = (model.before, model.after) == ((model.added_id(model.bos),), ())
+        held += ["pad_token", "unk_token", *["post_processor"] * adds_bos]
+    return carried.beyond(model, held)
 
 
 def _oldest(model: Model, vocab_size: int) -> I64:

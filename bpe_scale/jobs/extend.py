@@ -32,6 +32,7 @@ from bpe_scale.settings import MAX_VOCAB_SIZE
 from bpe_scale.store.files import explained, fingerprint, local_path
 from bpe_scale.store.outputs import Format, Receipt
 from bpe_scale.store.workspace import workspace
+from bpe_scale.tokenizer.formats import carried
 from bpe_scale.tokenizer.formats.config import warn_of_unread_config
 
 CURVE, PIECES = Format("curve", 1), Format("pieces", 1)
@@ -76,12 +77,14 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
         "special": [*base.special.special],
     }
     settings = options.recorded() | {name: value for name, value in chosen.items() if value}
-    key = fingerprint([job.key for job in jobs], base.key, settings)
+    key = fingerprint([job.key for job in jobs], base.key, settings, *carried.identity(model))
     facts = base.stored_facts(folder)
 
     def is_released(stored: object) -> bool:
         """Whether version 0.1 gave this job that key."""
         if stored == fingerprint([job.as_released().key for job in jobs], base.key, settings):
+            if carried.identity(model):
+                warn_of_unread_config(tokenizer)
             return True
         bare = open_base(options, bare=True)
         counts = [CountJob(shards, reading, rules, folder) for rules in bare.counted]

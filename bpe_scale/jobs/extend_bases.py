@@ -25,8 +25,8 @@ from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.families.spelling import unspell
 from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
 from bpe_scale.tokenizer.families.wordpiece.words import Normalizing
+from bpe_scale.tokenizer.formats import carried, hf, hub, load_model, sentencepiece, wordpiece
 from bpe_scale.tokenizer.formats import folder as model_folder
-from bpe_scale.tokenizer.formats import hf, hub, load_model, sentencepiece, wordpiece
 from bpe_scale.tokenizer.formats import wordpiece_folder as piece_folder
 from bpe_scale.tokenizer.formats.checks import about
 from bpe_scale.tokenizer.formats.steps import same_patterns
@@ -37,7 +37,7 @@ from bpe_scale.tokenizer.formats.vocab_txt import (
     special_tokens,
     vocabulary_of,
 )
-from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.model import Carried, Model
 from bpe_scale.tokenizer.ranks import unreachable_tokens
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
@@ -179,7 +179,8 @@ class WordPieceBase:
         self._vocabulary, self.normalizing = vocabulary, _normalizing(vocabulary, cased)
         model = wordpiece.new_model(vocabulary.vocab, special_tokens(vocabulary.vocab), self.normalizing)
         assert isinstance(model.family, WordPiece)
-        self.model = dataclasses.replace(model, family=WordPiece(None, model.family.verbatim))
+        kept = Carried(carried.to_carry(vocabulary.members, model))
+        self.model = dataclasses.replace(model, family=WordPiece(None, model.family.verbatim), carried=kept)
         self.counted = [model.rules]
         self.tokens, self.unknown_ids = [token or b"" for token in model.tokens], [int(model.byte_ids[0])]
         options = self.normalizing.config()
@@ -198,7 +199,9 @@ class WordPieceBase:
         self, growth: Growth, folder: Path, overwrite: bool, facts: dict[str, Any], extra: dict[str, bytes]
     ) -> None:
         vocab = self._vocabulary.with_lines(growth.tokens)
-        piece_folder.save_folder(vocab, self.normalizing, folder, overwrite, facts, extra)
+        piece_folder.save_folder(
+            vocab, self.normalizing, self.model.carried.config, folder, overwrite, facts, extra
+        )
 
 
 def _normalizing(vocabulary: VocabFile, cased: bool) -> Normalizing:

@@ -96,6 +96,12 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
     )
     byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
     eos: str | None = option(None, "the special token that ends a document", metavar="TOKEN")
+    bos: str | None = option(None, "the special token that transformers puts before a text", metavar="TOKEN")
+    pad: str | None = option(None, "the special token that pads a batch", metavar="TOKEN")
+    reserve: int = option(0, "further special tokens, for later use", within=(0, MAX_VOCAB_SIZE))
+    special_first: bool = option(False, "give the special tokens the first ids, not the last")
+    chat_template: PathLike | None = option(None, "a Jinja file to store with the model", metavar="FILE")
+    max_length: int | None = option(None, "the most tokens that the model takes", within=(1, 1 << 62))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,7 +118,9 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
         """The settings that go into the job's fingerprint and its manifest."""
         names = "vocab_size", "byte_order", "eos", "min_frequency", "max_token_bytes"
         further = {"alphabet": self.alphabet, "coverage": self.covered_share} if self.of_characters else {}
-        return {name: getattr(self, name) for name in names} | further
+        optional = "bos", "pad", "reserve", "special_first", "max_length"
+        given = {name: getattr(self, name) for name in optional if getattr(self, name)}
+        return {name: getattr(self, name) for name in names} | further | given
 
 
 @dataclass(frozen=True)

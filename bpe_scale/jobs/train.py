@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from bpe_scale.corpus.batch import Batch, batches_of
 from bpe_scale.corpus.discovery import warn_of_no_shards
 from bpe_scale.corpus.iterables import documents_of
-from bpe_scale.counting.folder import Weighted, difference, matches_manifest, open_mixture
+from bpe_scale.counting.folder import Weighted, matches_manifest, open_mixture
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import Budget
@@ -23,11 +23,11 @@ from bpe_scale.jobs.feed import TOTALS, add_totals
 from bpe_scale.jobs.options import TrainOptions, takes
 from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.jobs.train_alphabets import FromBytes, FromCharacters
+from bpe_scale.jobs.train_finish import Finish
 from bpe_scale.learning import passes
 from bpe_scale.learning.learner import Goal
 from bpe_scale.learning.rounds import Rounds
 from bpe_scale.learning.workers import WorkerPool
-from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.chunks import Chunks
 from bpe_scale.splitting.patterns import NAMED, resolve
 from bpe_scale.splitting.rules import Rules
@@ -52,6 +52,7 @@ class _Corpus(NamedTuple):
     shards: int | None = None
     scale: int = 1  # of the counts
     released_key: Callable[[], str] = str  # the key that version 0.1 gave it, where that can differ
+    uncounted: tuple[str, ...] = ()  # special tokens whose text the counts may hold
 
 
 @takes(TrainOptions)
@@ -90,10 +91,9 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
         corpus = _stored(counts, options, budget)
     budget.require(least)
     layout = (FromCharacters if options.of_characters else FromBytes)(corpus.rules, options)
-    if options.eos is not None and options.eos not in layout.special:
-        raise BpeError(f"--eos {options.eos} is not one of the special tokens. Add it to --special.")
+    finish = Finish(options, layout.special)
 
-    settings = options.recorded()
+    settings = options.recorded() | finish.recorded
     identity = corpus.rules.identity(), settings
     key = fingerprint(corpus.key, *identity)
     facts = stored.stored_facts(folder) if folder else None
@@ -107,11 +107,13 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
             stored.check_replaceable(folder, options.overwrite)
         with workspace(folder, options, "work" if folder else key) as work, open_engine(options) as engine:
             model, summary = _learn(corpus, layout, options, learn.rounds_folder(work, key), engine, budget)
+            model = finish.apply(model)
             facts = {"job": key, "settings": settings, "count_scale": corpus.scale, "summary": summary}
             if folder:
                 stored.save_folder(model, folder, options.overwrite, facts)
     if len(model.tokens) < options.vocab_size:
-        ordinary = model.tokens[: len(model.tokens) - len(layout.special)]
+        added = {token.id for token in model.rules.added}
+        ordinary = (token for id, token in enumerate(model.tokens) if id not in added)
         learn.warn_of_early_stop(len(model.tokens), options.vocab_size, ordinary, options)
     return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
 
@@ -132,10 +134,10 @@ def _learn(
     rounds.start(lambda out: pool.over_partitions("joining", passes.join, sources, out, 1, other=0))
     learn.require_text(rounds.distinct)
     least_count = min(max(1, options.min_frequency * corpus.scale), 1 << 62)
-    goal = Goal(options.vocab_size - len(layout.special), least_count, options.max_token_bytes, layout.taken)
+    taken = layout.taken.union(map(str.encode, corpus.uncounted))
+    goal = Goal(options.vocab_size - len(layout.special), least_count, options.max_token_bytes, taken)
     learn.learn_within(rounds, goal, budget)
-    eos = options.eos or (END_OF_TEXT if END_OF_TEXT in layout.special else None)
-    model = dataclasses.replace(layout.model(rounds), eos=eos, counts=[m.frequency for m in rounds.merges])
+    model = dataclasses.replace(layout.model(rounds), counts=[m.frequency for m in rounds.merges])
     summary["distinct chunks"] = rounds.distinct
     if options.of_characters:
         summary["characters"] = len(start.alphabet.ids)
@@ -151,18 +153,12 @@ def _rules(options: TrainOptions) -> Rules:
 
 
 def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:
-    mixture = open_mixture(counts)
+    mixture = open_mixture(counts, options.special)
     if resolve(options) not in (None, mixture.patterns):
         raise BpeError(
             "The counts were made with a different pattern. Leave the pattern out, or count again."
         )
-    special = mixture.special if options.special is None else options.special
-    if apart := difference("--special", special, "the counts folder", mixture.special):
-        raise BpeError(
-            f"The counts were made with different special tokens: {apart}. "
-            "Leave --special out, or count again."
-        )
-    rules = training_rules(mixture.patterns, special)
+    rules = training_rules(mixture.patterns, mixture.special)
 
     def checked(_: Path, engine: Engine) -> tuple[list[Source], list[Receipt]]:
         if damaged := WorkerPool(engine, budget.share).damaged(matches_manifest, mixture.sources):
@@ -172,7 +168,7 @@ def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:
             )
         return mixture.sources, mixture.receipts
 
-    return _Corpus(rules, mixture.key, checked, scale=mixture.scale)
+    return _Corpus(rules, mixture.key, checked, scale=mixture.scale, uncounted=mixture.uncounted)
 
 
 def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _Corpus:

@@ -29,12 +29,11 @@ class Start(NamedTuple):
 
 
 class FromBytes:
-    taken = frozenset[bytes]()
-
     def __init__(self, rules: Rules, options: TrainOptions) -> None:
         """Refuses now what could not be saved at the end."""
         self._rules, self._options = rules, options
-        self.special = [token.text for token in rules.added]
+        self.special = _with_reserved([token.text for token in rules.added], options.reserve)
+        self.taken = frozenset(map(str.encode, self.special[len(rules.added) :]))  # counted as plain text
         check_special(self.special)
         _require_room(options, 0, self.special)
         for pattern in rules.patterns:
@@ -54,7 +53,8 @@ class FromCharacters:
 
     def __init__(self, rules: Rules, options: TrainOptions) -> None:
         self._options = options
-        self.special = [*dict.fromkeys([*(token.text for token in rules.added), UNKNOWN])]
+        named = [*dict.fromkeys([*(token.text for token in rules.added), UNKNOWN])]
+        self.special = _with_reserved(named, options.reserve)
         if odd := [text for text in self.special if len(text) == 1 or text in BYTE_TOKENS]:
             raise BpeError(
                 f"The special token {odd[0]!r} is also how character BPE spells an ordinary token. "
@@ -81,6 +81,12 @@ class FromCharacters:
             rules=Rules(added=added, metaspace="prepend"),
             family=CharBPE(unknown=UNKNOWN),
         )
+
+
+def _with_reserved(special: list[str], count: int) -> list[str]:
+    given = {*special}
+    names = (f"<|reserved_{number}|>" for number in range(count + len(special)))
+    return special + [name for name in names if name not in given][:count]
 
 
 def _as_token(text: str) -> bytes:

@@ -1,7 +1,8 @@
 """A model as plain data: what formats read and write, and what the encoder applies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,17 @@ from bpe_scale.store.files import checksum, fingerprint
 from bpe_scale.tokenizer.families import Family
 from bpe_scale.tokenizer.families.byte_bpe import ByteBPE
 from bpe_scale.tokenizer.families.spelling import BYTE_ORDERS
+
+
+class Carried(NamedTuple):
+    """What a model came with for other libraries. Tokens are named by their text, so their ids may move."""
+
+    config: Mapping[str, Any] = {}  # members of tokenizer_config.json, the chat templates among them
+    post_processor: Any = None  # as in tokenizer.json, with a token's spelling in place of each id
+    left_out: tuple[str, ...] = ()  # what its files had beyond that, in words
+
+
+_NOTHING = Carried()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +43,7 @@ class Model:
     pad: str | None = None
     before: tuple[int, ...] = ()  # the ids that the post-processor puts before a text
     after: tuple[int, ...] = ()
+    carried: Carried = _NOTHING  # no part of the fingerprint
 
     def added_id(self, text: str | None) -> int | None:
         return next((token.id for token in self.rules.added if token.text == text), None)

@@ -139,7 +139,8 @@ def test_a_published_model_keeps_its_ids_and_agrees_with_tokenizers(name, hub_fi
     assert before.get_vocab().items() <= after.get_vocab().items()
     assert after.get_vocab_size() == before.get_vocab_size() + 300
     ours = Tokenizer.load(tmp_path / "out")
-    assert [ours.encode(text, parse_special=True) for text in texts] == [after.encode(t).ids for t in texts]
+    ids = [ours.encode(text, parse_special=True, add_special=True) for text in texts]
+    assert ids == [after.encode(text).ids for text in texts]
     check_point(curve[0], before, texts)
     check_point(curve[1], after, texts)
 

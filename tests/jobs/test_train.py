@@ -210,10 +210,9 @@ def test_only_the_special_tokens_that_differ_are_listed(tmp_path):
     shared, x, y = [f"<shared {number}>" for number in range(204)], tmp_path / "x", tmp_path / "y"
     for folder in x, y:
         count_shards(shard, folder, special=[*shared, f"<{folder.name}>"])
-    for options in {"counts": [x, y]}, {"counts": y, "special": [*shared, "<x>"]}:
-        with pytest.raises(BpeError, match=r"only \S+ has '<x>'; only .* has '<y>'") as caught:
-            train_tokenizer(**options)
-        assert "<shared" not in str(caught.value)
+    with pytest.raises(BpeError, match=r"only \S+ has '<x>'; only .* has '<y>'") as caught:
+        train_tokenizer(counts=[x, y])
+    assert "<shared" not in str(caught.value)
 
 
 def test_in_a_deleted_working_folder_only_relative_paths_are_refused(tmp_path, monkeypatch):

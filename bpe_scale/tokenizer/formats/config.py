@@ -15,8 +15,10 @@ from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.store.files import read_json
+from bpe_scale.tokenizer.formats import carried
+from bpe_scale.tokenizer.formats.chat_templates import read_templates
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, shown
-from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.model import Carried, Model
 
 CONFIG, MODEL_CONFIG = "tokenizer_config.json", "config.json"
 LEGACY = "special_tokens_map.json", "added_tokens.json"  # they count unless CONFIG lists the added tokens
@@ -25,7 +27,7 @@ GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # these take
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _GPT2 = dict.fromkeys(_ROLES[:3], END_OF_TEXT)
-_ROBERTA = dict(zip(_ROLES, ("<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"), strict=True))
+_ROBERTA = carried.ROBERTA
 # The classes, or types of model, that heed add_prefix_space, and the special tokens that each assumes.
 _CLASSES = {
     **dict.fromkeys(("gpt2", "gptj", "gptneo", "opt", "codegen", "whisper"), _GPT2),
@@ -44,6 +46,7 @@ class Config:
     legacy: tuple[AddedToken, ...] = ()  # added_tokens.json
     named: tuple[AddedToken, ...] = ()  # the special tokens, with a role or without
     defaults: dict[str, str] | None = None  # the entry of _CLASSES, if there is one
+    kind: str = ""  # the class, as `_class_of` gives it
 
     def complete(self, rules: Rules, vocab: dict[str, Any]) -> Rules:
         """The model's own rules, with these tokens and this prefix space."""
@@ -71,14 +74,14 @@ class Config:
         return text if isinstance(text, str) else None
 
     def with_roles(self, model: Model) -> Model:
-        """The model with the roles that the files name, where those are added tokens."""
+        """The model with the roles that the files name, where those are added tokens, and with the rest."""
         eos, bos, pad = (
             self.role(name) if name in self.members and model.added_id(self.role(name)) is not None else None
             for name in ("eos_token", "bos_token", "pad_token")
         )
         before = model.before or self._put_around(model, "bos_token", "cls_token")
         after = model.after or self._put_around(model, "eos_token", "sep_token")
-        return dataclasses.replace(
+        model = dataclasses.replace(
             model,
             eos=eos or model.eos,
             bos=bos or model.bos,
@@ -86,6 +89,23 @@ class Config:
             before=before,
             after=after,
         )
+        return dataclasses.replace(model, carried=self._carried(model))
+
+    def _carried(self, model: Model) -> Carried:
+        config, post_processor, left_out = model.carried
+        members = {**(self.defaults or {}), **carried.ASSUMED.get(self.kind, {}), **config, **self.members}
+        if self.defaults is _ROBERTA and (post_processor or {}).get("type") in (None, "ByteLevel"):
+            sep, cls = self.role("sep_token"), self.role("cls_token")  # the class builds this one
+            if model.before and model.after:
+                post_processor = {
+                    "type": "RobertaProcessing",
+                    "sep": [sep, sep],
+                    "cls": [cls, cls],
+                    "trim_offsets": members.get("trim_offsets") is not False,
+                    "add_prefix_space": model.rules.prefix_space is not None,
+                }
+        left_out = (*left_out, *carried.uncarried(members))
+        return Carried(carried.to_carry(members, model), post_processor, left_out)
 
     def _put_around(self, model: Model, role: str, in_roberta: str) -> tuple[int, ...]:
         """What transformers adds on one side of a text where no post-processor says."""
@@ -120,9 +140,11 @@ def read_config(folder: Path) -> Config:
         if members.get("additional_special_tokens") or members.get("extra_special_tokens"):
             special.pop("additional_special_tokens", None)
         members |= special
+    if templates := read_templates(folder):
+        members["chat_template"] = templates
     with about(f"The tokenizer's settings in {folder}"):
         field(members, "add_prefix_space", bool, False)
-        defaults = _CLASSES.get(_class_of(members, folder))
+        defaults = _CLASSES.get(kind := _class_of(members, folder))
         named = [_token(entry, special=True) for entry in _named(members, defaults or {})]
         entries = field(members, "added_tokens_decoder", dict, {})
         if wrong := [id for id in entries if not (id.isdecimal() and len(id) < 20)]:
@@ -131,7 +153,7 @@ def read_config(folder: Path) -> Config:
         check_ids(listed.values())
         texts = {token.text for token in named}
         legacy = [_token(text, text in texts) for text in sorted(listed, key=listed.__getitem__)]
-    return Config(members, (*declared,), (*legacy,), (*named,), defaults)
+    return Config(members, (*declared,), (*legacy,), (*named,), defaults, kind)
 
 
 def _read_object(path: Path) -> dict[str, Any]:

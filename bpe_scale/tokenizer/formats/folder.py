@@ -1,7 +1,8 @@
 """Our tokenizer folder: Hugging Face's two files, and a manifest for what they cannot hold.
 
     tokenizer.json, tokenizer_config.json
-    bpe_scale.json       written last: the other files' checksums, the job's facts, each merge's count
+    bpe_scale.json       written last: the other files' checksums, the job's facts, each merge's count,
+                         and the model's configuration, which a save that is cut short must not lose
     .bpe_scale/saving    the checksums of what a save is about to write; gone when that save is done
 
 The manifest counts only while tokenizer.json has the checksum that it states. Otherwise the folder is
@@ -21,12 +22,13 @@ from bpe_scale.store.files import checksum, explained, file_checksum, read_json,
 from bpe_scale.store.outputs import STATE, Format, Output
 from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.families.spelling import ALPHABET
-from bpe_scale.tokenizer.formats import hf, sentencepiece
+from bpe_scale.tokenizer.formats import carried, hf, sentencepiece
+from bpe_scale.tokenizer.formats.chat_templates import read_templates
 from bpe_scale.tokenizer.formats.checks import RESTORE, about, check_ids, field, read_content
 from bpe_scale.tokenizer.formats.config import CONFIG, LEGACY, Config, read_config
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.formats.vocabulary import collision, spells_other_text
-from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.model import Carried, Model
 
 FORMAT = Format("tokenizer", 1, stem="bpe_scale")
 MANIFEST = f"{FORMAT.stem}.json"
@@ -78,7 +80,8 @@ def save_folder(
         "facts": dict(facts),
         "patterns": model.rules.patterns,
         **({"library": True} if isinstance(model.family, Library) else {}),
-        "roles": hf.roles(model),
+        "roles": carried.roles(model),
+        **({"config": model.carried.config} if model.carried.config else {}),
         **({"before": model.before, "after": model.after} if model.before or model.after else {}),
         "counts": [*map(int, model.counts)],
     }
@@ -91,7 +94,31 @@ def save_folder(
         if same and not facts:
             (folder / SAVING).unlink(missing_ok=True)
             return  # the same model, and the manifest that is there says more about it
+        if not facts and holds_as_released(folder, model):
+            lacking = [*carried.beyond(model, hf.roles(model)), *extra]
+            if lacking and not overwrite:
+                log.warning(
+                    "%s is from an earlier release, which left out %s. Pass --overwrite to add that.",
+                    *(folder, ", ".join(lacking)),
+                )
+            if not (lacking and overwrite):
+                return
         save_files(output, files, f"{{\n{members}\n}}\n".encode(), overwrite)
+    if model.carried.left_out:
+        log.warning("%s leaves out %s.", folder, ", ".join(model.carried.left_out))
+    with suppress(BpeError):  # the files are not ours, and loading will name what is wrong with them
+        if (templates := read_templates(folder)) and templates != model.carried.config.get("chat_template"):
+            log.warning("The .jinja files in %s take the place of this model's chat template.", folder)
+
+
+def holds_as_released(folder: Path, model: Model) -> bool:
+    """Whether the folder is what version 0.1, which carried nothing over, made of this model."""
+    old = _intact_manifest(folder, FORMAT)
+    if not old or old["files"].get(CONFIG) != checksum(hf.released_config(model)):
+        return False
+    stripped = dataclasses.replace(model, carried=Carried(), before=(), after=())
+    same_counts = [*model.counts] in ([], old["counts"])
+    return same_counts and old["files"].get(hf.TOKENIZER) == checksum(hf.write_tokenizer(stripped))
 
 
 def checksums_of(files: Mapping[str, bytes]) -> dict[str, str]:
@@ -129,14 +156,18 @@ def read_folder(folder: Path, content_checksum: str, read: Callable[[Config], Mo
         config = read_config(folder)
         return config.with_roles(read(config))
     # During a save, tokenizer_config.json can be the next model's.
-    beside = folder / CONFIG
+    beside, templates = folder / CONFIG, read_templates(folder)
+    ours = Config(manifest["roles"])
     if saving or not beside.is_file() or checksum(read_content(beside)) == manifest["files"].get(CONFIG):
-        config = Config(manifest["roles"])
+        config = ours
         warn_of_leftovers(folder)
     else:
         config = read_config(folder)
-        config = config if config.members else Config(manifest["roles"])
+        config = config if config.members else ours
     model = config.with_roles(read(config))
+    if config is ours:
+        members = field(manifest, "config", dict, {}) | ({"chat_template": templates} if templates else {})
+        model = dataclasses.replace(model, carried=model.carried._replace(config=members))
     patterns, counts = tuple(manifest["patterns"]), manifest["counts"]
     if manifest.get("library") is True:  # it knew no patterns then, and a later release may run it itself
         patterns = model.rules.patterns
@@ -176,6 +207,7 @@ def _read_manifest(path: Path, format: Format = FORMAT) -> dict[str, Any]:
             field(manifest, name, dict)
         if format == FORMAT:
             field(manifest, "roles", dict)
+            field(manifest, "config", dict, {})
             for name, kind in (("patterns", str), ("counts", int)):
                 if {*map(type, field(manifest, name, list))} - {kind}:
                     raise BpeError(f'"{name}" holds a value of the wrong kind. {RESTORE}')

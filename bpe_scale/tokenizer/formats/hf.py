@@ -12,16 +12,18 @@ from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.families.char_bpe import CharBPE
 from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.families.wordpiece.family import WordPiece
-from bpe_scale.tokenizer.formats import characters, library, wordpiece
+from bpe_scale.tokenizer.formats import carried, characters, library, wordpiece
 from bpe_scale.tokenizer.formats.checks import RESTORE, check_ids, field, shown, utf8
 from bpe_scale.tokenizer.formats.config import CONFIG as CONFIG
 from bpe_scale.tokenizer.formats.config import FLAGS, Config
-from bpe_scale.tokenizer.formats.post_processor import ids_around
+from bpe_scale.tokenizer.formats.post_processor import ids_around, without_ids, write_post_processor
 from bpe_scale.tokenizer.formats.steps import Unsupported, not_implemented, read_steps, write_steps
 from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
-from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokenizer.model import Carried, Model
 
 TOKENIZER = "tokenizer.json"
+# The class GPT2Tokenizer would put its own pattern in place of the file's.
+_PLAIN_CONFIG = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,7 @@ def read_tokenizer(document: Any, config: Config | None = None) -> Model:
         raise BpeError(
             f"It has the layout {shown(version)}, and only '1.0' is read. Use a file in that layout."
         )
+    batching = _batching(document)
     if is_wordpiece := wordpiece.is_wordpiece(field(document, "model", dict)):
         document, config = wordpiece.configured(document, config or Config())
     try:
@@ -48,14 +51,30 @@ def read_tokenizer(document: Any, config: Config | None = None) -> Model:
     except Unsupported as lack:
         document = document | {"added_tokens": added_entries(_all_added(document, config))}
         model = library.read_model(document, config, lack.what)
-    before, after = ids_around(document.get("post_processor"))
+    model = dataclasses.replace(model, carried=batching)
+    before, after = ids_around(post_processor := document.get("post_processor"))
     if max(before + after, default=0) >= len(model.tokens):
         log.warning(
             "The post-processor adds the id %d, which no token has. It is left out.", max(before + after)
         )
         return model
     model = dataclasses.replace(model, before=before, after=after)
-    return _with_usual_roles(model) if isinstance(model.family, WordPiece | Library) else model
+    if isinstance(model.family, WordPiece | Library):  # these hold their post-processors, and no id moves
+        return _with_usual_roles(model)
+    if (spelled := without_ids(post_processor, model)) is None and post_processor:
+        batching = batching._replace(left_out=(*batching.left_out, "a post-processor with an unknown id"))
+    return dataclasses.replace(model, carried=batching._replace(post_processor=spelled))
+
+
+def _batching(document: dict[str, Any]) -> Carried:
+    """A file's own truncation and padding would change every text's ids. Their sides and token are kept."""
+    parts = {
+        name: document[name] for name in ("truncation", "padding") if isinstance(document.get(name), dict)
+    }
+    config = {f"{name}_side": "left" for name, part in parts.items() if part.get("direction") == "Left"}
+    if "padding" in parts:
+        config["pad_token"] = parts["padding"].get("pad_token")
+    return Carried(config, None, tuple(f"the fixed {name} of tokenizer.json" for name in parts))
 
 
 def _with_usual_roles(model: Model) -> Model:
@@ -115,6 +134,7 @@ def read_added(entries: list[Any], vocab: dict[str, Any]) -> tuple[AddedToken, .
 
 
 def roles(model: Model) -> dict[str, str]:
+    """Without the pad token, as they stand in sidecars and in the fingerprints of jobs."""
     return {role: text for role, text in (("bos_token", model.bos), ("eos_token", model.eos)) if text}
 
 
@@ -135,6 +155,7 @@ def write_tokenizer(model: Model) -> bytes:
         options = {"unk_token": model.family.unknown, "fuse_unk": True, "byte_fallback": True}
     else:
         steps, texts, options = write_steps(model.rules), spell_vocabulary(model), {}
+    steps["post_processor"] = write_post_processor(model, texts)
     quoted = [None if text is None else encode_basestring(text) for text in texts]
     lefts, rights, _ = model.merges.T.tolist()
     bpe = {
@@ -158,15 +179,20 @@ def write_tokenizer(model: Model) -> bytes:
 
 
 def write_config(model: Model) -> bytes:
-    # The class GPT2Tokenizer would put its own pattern in place of the file's.
-    config = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "clean_up_tokenization_spaces": False,
-        **(
-            wordpiece.config_members(model.rules.added)
-            if isinstance(model.family, WordPiece | Library)
-            else {}
-        ),
-        **roles(model),
-    }
-    return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
+    config: dict[str, Any] = {**_PLAIN_CONFIG, "model_input_names": ["input_ids", "attention_mask"]}
+    if isinstance(model.family, WordPiece | Library):
+        config |= wordpiece.config_members(model.rules.added)
+    elif isinstance(model.family, CharBPE):
+        config |= carried.to_carry({"unk_token": model.family.unknown}, model)
+    elif model.rules.prefix_space is not None:
+        config["add_prefix_space"] = True  # transformers 4 would turn it off
+    return config_bytes(config | carried.to_carry(model.carried.config, model) | carried.roles(model))
+
+
+def released_config(model: Model) -> bytes:
+    """What version 0.1 wrote for the model."""
+    return config_bytes(_PLAIN_CONFIG | roles(model))
+
+
+def config_bytes(members: dict[str, Any]) -> bytes:
+    return (json.dumps(members, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")

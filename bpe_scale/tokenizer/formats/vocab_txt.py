@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +78,7 @@ class VocabFile(NamedTuple):
     vocab: dict[str, int]
     normalizing: dict[str, bool]  # the fields of `Normalizing` that the model's files state
     folder: Path | None  # where those files are; None for a file under a name of its own
+    members: Mapping[str, Any]  # of its tokenizer_config.json
 
     def with_lines(self, pieces: Sequence[bytes]) -> bytes:
         """The file, and then those pieces."""
@@ -113,7 +114,7 @@ def find_vocabulary(path: Path) -> VocabFile | None:
 def vocabulary_of(model: Model) -> VocabFile:
     """The same, of a WordPiece model that is already loaded."""
     document, added = json.loads(hf.write_tokenizer(model)), [token.text for token in model.rules.added]
-    return _extensible(_lines_of(document, None), document, added, Config(), None)
+    return _extensible(_lines_of(document, None), document, added, Config({**model.carried.config}), None)
 
 
 def _extensible(
@@ -127,7 +128,7 @@ def _extensible(
             f"The tokenizer has the added tokens {shown(others)}, which a {VOCAB} cannot keep. "
             f"Copy its {VOCAB} to a folder of its own, extend that, and add them again."
         )
-    return VocabFile(content, vocab, wordpiece.stated_normalizing(document, config), folder)
+    return VocabFile(content, vocab, wordpiece.stated_normalizing(document, config), folder, config.members)
 
 
 def _folder_of(path: Path) -> Path | None:

@@ -1,6 +1,5 @@
 """The folder that `extend` writes for a BERT base: as in `folder.py`, with vocab.txt for tokenizer.json."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -50,14 +49,15 @@ def check_intact(folder: Path) -> None:
 def save_folder(
     vocab: bytes,
     normalizing: Normalizing,
+    carried: Mapping[str, Any],
     folder: Path,
     overwrite: bool,
     facts: dict[str, Any],
     extra: Mapping[str, bytes],
 ) -> None:
-    config = json.dumps({"tokenizer_class": "BertTokenizer", **normalizing.config()}, indent=2) + "\n"
+    config = hf.config_bytes({"tokenizer_class": "BertTokenizer", **normalizing.config(), **carried})
     # vocab.txt is what makes a folder open, so it follows the files that go with it.
-    files = {**extra, CONFIG: config.encode(), VOCAB: vocab}
+    files = {**extra, CONFIG: config, VOCAB: vocab}
     manifest = json_bytes({**FORMAT.header(), "files": shared.checksums_of(files), "facts": facts})
     output = Output(folder, FORMAT)
     with output.locked():  # transformers would read a tokenizer.json in place of vocab.txt
