@@ -1,15 +1,18 @@
-"""Learn a byte-level BPE tokenizer from a corpus, or from stored counts."""
+"""Learn a BPE tokenizer from a corpus, or from stored counts."""
 
 from typing import Any
 
-from bpe_scale.cli.command import command, print_summary
+from bpe_scale.cli.command import command, print_sources, print_summary
 from bpe_scale.jobs.options import TrainOptions
 
 
 def _train(**flags: Any) -> None:
     from bpe_scale.jobs.train import train
 
-    print_summary(train(TrainOptions(**flags))[1])
+    summary = train(TrainOptions(**flags))[1]
+    if len(sources := summary.pop("sources", [])) > 1:
+        print_sources(sources, "weight")
+    print_summary(summary)
 
 
 main = command("train", __doc__, _train, TrainOptions)

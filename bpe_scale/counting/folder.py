@@ -8,7 +8,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bpe_scale.counting.group_folders import published
 from bpe_scale.counting.runs import Source
+from bpe_scale.counting.shares import shares_of, weights_for_shares, weights_for_temperature
 from bpe_scale.counting.special import agreed_special
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike, Paths
@@ -29,10 +31,19 @@ class Mixture(NamedTuple):
     receipts: list[Receipt]
     key: str  # a fingerprint of the counts and the weights
     uncounted: tuple[str, ...]  # the special tokens that were counted as ordinary text
+    summary: list[dict[str, Any]]  # each folder's share, bytes and weight
 
 
-def open_mixture(counts: Weighted, special: Sequence[str] | None = None) -> Mixture:
-    """From paths, each with an optional `:WEIGHT`, or from {path: weight}. `special` is the model's."""
+def open_mixture(
+    counts: Weighted,
+    special: Sequence[str] | None = None,
+    shares: Sequence[float] | None = None,
+    temperature: float | None = None,
+) -> Mixture:
+    """From paths, each with an optional `:WEIGHT`, or from {path: weight}. `special` is the model's.
+
+    `shares` or `temperature` sets the weights in place of those.
+    """
     if isinstance(counts, Mapping):
         given = [(path, str(weight)) for path, weight in counts.items()]
     elif isinstance(counts, Sequence) and not isinstance(counts, str):
@@ -43,8 +54,12 @@ def open_mixture(counts: Weighted, special: Sequence[str] | None = None) -> Mixt
         raise BpeError("--counts names no folder. Give those that `count` wrote.")
     folders = [local_path(path, "--counts") for path, _ in given]
     weights = [_weight(path, text) for path, text in given]
-    scale = math.lcm(*(weight.denominator for weight in weights))
     manifests = [_read(folder) for folder in folders]
+    sizes = [sum(task["bytes"] for task in manifest["tasks"]) for manifest in manifests]
+    if shares is not None or temperature is not None:
+        _refuse_weights(folders, weights)
+        weights = [Fraction(weight) for weight in _balanced(folders, sizes, shares, temperature)]
+    scale = math.lcm(*(weight.denominator for weight in weights))
     for folder, manifest in zip(folders, manifests, strict=True):
         if manifest["patterns"] != manifests[0]["patterns"]:
             raise BpeError(
@@ -64,7 +79,14 @@ def open_mixture(counts: Weighted, special: Sequence[str] | None = None) -> Mixt
             "The weights of --counts are too large or too fine for 64-bit counts. Use fewer digits."
         )
     key = fingerprint([(task["files"], weight) for task, weight in weighted], scale)
-    return Mixture(sources, scale, tuple(manifests[0]["patterns"]), special, tasks, key, uncounted)
+    numbers = [int(weight) if weight.denominator == 1 else float(weight) for weight in weights]
+    summary = [
+        {"folder": str(folder), "share": share, "bytes": size, "weight": weight}
+        for folder, share, size, weight in zip(
+            folders, shares_of(sizes, numbers), sizes, numbers, strict=True
+        )
+    ]
+    return Mixture(sources, scale, tuple(manifests[0]["patterns"]), special, tasks, key, uncounted, summary)
 
 
 def matches_manifest(source: Source) -> bool:
@@ -85,7 +107,38 @@ def _weight(path: PathLike, text: str) -> Fraction:
     raise BpeError(f"The weight of {path} is {text!r}. Give a number above 0, as in {path}:0.5.")
 
 
+def _refuse_weights(folders: Sequence[Path], weights: Sequence[Fraction]) -> None:
+    for folder, weight in zip(folders, weights, strict=True):
+        if weight != 1:
+            raise BpeError(
+                f"{folder} has the weight {float(weight):g}, but --shares and --temperature set the weights. "
+                "Leave the weight out."
+            )
+
+
+def _balanced(
+    folders: Sequence[Path], sizes: Sequence[int], shares: Sequence[float] | None, temperature: float | None
+) -> list[int]:
+    """The weights for `shares`, or else for `temperature`."""
+    if shares is None:
+        assert temperature is not None
+        filled = [size for size in sizes if size]
+        weights = iter(weights_for_temperature(filled, temperature) if filled else [])
+        return [next(weights) if size else 1 for size in sizes]
+    if len(shares) != len(folders):
+        raise BpeError(
+            f"--shares has {len(shares)} numbers, and --counts has {len(folders)} folders. Give one for each."
+        )
+    if 0 in sizes:
+        raise BpeError(f"{folders[sizes.index(0)]} holds no text, so it can have no share. Leave it out.")
+    return weights_for_shares(sizes, shares)
+
+
 def _read(folder: Path) -> dict[str, Any]:
+    if not COUNTS.manifests(folder) and published(folder):
+        raise BpeError(
+            f"{folder} holds a counts folder for each value. Name those, as in --counts {folder}/*"
+        )
     manifest = read_manifest(folder, COUNTS)
     try:
         if not all(isinstance(text, str) for text in manifest["patterns"] + manifest["special"]):

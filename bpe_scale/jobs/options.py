@@ -11,6 +11,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from bpe_scale.errors import BpeError
@@ -87,6 +88,12 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
     counts: Paths | Mapping[Any, float] | None = option(
         None, "folders from `count`, in place of --shards", nargs="+", metavar="DIR[:WEIGHT]"
     )
+    shares: Sequence[float] | None = option(
+        None, "each --counts folder's share of the bytes", nargs="+", type=float, action="extend", metavar="X"
+    )
+    temperature: float | None = option(
+        None, "give --counts folders shares that follow size to the power 1/T", type=float, metavar="T"
+    )
     out: PathLike | None = field(default=None, metadata=MODEL_OUT)
     vocab_size: int = option(
         32768, "all tokens together, special ones included", within=(256, MAX_VOCAB_SIZE)
@@ -109,6 +116,23 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
             raise BpeError("--coverage chooses characters. Add --alphabet characters, or leave it out.")
         if self.byte_order != "value" and self.of_characters:
             raise BpeError("--byte-order breaks ties between bytes, and here no byte merges. Leave it out.")
+        if self.shares is not None or self.temperature is not None:
+            self._check_mixing()
+
+    def _check_mixing(self) -> None:
+        if self.counts is None:
+            raise BpeError(
+                "--shares and --temperature mix the folders of --counts. Make those with `count --by COLUMN`."
+            )
+        if self.shares is None:
+            if not isinstance(self.temperature, Real) or not self.temperature > 0:
+                raise BpeError(f"--temperature is {self.temperature!r}. Give a number above 0, such as 3.")
+        elif self.temperature is not None:
+            raise BpeError("--shares and --temperature both set the shares. Give one.")
+        elif not isinstance(self.shares, Iterable) or not all(
+            isinstance(share, Real) and 0 < float(share) < math.inf for share in self.shares
+        ):
+            raise BpeError(f"--shares is {self.shares!r}. Give a list with a number above 0 for each folder.")
 
     @property
     def of_characters(self) -> bool:

@@ -53,6 +53,7 @@ class _Corpus(NamedTuple):
     scale: int = 1  # of the counts
     released_key: Callable[[], str] = str  # the key that version 0.1 gave it, where that can differ
     uncounted: tuple[str, ...] = ()  # special tokens whose text the counts may hold
+    sources: list[dict[str, Any]] | None = None  # the summary's line for each counts folder
 
 
 @takes(TrainOptions)
@@ -115,7 +116,8 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
         added = {token.id for token in model.rules.added}
         ordinary = (token for id, token in enumerate(model.tokens) if id not in added)
         learn.warn_of_early_stop(len(model.tokens), options.vocab_size, ordinary, options)
-    return model, facts["summary"] | {"seconds": time.perf_counter() - began, "output": out and str(out)}
+    summary = facts["summary"] | ({"sources": corpus.sources} if corpus.sources else {})
+    return model, summary | {"seconds": time.perf_counter() - began, "output": out and str(out)}
 
 
 def _learn(
@@ -153,7 +155,7 @@ def _rules(options: TrainOptions) -> Rules:
 
 
 def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:
-    mixture = open_mixture(counts, options.special)
+    mixture = open_mixture(counts, options.special, options.shares, options.temperature)
     if resolve(options) not in (None, mixture.patterns):
         raise BpeError(
             "The counts were made with a different pattern. Leave the pattern out, or count again."
@@ -168,7 +170,9 @@ def _stored(counts: Weighted, options: TrainOptions, budget: Budget) -> _Corpus:
             )
         return mixture.sources, mixture.receipts
 
-    return _Corpus(rules, mixture.key, checked, scale=mixture.scale, uncounted=mixture.uncounted)
+    return _Corpus(
+        rules, mixture.key, checked, scale=mixture.scale, uncounted=mixture.uncounted, sources=mixture.summary
+    )
 
 
 def _in_memory(texts: Iterable[str | bytes], rules: Rules, budget: Budget) -> _Corpus:

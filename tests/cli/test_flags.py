@@ -36,7 +36,8 @@ def test_every_flag_that_takes_a_list_adds_up(command, monkeypatch):
     assert lists or "--shards" not in parser.format_help()
     for action in lists:
         flag = action.option_strings[0]
-        assert getattr(parser.parse_args([flag, "a", "b", flag, "c"]), action.dest) == ["a", "b", "c"]
+        values = getattr(parser.parse_args([flag, "1", "2", flag, "3"]), action.dest)
+        assert [*map(float, values)] == [1, 2, 3]
 
 
 def test_repeated_shards_and_special_tokens_are_all_used_and_replace_the_default():

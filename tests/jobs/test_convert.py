@@ -150,19 +150,11 @@ def test_whatever_tiktoken_is_given_encodes_alike(choices, ignore_merges, data):
 def test_a_cut_model_is_the_one_trained_at_that_size(merges, byte_order, tmp_path):
     convert(trained(byte_order=byte_order), "hf", tmp_path / "cut", vocab_size=256 + merges + 3)
     convert(trained(merges=merges, byte_order=byte_order), "hf", tmp_path / "trained")
-<<<<<<< HEAD
     for name in ("tokenizer.json", "tokenizer_config.json"):
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "trained" / name).read_bytes()
     cut, whole = (json.loads((tmp_path / name / "bpe_scale.json").read_text()) for name in ("cut", "trained"))
     cut["files"].pop("id_map.json", None)
     assert cut == whole
-=======
-    cut, whole = (
-        json.loads((tmp_path / name / "bpe_scale.json").read_bytes()) for name in ("cut", "trained")
-    )
-    cut["files"].pop("id_map.json", None)
-    assert cut == whole  # with the checksums of the other files
->>>>>>> 1168a70 (Keep a model's configuration, and let train write a folder that is ready to ship)
 
 
 def test_a_cut_of_a_trained_folder_equals_training_at_that_size(tmp_path):
