@@ -6,7 +6,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import progress_bar
 from bpe_scale.jobs.options import VerifyOptions, takes
 from bpe_scale.tokens.layout import REMEDY, read_layout
-from bpe_scale.tokens.stream import check_ids, read_lengths
+from bpe_scale.tokens.stream import check_bytes, check_ids, read_lengths
 
 SHOWN_FAULTS = 20
 
@@ -19,19 +19,21 @@ def verify_tokens(options: VerifyOptions) -> dict[str, Any]:
     """
     layout = read_layout(options.tokens)
     segments, faults = layout.segments, []
-    total = sum(segment.ids.size + segment.offsets.size for segment in segments)
+    files = [file for segment in segments for file in segment.files]
+    total = sum(file.size for file in files)
     with progress_bar("verifying", total, options.quiet) as advance:
         for segment in segments:
             offsets = (lengths.nbytes for lengths in read_lengths(layout, segment))
-            for steps in check_ids(layout, segment), offsets:
+            others = [check_bytes(layout, file) for file in segment.files[2:]]
+            for steps in check_ids(layout, segment), offsets, *others:
                 try:
                     for size in steps:
                         advance(size)
                 except BpeError as error:
                     faults.append(str(error).removesuffix(REMEDY).rstrip())
     if faults:
-        verdict = f"{len(faults):,} of {2 * len(segments):,} files failed the check. {REMEDY}"
+        verdict = f"{len(faults):,} of {len(files):,} files failed the check. {REMEDY}"
         raise BpeError("\n".join([*faults[:SHOWN_FAULTS], verdict]))
     documents = sum(segment.documents for segment in segments)
     ids = sum(segment.tokens for segment in segments)
-    return {"verified": str(layout.folder), "files": 2 * len(segments), "documents": documents, "tokens": ids}
+    return {"verified": str(layout.folder), "files": len(files), "documents": documents, "tokens": ids}

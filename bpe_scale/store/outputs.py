@@ -50,6 +50,7 @@ class Format(NamedTuple):
     name: str  # such as "tokens"
     version: int
     stem: str = "manifest"
+    other_versions: tuple[int, ...] = ()  # that are read too
 
     def identity(self) -> list[object]:
         return [self.name, self.version, self.stem]
@@ -72,10 +73,11 @@ class Format(NamedTuple):
             raise BpeError(
                 f"{path} is not the manifest of a bpe_scale {self.name} folder. Give another folder."
             )
-        if manifest.get("version") != self.version:
+        versions = sorted([self.version, *self.other_versions])
+        if manifest.get("version") not in versions:
             raise BpeError(
                 f"{path} has format version {manifest.get('version')}, and this release reads "
-                f"version {self.version}. Upgrade bpe_scale."
+                f"version {' or '.join(map(str, versions))}. Upgrade bpe_scale."
             )
         return manifest
 

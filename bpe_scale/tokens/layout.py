@@ -2,10 +2,12 @@
 
     NAME.bin       the ids of one task's documents, little-endian, with no header
     NAME.offsets   little-endian u64: where each document starts, in tokens from 0, and then the end
+    NAME.mask      in version 2, a byte for each id: 1 if it is to be learned, else 0
 
 The manifest lists each NAME in the order of the documents.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +18,10 @@ from bpe_scale.settings import PathLike
 from bpe_scale.store.files import fingerprint, local_path
 from bpe_scale.store.outputs import Format, checking_manifest, read_manifest
 
-TOKENS = Format("tokens", 1)
-IDS, OFFSETS = ".bin", ".offsets"
+TOKENS = Format("tokens", 1, other_versions=(2,))
+MASKED_TOKENS = Format("tokens", 2, other_versions=(1,))  # a reader that would ignore the masks refuses it
+IDS, OFFSETS, MASK = ".bin", ".offsets", ".mask"
+MASK_DTYPE = np.dtype(np.bool_)
 DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 OFFSET_DTYPE = np.dtype("<i8")  # the same bytes as u64, and numpy mixes it with other integers
 REMEDY = "Restore the files, or run the same encode command again: it redoes only what is damaged."
@@ -30,12 +34,18 @@ class StoredFile(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """The pair of files that one task wrote."""
+    """The files that one task wrote."""
 
     documents: int
     tokens: int
     ids: StoredFile
     offsets: StoredFile
+    mask: StoredFile | None
+
+    @property
+    def files(self) -> list[StoredFile]:
+        """Those that decide the ids and labels."""
+        return [file for file in (self.ids, self.offsets, self.mask) if file]
 
 
 class Layout(NamedTuple):
@@ -46,10 +56,11 @@ class Layout(NamedTuple):
     bos: int | None  # the id before each of them
     tokenizer: str  # its fingerprint
     segments: list[Segment]
+    masked: bool
 
     def fingerprint(self) -> str:
         """Equal for folders that hold the same files."""
-        return fingerprint(self.dtype.str, [(s.ids.checksum, s.offsets.checksum) for s in self.segments])
+        return fingerprint(self.dtype.str, [[file.checksum for file in s.files] for s in self.segments])
 
     def check_size(self, file: StoredFile) -> Path:
         """The file's path, if it is there and as long as the manifest says."""
@@ -73,8 +84,18 @@ def read_layout(tokens: PathLike) -> Layout:
             None if manifest[name] is None else _whole(manifest, name, min(vocab_size, 256**dtype.itemsize))
             for name in ("eos", "bos")
         )
-        segments = [_segment(task, dtype) for task in manifest["tasks"]]
-        return Layout(folder, dtype, vocab_size, eos, bos, str(manifest["tokenizer"]), segments)
+        masked = manifest["version"] == MASKED_TOKENS.version
+        segments = [_segment(task, dtype, masked) for task in manifest["tasks"]]
+        return Layout(folder, dtype, vocab_size, eos, bos, str(manifest["tokenizer"]), segments, masked)
+
+
+def require_one_tokenizer(layouts: Sequence[Layout]) -> None:
+    for layout in layouts:
+        if layout.tokenizer != layouts[0].tokenizer:
+            raise BpeError(
+                f"{layouts[0].folder} and {layout.folder} were encoded with different tokenizers, so their "
+                "ids mean different things. Encode both with one tokenizer."
+            )
 
 
 def _whole(facts: dict[str, Any], name: str, limit: int = 1 << 60) -> int:
@@ -84,15 +105,17 @@ def _whole(facts: dict[str, Any], name: str, limit: int = 1 << 60) -> int:
     return value
 
 
-def _segment(task: dict[str, Any], dtype: np.dtype[Any]) -> Segment:
+def _segment(task: dict[str, Any], dtype: np.dtype[Any], masked: bool) -> Segment:
     documents, tokens = _whole(task, "documents"), _whole(task, "tokens")
     if not task["name"].isprintable():
         raise ValueError(f"a file is named {task['name']!r}")
-    ids, offsets = (
-        StoredFile(task["name"] + suffix, _whole(entry, "bytes"), str(entry["checksum"]))
-        for suffix in (IDS, OFFSETS)
-        for entry in [task["files"][suffix]]
-    )
-    if (ids.size, offsets.size) != (tokens * dtype.itemsize, (documents + 1) * OFFSET_DTYPE.itemsize):
+    ids = _file(task, IDS, tokens * dtype.itemsize)
+    offsets = _file(task, OFFSETS, (documents + 1) * OFFSET_DTYPE.itemsize)
+    return Segment(documents, tokens, ids, offsets, _file(task, MASK, tokens) if masked else None)
+
+
+def _file(task: dict[str, Any], suffix: str, size: int) -> StoredFile:
+    entry = task["files"][suffix]
+    if _whole(entry, "bytes") != size:
         raise ValueError(f"the counts of {task['name']} do not fit the sizes of its files")
-    return Segment(documents, tokens, ids, offsets)
+    return StoredFile(task["name"] + suffix, size, str(entry["checksum"]))

@@ -5,7 +5,7 @@ Nothing is mapped here, so the pages that were read do not count towards the pro
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,11 +17,23 @@ from numpy.typing import NDArray
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import atomic_file, explained
 from bpe_scale.store.outputs import Receipt
-from bpe_scale.tokens.layout import DTYPES, IDS, OFFSET_DTYPE, OFFSETS, REMEDY, Layout, Segment, StoredFile
+from bpe_scale.tokens.layout import (
+    DTYPES,
+    IDS,
+    MASK,
+    MASK_DTYPE,
+    OFFSET_DTYPE,
+    OFFSETS,
+    REMEDY,
+    Layout,
+    Segment,
+    StoredFile,
+)
 
 BLOCK_TOKENS = 1 << 20
 BLOCK_DOCUMENTS = 1 << 17
 RELEASE_BYTES = 4 << 20
+UNLEARNED = np.uint32(1 << 31)  # no id has this bit, so it can carry a mask through a split or shuffle
 
 
 class Block(NamedTuple):
@@ -57,16 +69,23 @@ def read_lengths(layout: Layout, segment: Segment) -> Iterator[NDArray[np.int64]
         reader.require(bounds[-1] == segment.tokens, "its last offset is not the number of tokens")
 
 
-def read_blocks(layout: Layout, segment: Segment) -> Iterator[Block]:
-    """A segment's documents that have tokens. A block holds at most BLOCK_TOKENS, or one larger document."""
-    with _opened(layout, segment.ids) as reader:
+def read_blocks(layout: Layout, segment: Segment, with_mask: bool = False) -> Iterator[Block]:
+    """A segment's documents that have tokens. A block holds at most BLOCK_TOKENS, or one larger document.
+
+    `with_mask` sets the bit UNLEARNED in each id that the mask leaves out.
+    """
+    stored_mask = _opened(layout, segment.mask) if with_mask and segment.mask else nullcontext()
+    with _opened(layout, segment.ids) as reader, stored_mask as mask:
         for lengths in read_lengths(layout, segment):
             lengths = lengths[lengths > 0]
             ends, first = np.cumsum(lengths), 0
             while first < len(lengths):
                 start = ends[first] - lengths[first]
                 last = max(first + 1, int(np.searchsorted(ends, start + BLOCK_TOKENS, "right")))
-                yield Block(reader.read_ids(ends[last - 1] - start, layout), lengths[first:last])
+                ids = reader.read_ids(ends[last - 1] - start, layout)
+                if mask:
+                    ids = ids | ~mask.read(len(ids), MASK_DTYPE) * UNLEARNED
+                yield Block(ids, lengths[first:last])
                 first = last
 
 
@@ -75,6 +94,13 @@ def check_ids(layout: Layout, segment: Segment) -> Iterator[int]:
     with _opened(layout, segment.ids) as reader:
         for done in range(0, segment.tokens, BLOCK_TOKENS):
             yield reader.read_ids(min(BLOCK_TOKENS, segment.tokens - done), layout).nbytes
+
+
+def check_bytes(layout: Layout, stored: StoredFile) -> Iterator[int]:
+    """Check any file's size and checksum. Yields the number of bytes at each step."""
+    with _opened(layout, stored) as reader:
+        for done in range(0, stored.size, BLOCK_TOKENS):
+            yield reader.read(min(BLOCK_TOKENS, stored.size - done), np.dtype(np.uint8)).nbytes
 
 
 class _Reader:
@@ -127,20 +153,26 @@ class _HashedFile:
 
 
 def write_tokens(
-    stem: Path, dtype: str, batches: Iterable[tuple[NDArray[np.uint32], NDArray[np.int64]]]
+    stem: Path, dtype: str, batches: Iterable[tuple[NDArray[Any], ...]], masked: bool = False
 ) -> Receipt:
-    """Write `stem`.bin and `stem`.offsets. A batch is its ids and where, in them, each document ends."""
+    """Write a task's files. A batch is its ids, where in them each document ends and, if `masked`, a mask."""
     stored = DTYPES[dtype]
     documents = tokens = 0
-    with atomic_file(stem.with_suffix(OFFSETS)) as outer, atomic_file(stem.with_suffix(IDS)) as inner:
-        ids_file, offsets_file = _HashedFile(inner), _HashedFile(outer)
-        offsets_file.write(np.zeros(1, OFFSET_DTYPE))
-        for ids, ends in batches:
+    with ExitStack() as stack:
+        suffixes = [IDS, OFFSETS, MASK] if masked else [IDS, OFFSETS]
+        files = {
+            suffix: _HashedFile(stack.enter_context(atomic_file(stem.with_suffix(suffix))))
+            for suffix in suffixes
+        }
+        files[OFFSETS].write(np.zeros(1, OFFSET_DTYPE))
+        for ids, ends, *mask in batches:
             if stored.itemsize < ids.itemsize and ids.max(initial=0) > np.iinfo(stored).max:
                 raise BpeError(f"The id {ids.max():,} does not fit in {dtype}. Use --dtype uint32.")
-            ids_file.write(ids.astype(stored, copy=False))
-            offsets_file.write((ends + tokens).astype(OFFSET_DTYPE, copy=False))
+            files[IDS].write(ids.astype(stored, copy=False))
+            files[OFFSETS].write((ends + tokens).astype(OFFSET_DTYPE, copy=False))
+            if masked:
+                files[MASK].write(mask[0].astype(MASK_DTYPE, copy=False))
             documents += len(ends)
             tokens += len(ids)
-        files = {IDS: ids_file.describe(), OFFSETS: offsets_file.describe()}
-    return {"documents": documents, "tokens": tokens, "files": files}
+        described = {suffix: file.describe() for suffix, file in files.items()}
+    return {"documents": documents, "tokens": tokens, "files": described}

@@ -6,24 +6,31 @@ import numpy as np
 
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.task_outputs import TaskOutput
-from bpe_scale.tokens.layout import TOKENS
+from bpe_scale.tokens.layout import MASKED_TOKENS, TOKENS
 from bpe_scale.tokens.stream import write_tokens
 
 
-def as_batch(documents):
+def as_batch(documents, learned=None):
     ids = np.array([id for document in documents for id in document], np.uint32)
-    return ids, np.cumsum([len(document) for document in documents], dtype=np.int64)
+    ends = np.cumsum([len(document) for document in documents], dtype=np.int64)
+    return (ids, ends, learned(ids)) if learned else (ids, ends)
 
 
-def make_folder(folder, parts, dtype="uint32", eos=None, bos=None, vocab_size=1000):
-    """`parts` has a list of documents for each file. Documents that are not empty get `bos` and `eos`."""
+def make_folder(folder, parts, dtype="uint32", eos=None, bos=None, vocab_size=1000, learned=None):
+    """`parts` has a list of documents for each file. Documents that are not empty get `bos` and `eos`.
+
+    `learned` gives the mask for an array of ids.
+    """
     before, after = ([] if id is None else [id] for id in (bos, eos))
     parts = [[[*before, *document, *after] if document else [] for document in part] for part in parts]
     keys = [fingerprint(index, part, dtype) for index, part in enumerate(parts)]
-    output = TaskOutput(folder, TOKENS, keys)
+    output = TaskOutput(folder, MASKED_TOKENS if learned else TOKENS, keys)
     facts = {"dtype": dtype, "vocab_size": vocab_size, "eos": eos, "bos": bos, "parse_special": False}
     with output.claim(overwrite=True):
-        receipts = {i: write_tokens(output.stem(i), dtype, [as_batch(part)]) for i, part in enumerate(parts)}
+        receipts = {
+            i: write_tokens(output.stem(i), dtype, [as_batch(part, learned)], bool(learned))
+            for i, part in enumerate(parts)
+        }
         output.commit_tasks({**facts, "tokenizer": "0123456789abcdef"}, receipts)
     return folder
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_scale import BpeError, TokenDataset, verify_tokens
-from bpe_scale.tokens import dataset
+from bpe_scale.tokens import mapped
 from tests.tokens.folders import edit_manifest, make_folder, overwrite
 
 PARTS = [[[1, 2], [], [3]], [], [[]], [[4, 5, 6]]]
@@ -89,7 +89,7 @@ def test_a_replaced_folder_is_noticed_by_pickles_and_by_open_datasets(folder):
 
 
 def test_more_files_than_descriptors_or_maps_can_be_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset, "MAPPED_FILES", 16)
+    monkeypatch.setattr(mapped, "MAPPED_FILES", 16)
     data = TokenDataset(make_folder(tmp_path, [[[id]] for id in range(300)]))
     limits, process = resource.getrlimit(resource.RLIMIT_NOFILE), psutil.Process()
     resource.setrlimit(resource.RLIMIT_NOFILE, (process.num_fds() + 50, limits[1]))

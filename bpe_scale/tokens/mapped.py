@@ -1,0 +1,132 @@
+"""Random access to a token folder through memory maps. A position counts ids over all documents joined."""
+
+import functools
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import PathLike
+from bpe_scale.tokens.layout import MASK_DTYPE, OFFSET_DTYPE, REMEDY, Layout, StoredFile, read_layout
+
+Ids = NDArray[np.unsignedinteger[Any]]
+MAPPED_FILES = 8192  # for each folder; Linux allows a process 65,530 maps
+
+
+class Span(NamedTuple):
+    """A range of one segment's ids."""
+
+    segment: int
+    start: int
+    stop: int
+
+
+class Piece(NamedTuple):
+    """A range of one document's ids."""
+
+    document: int
+    start: int
+    stop: int
+
+
+class MappedFolder:
+    """Files are mapped on first use. A pickle holds only the folder's path and a fingerprint of its files."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.layout = layout = read_layout(folder)
+        for segment in layout.segments:
+            for file in segment.files:
+                layout.check_size(file)
+        self._first_documents = [0, *accumulate(segment.documents for segment in layout.segments)]
+        self._first_tokens = [0, *accumulate(segment.tokens for segment in layout.segments)]
+        self.documents, self.tokens = self._first_documents[-1], self._first_tokens[-1]
+        self._mapped = functools.lru_cache(MAPPED_FILES)(functools.partial(_map, layout))
+
+    def locate(self, document: int) -> tuple[int, int]:
+        """The document's segment, and its number there."""
+        segment = bisect_right(self._first_documents, document) - 1
+        return segment, document - self._first_documents[segment]
+
+    def document(self, document: int) -> Span:
+        segment, row = self.locate(document)
+        start, stop = self._offsets(segment)[row : row + 2].tolist()
+        if not 0 <= start <= stop <= self.layout.segments[segment].tokens:
+            raise self._damaged(segment, f"document {document:,} lies outside its ids")
+        return Span(segment, start, stop)
+
+    def spans(self, start: int, stop: int) -> Iterator[Span]:
+        """Those that hold a range of positions."""
+        while start < stop:
+            segment = bisect_right(self._first_tokens, start) - 1
+            first, end = self._first_tokens[segment], min(stop, self._first_tokens[segment + 1])
+            yield Span(segment, start - first, end - first)
+            start = end
+
+    def pieces(self, span: Span) -> list[Piece]:
+        """The span, cut where documents end."""
+        offsets = self._offsets(span.segment)
+        first, last = (offsets.searchsorted((span.start, span.stop - 1), "right") - 1).tolist()
+        bounds = offsets[max(first, 0) : last + 2]
+        lengths = bounds[1:] - bounds[:-1]
+        if not len(lengths) or lengths.min() < 0 or bounds[0] > span.start or bounds[-1] < span.stop:
+            raise self._damaged(span.segment, "its offsets fall or do not cover its ids")
+        rows, number = lengths.nonzero()[0], self._first_documents[span.segment] + first
+        return [
+            Piece(number + row, max(span.start - start, 0), min(span.stop - start, length))
+            for row, start, length in zip(
+                rows.tolist(), bounds[rows].tolist(), lengths[rows].tolist(), strict=True
+            )
+        ]
+
+    def ids(self, span: Span) -> Ids:
+        return self._mapped(self.layout.segments[span.segment].ids, self.layout.dtype)[span.start : span.stop]
+
+    def mask(self, span: Span) -> NDArray[np.bool_]:
+        file = self.layout.segments[span.segment].mask
+        if file is None:
+            return np.ones(span.stop - span.start, MASK_DTYPE)
+        return self._mapped(file, MASK_DTYPE)[span.start : span.stop]
+
+    def __getstate__(self) -> tuple[str, str]:
+        return str(self.layout.folder), self.layout.fingerprint()
+
+    def __setstate__(self, state: tuple[str, str]) -> None:
+        MappedFolder.__init__(self, state[0])
+        if self.layout.fingerprint() != state[1]:
+            raise _replaced(self.layout)
+
+    def _offsets(self, segment: int) -> NDArray[np.int64]:
+        return self._mapped(self.layout.segments[segment].offsets, OFFSET_DTYPE)
+
+    def _damaged(self, segment: int, fault: str) -> BpeError:
+        path = self.layout.folder / self.layout.segments[segment].offsets.name
+        return BpeError(f"{path} is damaged: {fault}. {REMEDY}")
+
+
+def _map(layout: Layout, file: StoredFile, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Arrow's map outlives its descriptor, where Python's keeps one open for as long as any view lives."""
+    try:
+        path = layout.check_size(file)
+    except BpeError:
+        if read_layout(layout.folder).segments != layout.segments:
+            raise _replaced(layout) from None
+        raise
+    if file.size == 0:
+        return np.frombuffer(b"", dtype)
+    try:
+        with pa.memory_map(bytes(path)) as mapped:
+            return np.frombuffer(mapped.read_buffer(), dtype)
+    except OSError as error:
+        raise BpeError(
+            f"Cannot map {path} ({error}). Check its permissions, and copy the documents that you keep: "
+            "a view holds its file's map, and the system limits those."
+        ) from None
+
+
+def _replaced(layout: Layout) -> BpeError:
+    return BpeError(f"{layout.folder} was replaced after it was opened. Open it again.")
