@@ -27,6 +27,7 @@ def _evaluate(json: bool = False, **flags: Any) -> None:
         print(dumps(report))
         return
     facts = {name: report[name] for name in ("shards", "documents", "bytes", "words")}
+    facts["rows left out"] = report.get("left_out")
     facts |= {
         f"bytes dropped by {entry['name']}": entry["dropped_bytes"] or None for entry in report["tokenizers"]
     }

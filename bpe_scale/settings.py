@@ -62,6 +62,14 @@ def _whole_number(value: object, flag: str, least: int, most: int | None) -> int
     return int(value)
 
 
+def strings(value: object, flag: str, wanted: str) -> tuple[str, ...]:
+    """A keyword's one string, or its list of them."""
+    values = (value,) if isinstance(value, str) else value
+    if not isinstance(values, Sequence) or not all(isinstance(each, str) for each in values):
+        raise BpeError(f"{flag} is {value!r}. Give {wanted}.")
+    return tuple(values)
+
+
 def unescape(text: str) -> str:
     r"""Read \n, \r, \t, \0 and \\ in a flag's value, since shells make those characters hard to type."""
     return re.sub(r"\\([nrt0\\])", lambda match: "\n\r\t\0\\"["nrt0\\".index(match[1])], text)
@@ -104,9 +112,18 @@ class Reading(Settings):
         metavar="CHAR",
         type=unescape,
     )
+    where: Sequence[str] | None = option(
+        None,
+        "take only the rows where this holds, such as 'score >= 3' or 'lang in (en, fr)'; repeat it for and",
+        metavar="'COLUMN OP VALUE'",
+        action="append",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.where is not None:
+            where = strings(self.where, "--where", "conditions such as 'score >= 3'")
+            object.__setattr__(self, "where", tuple(sorted({text.strip() for text in where})) or None)
         if self.delimiter is not None and not (
             isinstance(self.delimiter, str) and re.fullmatch(r'[^"\r\n]', self.delimiter)
         ):
@@ -122,7 +139,7 @@ class Reading(Settings):
             raise BpeError("--lines and --document-separator both cut text into documents. Give one of them.")
 
     def identity(self) -> list[object]:
-        further = {"format": self.format, "delimiter": self.delimiter}
+        further = {"format": self.format, "delimiter": self.delimiter, "where": self.where}
         return [
             *(self.column, self.encoding, self.lines, self.document_separator, self.on_bad_record),
             *([name, value] for name, value in further.items() if value is not None),

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.native.kernels import I64, U8
 
 BATCH_BYTES = 512 << 10
 BATCH_DOCUMENTS = 1 << 14
+
+Mask = NDArray[np.bool_]
 
 
 class Batch(NamedTuple):
@@ -24,19 +27,34 @@ class Batch(NamedTuple):
     continued: int = 0  # how many of the documents carry on an earlier one
     others: Mapping[str, Any] = {}  # the other columns that were asked for, as Arrow arrays of strings
     locate: Callable[[int], str] = "document {}".format  # from an index to a place, such as "a.jsonl, line 2"
+    left_out: Mask | None = (
+        None  # the rows that fail --where, if any do. They are empty, and null in `others`
+    )
+    kept: tuple[Any, ...] = ()  # the columns of --keep in their own types, as record batches end to end
 
     @property
     def documents(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def left_out_count(self) -> int:
+        return 0 if self.left_out is None else int(self.left_out.sum())
+
     def skipping(self, indices: Sequence[int]) -> "Batch":
         """The batch with those documents emptied, and counted as skipped."""
-        lengths, kept = np.diff(self.offsets), np.ones(self.documents, bool)
-        kept[[*indices]] = False
+        bad = np.zeros(self.documents, bool)
+        bad[[*indices]] = True
+        return self._emptied(bad)._replace(skipped=self.skipped + len(indices))
+
+    def leaving_out(self, failing: Mask) -> "Batch":
+        """The batch with those documents emptied, and marked as left out."""
+        return self._emptied(failing)._replace(left_out=failing) if failing.any() else self
+
+    def _emptied(self, which: Mask) -> "Batch":
+        lengths = np.diff(self.offsets)
         # A huge document, which is alone in its batch, is dropped without a mask of its size.
-        data = self.data[kept.repeat(lengths)] if kept.any() else np.zeros(0, np.uint8)
-        skipped = self.skipped + len(indices)
-        return self._replace(data=data, offsets=offsets_of(lengths * kept), skipped=skipped)
+        data = np.zeros(0, np.uint8) if which.all() else self.data[(~which).repeat(lengths)]
+        return self._replace(data=data, offsets=offsets_of(lengths * ~which))
 
 
 def to_utf8(text: str | bytes) -> bytes:

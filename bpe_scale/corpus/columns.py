@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus import batch as batching
-from bpe_scale.corpus.batch import Batch, cut, offsets_of, spans
+from bpe_scale.corpus.batch import Batch, Mask, cut, offsets_of, spans
 from bpe_scale.errors import BpeError
 
 STRINGS = pa.string(), pa.large_string(), pa.string_view()
@@ -42,6 +42,36 @@ def as_array(batch: Batch, kind: Any, validity: Any = None) -> Any:
     offsets = batch.offsets.astype(OFFSET_TYPES[kind], copy=False)
     return pa.Array.from_buffers(
         kind, batch.documents, [validity, pa.py_buffer(offsets), pa.py_buffer(batch.data)]
+    )
+
+
+def as_booleans(mask: Mask) -> Any:
+    bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
+
+
+def with_nulls(array: Any, which: Mask) -> Any:
+    buffers = [as_booleans(~which).buffers()[1], pa.py_buffer(np.arange(len(array), dtype=np.int64))]
+    return array.take(pa.Array.from_buffers(pa.int64(), len(array), buffers))
+
+
+def passing_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Without the rows that --where left out, for a job in which they need not hold their places."""
+    for batch in batches:
+        if batch.left_out is None:
+            yield batch
+        elif not batch.left_out.all():
+            yield _selected(batch, ~batch.left_out)
+
+
+def _selected(batch: Batch, passing: Mask) -> Batch:
+    rows, locate = np.flatnonzero(passing), batch.locate
+    return batch._replace(
+        offsets=offsets_of(np.diff(batch.offsets)[rows]),
+        others={name: column.filter(as_booleans(passing)) for name, column in batch.others.items()},
+        locate=lambda index: locate(int(rows[index])),
+        left_out=None,
+        kept=(),
     )
 
 
@@ -91,6 +121,7 @@ def _concatenated(batches: list[Batch]) -> Batch:
         source = bisect_right(firsts, index) - 1
         return locators[source](index - int(firsts[source]))
 
+    masks = (np.zeros(one.documents, bool) if one.left_out is None else one.left_out for one in batches)
     return Batch(
         np.concatenate([batch.data for batch in batches]),
         offsets_of(np.concatenate([np.diff(batch.offsets) for batch in batches])),
@@ -98,6 +129,8 @@ def _concatenated(batches: list[Batch]) -> Batch:
         sum(batch.continued for batch in batches),
         {name: pa.concat_arrays([batch.others[name] for batch in batches]) for name in batches[0].others},
         locate,
+        np.concatenate([*masks]) if any(batch.left_out is not None for batch in batches) else None,
+        tuple(rows for batch in batches for rows in batch.kept),
     )
 
 

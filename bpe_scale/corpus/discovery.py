@@ -210,6 +210,8 @@ def _given_flags(reading: Reading) -> list[str]:
 
 def warn_of_no_shards(reading: Reading) -> None:
     """For a job that takes its input from elsewhere."""
+    if reading.where:
+        raise BpeError("--where filters the rows of --shards. Give it to `count`, or filter the texts first.")
     for name in _given_flags(reading):
         log.warning("%s has no effect: it applies only to --shards.", flag_name(name))
 

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple, Protocol
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.columns import coalesced
+from bpe_scale.corpus.conditions import conditions_of
 from bpe_scale.corpus.discovery import find_shards
 from bpe_scale.corpus.formats import reader_for
 from bpe_scale.corpus.formats.base import UNDIVIDED, Others, RowBatch
 from bpe_scale.corpus.formats.streams import EXPANSION
+from bpe_scale.corpus.sampling import check_records
 from bpe_scale.corpus.shards import Allowance, Boundaries, Part, Shard, is_one_document
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import advance
@@ -45,6 +47,7 @@ class Task(NamedTuple):
     size: int  # bytes of text, estimated
     memory: int  # the most bytes that reading it holds at once, estimated
     largest: int  # bytes of its largest document if that is known beforehand and must be read, else 0
+    keep: Sequence[str] = ()  # the columns that its batches have as `kept`
 
     @property
     def name(self) -> str:
@@ -65,7 +68,7 @@ class Plan(NamedTuple):
         """The tasks of version 0.1, which bundled only text files. They identify its finished outputs."""
         found = [*dict.fromkeys(part.shard for task in self.tasks for part in task.parts)]
         cuts = _RetiredCuts() if divided and reading.on_bad_record == "error" else None
-        return self._replace(tasks=_tasks(found, reading, cuts, unopened=set()))
+        return self._replace(tasks=_tasks(found, reading, cuts, set(), self.tasks[0].keep))
 
 
 class _RetiredCuts:
@@ -80,10 +83,17 @@ class _RetiredCuts:
 
 
 def plan_tasks(
-    shards: Paths, reading: Reading, exclude: Sequence[Path] = (), cuts: Cutter | None = None
+    shards: Paths,
+    reading: Reading,
+    exclude: Sequence[Path] = (),
+    cuts: Cutter | None = None,
+    keep: Sequence[str] = (),
 ) -> Plan:
     """With `cuts`, a text file that is one document may be shared between tasks."""
+    conditions = conditions_of(reading.where)
     found = find_shards(shards, exclude, reading)
+    if keep and all(shard.format == "text" for shard in found):
+        raise BpeError("--keep needs columns, and text files have none. Leave it out.")
     small = {
         shard
         for shard in found
@@ -91,13 +101,22 @@ def plan_tasks(
     }
     if reading.on_bad_record == "skip":
         cuts = None  # one bad byte skips the whole document
-    return Plan(_tasks(found, reading, cuts, small if len(small) > FEW_FILES else set()), len(found))
+    tasks = _tasks(found, reading, cuts, small if len(small) > FEW_FILES else set(), keep)
+    for untyped in ("jsonl", "csv") if conditions or keep else ():
+        check_records(
+            [part for task in tasks for part in task.parts if part.shard.format == untyped], reading, keep
+        )
+    return Plan(tasks, len(found))
 
 
-def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: set[Shard]) -> list[Task]:
+def _tasks(
+    found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: set[Shard], keep: Sequence[str]
+) -> list[Task]:
     """To open every small file would be to read the corpus twice, so one of each kind is sampled."""
     samples = {(shard.format, shard.codec): shard for shard in reversed(found) if shard in unopened}
-    memory = {kind: reader_for(shard)(shard, reading).plan()[0].memory for kind, shard in samples.items()}
+    memory = {
+        kind: reader_for(shard)(shard, reading, keep=keep).plan()[0].memory for kind, shard in samples.items()
+    }
 
     def parts_of(shard: Shard) -> list[Part]:
         if shard in unopened:
@@ -105,7 +124,7 @@ def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: 
             text = size * (EXPANSION if shard.codec else 1)
             return [Part(shard, 0, size, text, memory[shard.format, shard.codec], is_planned=False)]
         whole = is_one_document(shard, reading) and not cuts
-        return reader_for(shard)(shard, reading).plan(UNDIVIDED if whole else TASK_BYTES)
+        return reader_for(shard)(shard, reading, keep=keep).plan(UNDIVIDED if whole else TASK_BYTES)
 
     if any(shard.file.store for shard in found):
         with ThreadPoolExecutor(PLANNING_THREADS) as threads:
@@ -124,7 +143,7 @@ def _tasks(found: list[Shard], reading: Reading, cuts: Cutter | None, unopened: 
         else:
             bundles += ([part] for part in parts)
         is_open = shares and not _ends_bundle(first)
-    return [_task(bundle, reading, cuts) for bundle in bundles]
+    return [_task(bundle, reading, cuts, keep) for bundle in bundles]
 
 
 def _ends_bundle(part: Part) -> bool:
@@ -133,7 +152,7 @@ def _ends_bundle(part: Part) -> bool:
     return chance < part.size / TASK_BYTES + 1 / FILES_PER_TASK
 
 
-def _task(parts: list[Part], reading: Reading, cuts: Cutter | None) -> Task:
+def _task(parts: list[Part], reading: Reading, cuts: Cutter | None, keep: Sequence[str]) -> Task:
     texts = [part for part in parts if is_one_document(part.shard, reading)]
     cuts = cuts if texts else None
     identities = [
@@ -146,10 +165,11 @@ def _task(parts: list[Part], reading: Reading, cuts: Cutter | None) -> Task:
     held_whole = [] if cuts or reading.on_bad_record == "skip" else texts
     return Task(
         tuple(part._replace(cuts=cuts if is_cut else None) for part in parts),
-        key=fingerprint(identities, reading.identity(), method),
+        key=fingerprint(identities, reading.identity(), method, *keep),
         size=sum(part.size for part in parts),
         memory=max(part.memory for part in parts),
         largest=max((part.size for part in held_whole if not part.shard.codec), default=0),
+        keep=keep,
     )
 
 
@@ -166,7 +186,8 @@ def read_task(
     def batches() -> Iterator[Batch]:
         for part in task.parts:
             counts.append(0)
-            for batch in reader_for(part.shard)(part.shard, reading, allowance).batches(part, others or {}):
+            reader = reader_for(part.shard)(part.shard, reading, allowance, task.keep)
+            for batch in reader.batches(part, others or {}):
                 counts[-1] += batch.documents - batch.continued
                 yield batch
 

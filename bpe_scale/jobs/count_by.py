@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bpe_scale.corpus.batch import Batch
+from bpe_scale.corpus.columns import passing_rows
 from bpe_scale.corpus.tasks import Plan
 from bpe_scale.counting import group_folders
 from bpe_scale.counting.by_group import GroupBuffer
@@ -101,7 +102,7 @@ def _count_task(feed: Feed, stem: Path, rules: Rules, by: str, work: Path, met: 
     tally, overflow = _Tally(feed, rules, by), work / f"overflow-{os.urandom(6).hex()}.run"
     with write_run(overflow) as sink:
         buffer = GroupBuffer(tally.memory())
-        for batch in feed.batches({by: "--by"}):
+        for batch in passing_rows(feed.batches({by: "--by"})):
             groups = tally.note(batch)
             if not buffer.has_room(batch, tally.memory()):
                 tally.spill(buffer, sink)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bpe_scale.corpus.columns import passing_rows
 from bpe_scale.corpus.shards import Allowance
 from bpe_scale.corpus.tasks import plan_tasks, read_task
 from bpe_scale.errors import BpeError
@@ -21,7 +22,7 @@ from bpe_scale.jobs.encode import scratch_per_byte
 from bpe_scale.jobs.feed import require_memory
 from bpe_scale.jobs.options import EvaluateOptions, takes
 from bpe_scale.jobs.tallies import Corpus, other_columns, tally_memory, tally_tokens
-from bpe_scale.jobs.tasks import corpus_summary
+from bpe_scale.jobs.tasks import LEFT_OUT, corpus_summary
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.store.files import fingerprint, local_path, write_atomically
 from bpe_scale.store.workspace import workspace
@@ -62,7 +63,8 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
             stems, receipts = tally_tokens(corpus, name, model, scratch, engine, budget)
             sizes = tally.sum_sizes(stems, by)
             if not any(size.bytes for size in sizes.values()):
-                raise BpeError("The shards hold no text. Check --shards and --column.")
+                flags = "--shards, --column and --where" if reading.where else "--shards and --column"
+                raise BpeError(f"The shards hold no text. Check {flags}.")
             counts = tally.sum_counts(stems, [*sizes], len(model.tokens), budget.free // 2)
             entry = {"name": name, **describe(model, sizes, counts, grouped=by is not None)}
             summary = corpus_summary(plan.shards, receipts)
@@ -79,6 +81,7 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
             "shards": plan.shards,
             **total_size(sizes.values())._asdict(),
             "skipped": entries[-1]["skipped"],
+            **({"where": [*reading.where], "left_out": summary[LEFT_OUT]} if reading.where else {}),
             "by": by,
             "tokenizers": entries,
         }
@@ -119,7 +122,7 @@ def _samples(corpus: Corpus, stems: Sequence[Path], sizes: dict[Name, Size], bud
         held = tally.read_sizes(stem)
         if here := {name: n for name, n in wanted.items() if n and held.get(name, Size()).words}:
             batches = read_task(task, corpus.reading, Allowance(budget.free // 4), other_columns(corpus.by))
-            for sample in first_samples(batches, corpus.by, here):
+            for sample in first_samples(passing_rows(batches), corpus.by, here):
                 samples.append(sample)
                 wanted[sample.group] -= 1
     return sorted(samples, key=lambda sample: [*wanted].index(sample.group))

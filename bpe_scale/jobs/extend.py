@@ -19,7 +19,7 @@ from bpe_scale.jobs.extend_bases import Base, CharacterBase, Growth, open_base
 from bpe_scale.jobs.extend_passes import count_tokens, encode_table, pass_memory
 from bpe_scale.jobs.extend_words import Words, chunk_encoder
 from bpe_scale.jobs.options import ExtendOptions, takes
-from bpe_scale.jobs.tasks import corpus_summary
+from bpe_scale.jobs.tasks import LEFT_OUT, corpus_summary
 from bpe_scale.learning import passes
 from bpe_scale.learning.characters import commonest_characters
 from bpe_scale.learning.learner import Goal
@@ -231,7 +231,8 @@ class _Search:
         for receipt in corpus.receipts:
             for id, count in receipt["added"].items():
                 counts[int(id)] += count
-        score, tokens, gain = unigram_score(counts, totals["documents"]), int(counts.sum()), None
+        documents = totals["documents"] - totals.get(LEFT_OUT, 0)
+        score, tokens, gain = unigram_score(counts, documents), int(counts.sum()), None
         if self._curve:
             previous = self._curve[-1]["score"]
             gain = (previous - score) / previous if previous else 0.0

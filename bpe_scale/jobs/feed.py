@@ -35,6 +35,7 @@ class Feed:
         self.table_bytes = self._memory - self._per_byte * BATCH_BYTES
         self._totals = dict.fromkeys(TOTALS, 0)
         self._documents: list[int] = []  # of each part
+        self._left_out = 0
         self.dropped_bytes = 0  # that the model has no token for
 
     def batches(self, others: Others | None = None) -> Iterator[Batch]:
@@ -45,6 +46,7 @@ class Feed:
                 room = min(2 * len(batch.data), self.allowance.document_bytes)
                 self.table_bytes = self._memory - self._per_byte * room
             add_totals(self._totals, batch)
+            self._left_out += batch.left_out_count
             yield batch
 
     def without(self, batch: Batch, missing: MissingByte, model: str = "") -> Batch:
@@ -65,6 +67,8 @@ class Feed:
         receipt: Receipt = self._totals | {"source": source}
         if self._totals["skipped"] and self.allowance.is_final:
             receipt["document_limit"] = self.allowance.document_bytes
+        if self._reading.where:
+            receipt["left_out"] = self._left_out
         if self.dropped_bytes:
             receipt["dropped"] = self.dropped_bytes
         return receipt
@@ -77,7 +81,9 @@ class Feed:
 def add_totals(totals: dict[str, int], batch: Batch) -> None:
     totals["documents"] += len(batch.offsets) - 1 - batch.continued
     totals["bytes"] += len(batch.data)
-    totals["empty"] += int((batch.offsets[1:] == batch.offsets[:-1]).sum()) - batch.skipped
+    totals["empty"] += (
+        int((batch.offsets[1:] == batch.offsets[:-1]).sum()) - batch.skipped - batch.left_out_count
+    )
     totals["skipped"] += batch.skipped
 
 

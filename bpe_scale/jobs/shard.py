@@ -35,7 +35,7 @@ from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.execution.progress import advance
 from bpe_scale.jobs.options import ShardOptions, takes
-from bpe_scale.jobs.tasks import Backoff
+from bpe_scale.jobs.tasks import Backoff, left_out_summary
 from bpe_scale.settings import Reading, Running
 from bpe_scale.store.files import (
     atomic_file,
@@ -101,6 +101,7 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
     return {
         "shards": plan.shards,
         "documents": manifest["documents"],
+        **left_out_summary([manifest], manifest["documents"] + manifest.get("left_out", 0)),
         "skipped records": manifest["skipped"] or None,
         "bytes": manifest["bytes"],
         "shards written": len(manifest["files"]),
@@ -148,7 +149,8 @@ def _build(plan: Plan, options: ShardOptions, engine: Engine, job: str, work: Pa
     written = _run_missing(engine, "Writing", calls, workers)
     # A document longer than a shard leaves the next ones without rows.
     kept = [index for index in range(count) if written[index]["documents"] or not index]
-    totals = {key: sum(receipt[key] for receipt in receipts) for key in ("documents", "bytes", "skipped")}
+    keys = "documents", "bytes", "skipped", *(["left_out"] if reading.where else [])
+    totals = {key: sum(receipt[key] for receipt in receipts) for key in keys}
     return {**totals, "files": {calls[index].name: written[index]["file"] for index in kept}}
 
 
@@ -192,10 +194,10 @@ def _finish(path: Path, receipt: Receipt) -> Receipt:
 
 
 def _stage(path: Path, task: Task, reading: Reading, allowance: Allowance) -> Receipt:
-    schema, documents, size, skipped = None, 0, 0, 0
+    schema, documents, size, skipped, left_out = None, 0, 0, 0, 0
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with atomic_file(path) as file:
-        for table, bad in read_rows(task, reading, allowance):
+        for table, bad, failing in read_rows(task, reading, allowance):
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
                 writer.write_batch(table)
@@ -204,8 +206,10 @@ def _stage(path: Path, task: Task, reading: Reading, allowance: Allowance) -> Re
             file.write(frame)
             schema = merged(schema or table.schema, table.schema)
             documents, size, skipped = documents + len(table), size + text, skipped + bad
+            left_out += failing
     serialized = (schema or pa.schema({reading.column: pa.string()})).serialize().to_pybytes().hex()
-    return _finish(path, {"documents": documents, "bytes": size, "skipped": skipped, "schema": serialized})
+    totals = {"documents": documents, "bytes": size, "skipped": skipped, "left_out": left_out}
+    return _finish(path, totals | {"schema": serialized})
 
 
 def _staged_rows(row_range: RowRange, column: str) -> Iterator[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bpe_scale.corpus.columns import passing_rows
 from bpe_scale.corpus.tasks import Task
 from bpe_scale.evaluation import tally
 from bpe_scale.execution.budget import MIB, Budget
@@ -71,6 +72,6 @@ def other_columns(by: str | None) -> dict[str, str]:
 
 def _tally_task(feed: Feed, stem: Path, told: _Pass) -> Receipt:
     coder = FeedEncoder(feed, told.shared, Splitter(told.rules, False), told.cache, told.name)
-    encoded = map(coder.encode, feed.batches(other_columns(told.by)))
+    encoded = map(coder.encode, passing_rows(feed.batches(other_columns(told.by))))
     tally.write_tally(stem, encoded, told.by, told.vocab_size, told.rows)
     return {"files": {suffix: describe_file(stem.with_suffix(suffix)) for suffix in tally.SUFFIXES}}

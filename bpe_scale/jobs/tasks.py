@@ -25,6 +25,8 @@ from bpe_scale.settings import Reading
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, write_receipt
 
+LEFT_OUT = "rows left out"
+
 log = logging.getLogger(__name__)
 
 
@@ -116,11 +118,20 @@ def corpus_summary(shards: int | None, receipts: Sequence[Receipt]) -> dict[str,
     return {
         "shards": shards,
         "documents": documents,
+        **left_out_summary(receipts, documents),
         "empty documents": empty or None,
         "skipped records": skipped or None,
         "bytes": size,
         "dropped bytes": sum(receipt.get("dropped", 0) for receipt in receipts) or None,
     }
+
+
+def left_out_summary(receipts: Sequence[Receipt], rows: int) -> dict[str, int]:
+    """The summary's line for --where, if that was given. `rows` is how many were read."""
+    counts = [receipt["left_out"] for receipt in receipts if "left_out" in receipt]
+    if 0 < rows == sum(counts):
+        log.warning("No row passes --where. Check the spelling and letter case of its values.")
+    return {LEFT_OUT: sum(counts)} if counts else {}
 
 
 class Backoff:

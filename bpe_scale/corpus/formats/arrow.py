@@ -39,7 +39,7 @@ class ArrowReader(TableReader):
             refuse_lfs_pointer(shard)
             raise BpeError(f"{shard.name} is truncated or is not an Arrow file. Fetch or write it again.")
         with _opened(shard) as (source, ipc, release):
-            self.find_column(ipc.schema, self.reading.column)
+            self.check_columns(ipc.schema)
             start, allocated = source.tell(), pa.total_allocated_bytes()
             count = ipc.num_record_batches if _is_file(ipc) else 1
             first = (ipc.get_batch(0) if count else None) if _is_file(ipc) else next(iter(ipc), None)

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.columns import invalid_documents
+from bpe_scale.corpus.conditions import conditions_of
 from bpe_scale.corpus.shards import MIB, Allowance, Part, ReaderNeedsMemory, Shard
 from bpe_scale.corpus.storage import read_bytes
 from bpe_scale.errors import BpeError, DocumentTooLarge
@@ -29,17 +30,22 @@ log = logging.getLogger(__name__)
 class RowBatch(NamedTuple):
     table: Any  # a record batch, where the text is a top-level column under the full name that --column gives
     skipped: int
+    left_out: int = 0  # rows that fail --where, which the table lacks
 
 
 class Reader(ABC):
     """Reads one shard, in which every record is one document. Creating a reader opens nothing."""
 
-    def __init__(self, shard: Shard, reading: Reading, allowance: Allowance = UNLIMITED) -> None:
+    def __init__(
+        self, shard: Shard, reading: Reading, allowance: Allowance = UNLIMITED, keep: Sequence[str] = ()
+    ) -> None:
+        """`keep` names the columns for `Batch.kept`."""
+        self.conditions, self.keep = conditions_of(reading.where), keep
         self.shard, self.reading, self.memory = shard, reading, allowance.memory
         self.limit = min(allowance.document_bytes, MAX_DOCUMENT_BYTES)
         self.skips = reading.on_bad_record == "skip"
         self._is_final = allowance.is_final or self.limit == MAX_DOCUMENT_BYTES
-        self._warned = False
+        self.warns = True  # of the next record that it skips
 
     @abstractmethod
     def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
@@ -47,12 +53,20 @@ class Reader(ABC):
 
     @abstractmethod
     def batches(self, part: Part, others: Others) -> Iterator[Batch]:
-        """A part's documents in order, with the same rows of the `others` columns."""
+        """A part's documents in order, with the same rows of the `others` columns.
+
+        A row that fails the conditions is an empty document, which `Batch.left_out` marks.
+        """
 
     @classmethod
     @abstractmethod
     def row_batches(cls, parts: Iterable[Part], reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:
-        """Documents with every column in its own type. Several small files may share a batch."""
+        """The rows that pass, with every column in its own type. Several small files may share a batch."""
+
+    @property
+    def named_columns(self) -> Others:
+        """Those that --where and --keep name."""
+        return dict.fromkeys(self.keep, "--keep") | {each.column: "--where" for each in self.conditions}
 
     def planned(self, part: Part) -> Part:
         """The part as planning would have made it, with the same checks."""
@@ -84,9 +98,9 @@ class Reader(ABC):
         """Return only if the record is to be skipped."""
         if not self.skips:
             raise self.refusal(where, cause, f"{remedy}, or pass --on-bad-record skip")
-        if not self._warned:
+        if self.warns:
             log.warning("Skipping %s, %s: %s. More may follow.", self.shard.name, where(), cause)
-            self._warned = True
+            self.warns = False
 
     def oversized(self, where: Where) -> None:
         """For a document over the limit. Return only if it is to be skipped."""

@@ -13,6 +13,7 @@ from itertools import chain
 from typing import Any
 
 from bpe_scale.corpus import batch as batching
+from bpe_scale.corpus.conditions import Condition
 from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Where, listing
 from bpe_scale.corpus.formats.records import BadRecord, ParsedRecord, RecordReader
 from bpe_scale.corpus.formats.streams import ENCODING_REMEDY, byte_ranges, head, text_blocks
@@ -48,6 +49,9 @@ class _Stream(io.RawIOBase):
 
 
 class CsvReader(RecordReader):
+    def holds(self, condition: Condition, value: Any) -> bool:
+        return condition.holds_for_csv(value)
+
     @property
     def _delimiter(self) -> str:
         kind = self.reading.format or suffix_and_codec(self.shard.file)[0]
@@ -76,7 +80,8 @@ class CsvReader(RecordReader):
             raise self.refusal(where, cause, "Name another separator with --delimiter, or repair its quotes")
         if re.search("[\udc80-\udcff]", "".join(names)):
             raise self.refusal(where, f"the header is not valid {self.reading.encoding}", ENCODING_REMEDY)
-        self._require_column(names, self.reading.column, "--column")
+        for name, flag in (self.reading.column, "--column"), *self.named_columns.items():
+            self._require_column(names, name, flag)
         return names
 
     def _require_column(self, names: list[str], name: str, flag: str) -> None:

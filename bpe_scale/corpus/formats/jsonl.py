@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from bpe_scale.corpus.batch import Batch, to_utf8
+from bpe_scale.corpus.conditions import Condition
 from bpe_scale.corpus.formats import json_array
 from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Where, listing
 from bpe_scale.corpus.formats.boundaries import LineBoundaries, Segment, checked_batches, locate, segments
@@ -45,6 +46,9 @@ class _NotJson(BadRecord):
 
 
 class JsonReader(RecordReader):
+    def holds(self, condition: Condition, value: Any) -> bool:
+        return condition.holds_for_json(value)
+
     def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
         start = head(self)
         if json_array.is_array(start):
@@ -56,7 +60,8 @@ class JsonReader(RecordReader):
         if (found := self._segments(part)) is None:
             yield from self.batched(self._array_records(), others)
         for segment in found or ():
-            if others or segment.skipped or not (scan := scanned(segment.text, to_utf8(self.reading.column))):
+            needs_records = others or self.named_columns or segment.skipped
+            if needs_records or not (scan := scanned(segment.text, to_utf8(self.reading.column))):
                 yield from self.batched(self._line_records(part, segment), others)
             else:
                 documents, starts = scan

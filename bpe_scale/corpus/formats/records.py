@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch, batches_of
+from bpe_scale.corpus.conditions import Condition, Unfit
 from bpe_scale.corpus.formats.base import Others, Reader, RowBatch, Where
 from bpe_scale.corpus.schemas import array_of, as_text, require_few
 from bpe_scale.corpus.shards import Allowance, Part
@@ -24,6 +26,7 @@ class ParsedRecord(NamedTuple):
     text: bytes | None = None
     fields: dict[str, Any] | None = None  # None for a record that is skipped
     size: int = 0  # in the file
+    is_left_out: bool = False  # by --where; it then has no text
 
 
 class BadRecord(Exception):
@@ -42,22 +45,17 @@ class RecordReader(Reader):
     def records(self, part: Part, others: Others | None) -> Iterator[ParsedRecord]:
         """`others` are the columns that are needed beside the text. None stands for all."""
 
+    @abstractmethod
+    def holds(self, condition: Condition, value: Any) -> bool:
+        """Whether a record's value passes. Raises `Unfit` if the two cannot be compared."""
+
     def batches(self, part: Part, others: Others) -> Iterator[Batch]:
         return self.batched(self.records(part, others), others)
 
     @classmethod
     def row_batches(cls, parts: Iterable[Part], reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:
-        held: list[ParsedRecord] = []
-        size = 0
-        for part in parts:
-            for record in cls(part.shard, reading, allowance).records(part, None):
-                held.append(record)
-                size += record.size
-                if size >= BATCH_BYTES or len(held) == MOST_ROWS:
-                    yield _row_batch(held, reading.column)
-                    held, size = [], 0
-        if held:
-            yield _row_batch(held, reading.column)
+        records = (one for part in parts for one in cls(part.shard, reading, allowance).records(part, None))
+        return (_row_batch(group, reading.column) for group in _groups(records))
 
     def parsed(
         self, found: Iterable[tuple[Any, Where]], parse: Callable[[Any, Where], ParsedRecord], probe: bool
@@ -72,6 +70,11 @@ class RecordReader(Reader):
             try:
                 if raw is not None:
                     record, probe = parse(raw, where), False
+                    if self.conditions and not self._passes(record.fields):
+                        record = record._replace(text=None, is_left_out=True)
+            except Unfit as unfit:
+                self.bad_record(where, unfit.cause, unfit.remedy)
+                record = ParsedRecord(where)
             except BadRecord as fault:
                 self.bad_record(where, fault.cause, fault.remedy)
                 faults += [(where, fault)] if probe else []
@@ -85,25 +88,60 @@ class RecordReader(Reader):
             if probe and (len(faults) == PROBED_RECORDS or isinstance(first, WrongShape)):
                 raise self.refusal(where, first.cause, first.remedy)
 
+    def _passes(self, fields: Any) -> bool:
+        """Every condition is tried, so that their order does not decide which records are bad."""
+        results = [self.holds(each, value_at(fields, each.column, None)) for each in self.conditions]
+        return all(results)
+
     def batched(self, records: Iterable[ParsedRecord], others: Others) -> Iterator[Batch]:
-        # Of each text that is in no batch yet: its place, whether it is skipped, and its other columns.
-        waiting: deque[tuple[Where, bool, list[bytes | None]]] = deque()
+        # Kept values may be far larger than the text, which alone limits a batch.
+        for group in _groups(records) if self.keep else [records]:
+            yield from self._batched(group, others)
+
+    def _batched(self, records: Iterable[ParsedRecord], others: Others) -> Iterator[Batch]:
+        # Of each text that is in no batch yet: its place, whether it is skipped or left out, and its values.
+        waiting: deque[tuple[Where, bool, bool, list[bytes | None], list[Any]]] = deque()
 
         def texts() -> Iterator[bytes | None]:
-            for where, text, fields, _ in records:
-                values = [as_text(value_at(fields or {}, name, None)) for name in others]
-                waiting.append((where, fields is None, values))
+            for where, text, fields, _, is_left_out in records:
+                values = [
+                    None if is_left_out else as_text(value_at(fields or {}, name, None)) for name in others
+                ]
+                kept = [value_at(fields or {}, name, None) for name in self.keep]
+                waiting.append((where, fields is None, is_left_out, values, kept))
                 yield text
 
         def locate(places: tuple[Where, ...], index: int) -> str:
             return f"{self.shard.name}, {places[index]()}"
 
         for batch in batches_of(texts()):
-            places, skipped, rows = zip(*(waiting.popleft() for _ in range(batch.documents)), strict=True)
+            taken = (waiting.popleft() for _ in range(batch.documents))
+            places, skipped, left_out, rows, kept_rows = zip(*taken, strict=True)
             columns = {
                 name: pa.array([row[at] for row in rows], pa.string()) for at, name in enumerate(others)
             }
-            yield batch._replace(skipped=sum(skipped), others=columns, locate=partial(locate, places))
+            kept = {name: array_of([row[at] for row in kept_rows]) for at, name in enumerate(self.keep)}
+            yield batch._replace(
+                skipped=sum(skipped),
+                others=columns,
+                locate=partial(locate, places),
+                left_out=np.array(left_out) if any(left_out) else None,
+                kept=(pa.record_batch(kept),) if kept else (),
+            )
+
+
+def _groups(records: Iterable[ParsedRecord]) -> Iterator[list[ParsedRecord]]:
+    """As many at a time as may be held with all of their fields."""
+    held: list[ParsedRecord] = []
+    size = 0
+    for record in records:
+        held.append(record)
+        size += record.size
+        if size >= BATCH_BYTES or len(held) == MOST_ROWS:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
 
 
 def value_at(fields: Any, name: str, missing: Any = MISSING) -> Any:
@@ -116,7 +154,8 @@ def value_at(fields: Any, name: str, missing: Any = MISSING) -> Any:
     return fields
 
 
-def _row_batch(records: list[ParsedRecord], name: str) -> RowBatch:
+def _row_batch(group: list[ParsedRecord], name: str) -> RowBatch:
+    records = [record for record in group if not record.is_left_out]
     objects = [record.fields or {} for record in records]
     for fields in objects:
         if fields and name not in fields:
@@ -126,7 +165,8 @@ def _row_batch(records: list[ParsedRecord], name: str) -> RowBatch:
     columns = {name: pa.array([record.text for record in records], pa.string())}
     for key in keys:
         columns[key.encode(errors="replace").decode()] = array_of([fields.get(key) for fields in objects])
-    return RowBatch(pa.record_batch(columns), sum(record.fields is None for record in records))
+    skipped = sum(record.fields is None for record in records)
+    return RowBatch(pa.record_batch(columns), skipped, len(group) - len(records))
 
 
 def _remove(fields: dict[str, Any], keys: list[str]) -> None:

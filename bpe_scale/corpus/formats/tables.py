@@ -1,21 +1,34 @@
 """What the readers of Parquet and Arrow share: finding a column by name, and turning rows into batches."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from bpe_scale.corpus.batch import Batch
-from bpe_scale.corpus.columns import STRINGS, array_batches, as_array, holds_text, value_type, without_utf8
+from bpe_scale.corpus.batch import Batch, Mask
+from bpe_scale.corpus.columns import (
+    STRINGS,
+    array_batches,
+    as_array,
+    as_booleans,
+    holds_text,
+    value_type,
+    with_nulls,
+    without_utf8,
+)
+from bpe_scale.corpus.conditions import Unfit
 from bpe_scale.corpus.formats.base import Others, Reader, RowBatch, decoding, listing
 from bpe_scale.corpus.shards import Allowance, Part
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import Reading
 
 FieldPath = tuple[str, ...]  # a column's name, then those of the struct fields within it
+Filter = tuple[FieldPath, Callable[[Any], Mask]]  # a column, and which of its values pass
 
 
 class TableReader(Reader):
@@ -35,6 +48,13 @@ class TableReader(Reader):
         schema = self.schema()
         path, kind = self.find_column(schema, self.reading.column)
         batches = self.text_batches(part, path)
+        if filters := self._filters(schema):
+            masks = [map(passing, self._arrays(part, column)) for column, passing in filters]
+            batches = _filtered(batches, [*map(_Cursor, masks)])
+        if self.keep:
+            paths = {name: self.find_column(schema, name, "--keep")[0] for name in self.keep}
+            cursors = {name: _Cursor(map(_plain, self._arrays(part, path))) for name, path in paths.items()}
+            batches = _with_kept(batches, cursors)
         for name, flag in others.items():
             batches = _with_column(batches, name, self._arrays(part, self.find_column(schema, name, flag)[0]))
         return self._all_checked(batches, part, kind)
@@ -48,12 +68,35 @@ class TableReader(Reader):
             reader = cls(part.shard, reading, allowance)
             yield from reader._row_batches(reader.planned(part))
 
+    def check_columns(self, schema: Any) -> FieldPath:
+        """Refuse a schema that does not fit the flags. Return the text's path."""
+        path, _ = self.find_column(schema, self.reading.column)
+        self._filters(schema)
+        for name in self.keep:
+            self.find_column(schema, name, "--keep")
+        return path
+
+    def _filters(self, schema: Any) -> list[Filter]:
+        filters: list[Filter] = []
+        for condition in self.conditions:
+            with no_fork():  # Arrow's compute functions take 40 ms to load, which other jobs are spared
+                from bpe_scale.corpus.column_filter import ColumnFilter
+
+            path, kind = self.find_column(schema, condition.column, "--where")
+            try:
+                filters.append((path, ColumnFilter(condition, kind).passing))
+            except Unfit as unfit:
+                raise BpeError(f"{self.shard.name}: {unfit.cause}. {unfit.remedy}.") from None
+        return filters
+
     def find_column(self, schema: Any, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
-        """Its path and type. --column takes text, and any other flag takes single values."""
+        """Its path and type. --column takes text, --keep anything, and any other flag single values."""
         shard, kind_of = self.shard, "text " if flag == "--column" else ""
-        leaves = list(_leaves(schema))
+        leaves = list(_leaves(schema, structs_too=flag == "--keep"))
         fits = holds_text if kind_of else lambda kind: not pa.types.is_nested(value_type(kind))
-        usable = [(path, kind) for path, kind in leaves if kind == pa.null() or fits(kind)]
+        usable = [
+            (path, kind) for path, kind in leaves if flag == "--keep" or kind == pa.null() or fits(kind)
+        ]
         named = [leaf for leaf in leaves if ".".join(leaf[0]) == name]
         counts = [(name, len(named)), *((path[0], schema.names.count(path[0])) for path, _ in named)]
         for other, count in counts:
@@ -90,6 +133,7 @@ class TableReader(Reader):
             raise BpeError(f"{self.shard.name} has two columns of one name. Rename one.")
         plain = pa.string() if value_type(kind) in (*STRINGS, pa.null()) else pa.binary()
         rows = validity = None  # of the batch that `texts` gave last
+        filters = self._filters(schema)
 
         def texts() -> Iterator[Batch]:
             nonlocal rows, validity
@@ -99,21 +143,26 @@ class TableReader(Reader):
                     rows = table.slice(first, batch.documents)
                     validity = text.slice(first, batch.documents).is_valid().buffers()[1]
                     first += batch.documents
-                    yield batch
+                    yield _passing(batch, [passing(_column_at(rows, at)) for at, passing in filters])
 
         if not part.size:  # an empty file still has columns
             yield RowBatch(_with_text(pa.RecordBatch.from_pylist([], schema), path, pa.nulls(0, plain)), 0)
         with decoding(self.shard):
             for batch in self._all_checked(texts(), part, kind):
-                yield RowBatch(_with_text(rows, path, as_array(batch, plain, validity)), batch.skipped)
+                table = _with_text(rows, path, as_array(batch, plain, validity))
+                if batch.left_out is not None:
+                    table = table.filter(as_booleans(~batch.left_out))
+                yield RowBatch(table, batch.skipped, batch.left_out_count)
 
 
-def _leaves(fields: Iterable[Any], above: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+def _leaves(
+    fields: Iterable[Any], above: FieldPath = (), structs_too: bool = False
+) -> Iterator[tuple[FieldPath, Any]]:
     for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, (*above, field.name))
-        else:
+        if structs_too or not pa.types.is_struct(field.type):
             yield (*above, field.name), field.type
+        if pa.types.is_struct(field.type):
+            yield from _leaves(field.type, (*above, field.name), structs_too)
 
 
 def _column_at(rows: Any, path: FieldPath) -> Any:
@@ -126,17 +175,50 @@ def _column_at(rows: Any, path: FieldPath) -> Any:
     return array
 
 
+class _Cursor:
+    """Hands out a column's values in the numbers that the text's batches have."""
+
+    def __init__(self, arrays: Iterator[Any]) -> None:
+        self._arrays = arrays
+        self._rest: Any = ()
+
+    def take(self, count: int) -> list[Any]:
+        """The next values, as slices of the arrays."""
+        slices = []
+        while count:
+            if not len(self._rest):
+                self._rest = next(self._arrays, None)
+                if self._rest is None:
+                    raise OSError("its columns differ in length")
+            slices.append(self._rest[:count])
+            self._rest, count = self._rest[count:], count - len(slices[-1])
+        return slices
+
+
+def _filtered(batches: Iterable[Batch], masks: list[_Cursor]) -> Iterator[Batch]:
+    for batch in batches:
+        yield _passing(batch, [np.concatenate(mask.take(batch.documents)) for mask in masks])
+
+
+def _passing(batch: Batch, masks: list[Mask]) -> Batch:
+    return batch.leaving_out(~np.logical_and.reduce(masks)) if masks else batch
+
+
+def _with_kept(batches: Iterable[Batch], cursors: dict[str, _Cursor]) -> Iterator[Batch]:
+    for batch in batches:
+        columns = {name: pa.concat_arrays(cursor.take(batch.documents)) for name, cursor in cursors.items()}
+        yield batch._replace(kept=(pa.record_batch(columns),))
+
+
 def _with_column(batches: Iterable[Batch], name: str, arrays: Iterator[Any]) -> Iterator[Batch]:
     """Give each batch its rows of another column, as strings."""
-    held = pa.nulls(0, pa.string())
+    cursor = _Cursor(array.cast(pa.string()) for array in arrays)
     for batch in batches:
-        while len(held) < batch.documents:
-            if (array := next(arrays, None)) is None:
-                raise OSError("its columns differ in length")
-            held = pa.concat_arrays([held, array.cast(pa.string())])
-            held.validate(full=True)
-        yield batch._replace(others={**batch.others, name: held[: batch.documents]})
-        held = held[batch.documents :]
+        column = pa.concat_arrays(cursor.take(batch.documents))
+        if batch.left_out is not None:
+            column = with_nulls(column, batch.left_out)
+        column.validate(full=True)
+        yield batch._replace(others={**batch.others, name: column})
 
 
 def _with_text(rows: Any, path: FieldPath, text: Any) -> Any:
@@ -147,14 +229,19 @@ def _with_text(rows: Any, path: FieldPath, text: Any) -> Any:
             columns[".".join(path)] = text
             if (column := _without(column, path[1:])) is None:
                 continue
-        column.validate(full=True)
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
-        # A slice of views would take all of its array's buffers along.
-        if column.type in (pa.string_view(), pa.binary_view()):
-            column = column.cast(pa.string() if column.type in STRINGS else pa.binary())
-        columns[name] = column
+        columns[name] = _plain(column)
     return pa.record_batch(columns)
+
+
+def _plain(column: Any) -> Any:
+    """Validated, and neither a dictionary nor views."""
+    column.validate(full=True)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    # A slice of views would take all of its array's buffers along.
+    if column.type in (pa.string_view(), pa.binary_view()):
+        column = column.cast(pa.string() if column.type in STRINGS else pa.binary())
+    return column
 
 
 def _without(column: Any, path: FieldPath) -> Any:

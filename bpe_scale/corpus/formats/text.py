@@ -34,6 +34,11 @@ log = logging.getLogger(__name__)
 
 class TextReader(Reader):
     def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
+        if self.conditions:
+            raise BpeError(
+                f"--where needs columns, and {self.shard.name} is read as text, which has none. "
+                "Leave it out of --shards, or give its --format."
+            )
         is_small = self.shard.file.size < batching.BATCH_BYTES and self.shard.file.size not in POINTER_SIZES
         if is_small and is_one_document(self.shard, self.reading):
             return byte_ranges(self, task_bytes)  # to look into every small file would be to read it twice
@@ -45,7 +50,9 @@ class TextReader(Reader):
         """A text file has no columns, so any other column is null."""
         is_whole = is_one_document(self.shard, self.reading)
         for batch in self._pieces(part) if is_whole else self._separated(self.planned(part)):
-            yield batch._replace(others={name: pa.nulls(batch.documents, pa.string()) for name in others})
+            nulls = {name: pa.nulls(batch.documents, pa.string()) for name in others}
+            kept = {name: pa.nulls(batch.documents) for name in self.keep}
+            yield batch._replace(others=nulls, kept=(pa.record_batch(kept),) if kept else ())
 
     @classmethod
     def row_batches(cls, parts: Iterable[Part], reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:

@@ -55,7 +55,7 @@ class ParquetReader(TableReader):
 
     def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
         shard, memory = self.shard, self._base_memory
-        path, _ = self.find_column(self.schema(), self.reading.column)
+        path = self.check_columns(self.schema())
         chunks = self._chunks(self._leaf(path), slice(None))
         # However well a row packs, it costs about as much as this many bytes of text.
         sizes = [max(chunk.size, 16 * chunk.values) for chunk in chunks]
@@ -93,7 +93,7 @@ class ParquetReader(TableReader):
 
     def record_batches(self, part: Part, path: FieldPath | None = None) -> Iterator[Any]:
         """Through Arrow's reader, which takes a number of rows. Each batch's size decides the next one's."""
-        footer, leaves = self._footer, [self._leaf(path)] if path else None
+        footer, leaves = self._footer, self._leaves(path) if path else None
         with open_file(self.shard.file) as file, decoding(self.shard):
             arrow = pq.ParquetFile(
                 file,
@@ -132,6 +132,11 @@ class ParquetReader(TableReader):
     def _leaf(self, path: FieldPath) -> int:
         """The index of a column among Parquet's, which are the leaves of the schema."""
         return [column.path for column in self._footer.metadata.schema].index(".".join(path))
+
+    def _leaves(self, path: FieldPath) -> list[int]:
+        """Those of a column that may be a list or a struct."""
+        start, columns = ".".join(path) + ".", self._footer.metadata.schema
+        return [index for index, column in enumerate(columns) if f"{column.path}.".startswith(start)]
 
     def _chunks(self, leaf: int, groups: slice) -> list[ColumnChunk]:
         """Of a column that has one value a row."""
