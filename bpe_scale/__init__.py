@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from bpe_scale.jobs.verify import verify_tokens as verify_tokens
     from bpe_scale.tokenizer.tokenizer import Tokenizer as Tokenizer
     from bpe_scale.tokens.dataset import TokenDataset as TokenDataset
+    from bpe_scale.tokens.samples import Samples as Samples
 
 _HOMES = {
+    "Samples": "tokens.samples",
     "TokenDataset": "tokens.dataset",
     "Tokenizer": "tokenizer.tokenizer",
     "convert_tokenizer": "jobs.convert",

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from bpe_scale.tokens.stream import Block
 
 Keys = NDArray[np.uint64]
 HELD_BYTES = 16 << 20  # a shuffle spills past this; sorting needs about three times as much
+FEISTEL_ROUNDS = 8
+_ROUND = struct.Struct("<qq")  # the round, and half of the number
 _FRAME = struct.Struct("qq")  # documents and tokens; their keys, lengths and ids follow
 
 
@@ -44,6 +47,22 @@ def held_out(first: int, count: int, held: int, total: int) -> NDArray[np.bool_]
         picks = edges[:-1] + hashes % np.diff(edges)
         mask[picks[(picks >= 0) & (picks < count)]] = True
     return mask
+
+
+def permuted(number: int, count: int, key: bytes) -> int:
+    """Where a shuffle of range(count) sends that number. Each key gives another shuffle.
+
+    A Feistel network permutes a range of up to four times the size. It is applied until the result is inside.
+    """
+    bits, seed = max(((count - 1).bit_length() + 1) // 2, 1), xxhash.xxh3_64_intdigest(key)
+    mask = (1 << bits) - 1
+    while True:
+        left, right = number >> bits, number & mask
+        for step in range(FEISTEL_ROUNDS):
+            left, right = right, (left + xxhash.xxh3_64_intdigest(_ROUND.pack(step, right), seed)) & mask
+        number = left << bits | right
+        if number < count:
+            return number
 
 
 class Shuffle:

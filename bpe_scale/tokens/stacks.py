@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.tokens.stream import Block
+from bpe_scale.tokens.stream import UNLEARNED, Block
 
 Create = Callable[[str], BinaryIO]  # opens a new file of the export, which is closed when the export ends
 LLMC_SHARD_TOKENS = 100_000_000
@@ -22,6 +22,7 @@ class Split(NamedTuple):
     tokens: int
     dtype: np.dtype[Any]  # little-endian, of 2 or 4 bytes; ids are below 2^31, so the sign does not matter
     tokenizer: str
+    masked: bool  # whether the blocks carry a mask, as uint32 ids with the bit UNLEARNED
 
 
 class Writer(Protocol):
@@ -57,18 +58,23 @@ class MegatronWriter:
 
 
 class DatatroveWriter:
-    """NAME.ds with its index and metadata. Readers take all of a folder, so two splits get one each."""
+    """NAME.ds with its index, metadata and mask. Readers take a whole folder, so each split gets one."""
 
     def __init__(self, split: Split, create: Create) -> None:
         name = f"{split.name}.ds" if split.alone else f"{split.name}/{split.name}.ds"
         self._ids, self._index = create(name), create(f"{name}.index")
         metadata = f"{split.tokenizer}|{split.dtype.itemsize}\n{split.tokens}\n{_readable(split.tokens)}"
         create(f"{name}.metadata").write(metadata.encode())
+        self._mask, self._dtype = create(f"{name}.loss") if split.masked else None, split.dtype
 
     def write(self, block: Block) -> None:
-        ends = self._ids.tell() // block.ids.itemsize + np.cumsum(block.lengths)
+        ids = block.ids
+        if self._mask:
+            self._mask.write((ids < UNLEARNED).data)
+            ids = (ids & ~UNLEARNED).astype(self._dtype)
+        ends = self._ids.tell() // ids.itemsize + np.cumsum(block.lengths)
         self._index.write(ends.astype("<u8").data)
-        self._ids.write(block.ids.data)
+        self._ids.write(ids.data)
 
 
 class LlmcWriter:
@@ -111,11 +117,12 @@ class Stack(NamedTuple):
     delimiter_first: bool = False  # before each document, where the others have it after
     needs_delimiter: bool = False
     needs_val: bool = False
+    holds_mask: bool = False
 
 
 STACKS = {
     "megatron": Stack(MegatronWriter, "int32"),
-    "datatrove": Stack(DatatroveWriter, "uint32", needs_delimiter=True),
+    "datatrove": Stack(DatatroveWriter, "uint32", needs_delimiter=True, holds_mask=True),
     "llmc": Stack(LlmcWriter, "uint32", delimiter_first=True, needs_delimiter=True, needs_val=True),
     "nanogpt": Stack(NanogptWriter, None, needs_val=True),
 }

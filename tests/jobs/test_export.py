@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, models
 
 from bpe_scale import BpeError, export, export_tokens
 from bpe_scale.tokens import order, stacks, stream
-from tests.tokens.folders import make_folder, overwrite
+from tests.tokens.folders import edit_manifest, make_folder, overwrite
 
 EOS, BOS = 998, 999
 STACKS = ["megatron", "datatrove", "llmc", "nanogpt"]
@@ -274,3 +274,43 @@ def test_a_warning_says_what_else_the_stack_needs(tmp_path, out, caplog, to, voc
     tokens = make_folder(tmp_path / "tokens", PARTS, eos=EOS, vocab_size=vocab_size)
     export_tokens(tokens, to, out, val_fraction=0.1, tokenizer_name=name)
     assert [advice in message for message in caplog.messages] == [True] if advice else not caplog.messages
+
+
+@pytest.mark.parametrize("to", STACKS)
+def test_several_folders_export_as_one_that_holds_them_all(tokens, tmp_path, to):
+    halves = [
+        make_folder(tmp_path / "a", PARTS[:2], "uint16", EOS),
+        make_folder(tmp_path / "b", PARTS[2:], eos=EOS),
+    ]
+    for name, folders in ("one", tokens), ("two", halves):
+        export_tokens(folders, to, tmp_path / name, val_fraction=0.1, shuffle=3)
+    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+
+
+def test_folders_that_do_not_belong_together_are_refused(tokens, out, tmp_path):
+    other = make_folder(tmp_path / "other", PARTS, bos=BOS)
+    with pytest.raises(BpeError, match="same --bos and --eos"):
+        export_tokens([tokens, other], "megatron", out)
+    edit_manifest(other, lambda manifest: manifest.update(tokenizer="another"))
+    with pytest.raises(BpeError, match="different tokenizers"):
+        export_tokens([tokens, other], "megatron", out)
+
+
+def test_datatrove_gets_the_loss_mask_as_its_own_writer_stores_it(out, tmp_path):
+    chats = make_folder(tmp_path / "chats", PARTS, "uint16", learned=lambda ids: ids % 3 == 0)
+    assert export_tokens(chats, "datatrove", out, shuffle=1)["loss mask"] == "kept"
+    documents = read_datatrove(out / "train.ds")
+    assert sorted(documents) == DOCUMENTS != documents
+    theirs = TokenizedFile(str(tmp_path / "theirs"), "train.ds", save_loss_metadata=True)
+    for document in documents:
+        theirs.write(document, np.array(document) % 3 == 0)
+    theirs.close()
+    assert (out / "train.ds.loss").read_bytes() == (tmp_path / "theirs" / "train.ds.loss").read_bytes()
+
+
+@pytest.mark.parametrize("to", ["megatron", "llmc", "nanogpt"])
+def test_a_stack_without_masks_says_so(out, tmp_path, to, caplog):
+    chats = make_folder(tmp_path / "chats", PARTS, learned=lambda ids: ids % 3 == 0)
+    assert export_tokens(chats, to, out)["loss mask"] == "left out"
+    assert f"which {to} cannot store" in caplog.text
+    assert read_ids(out, to) == joined(DOCUMENTS)

@@ -172,3 +172,18 @@ def test_a_stored_folder_of_format_version_1_still_reads(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "tokens-v1", tmp_path / "moved")
     assert rows(TokenDataset(folder)) == [[15496, 995, 50256], [], [64, 275, 269, 50256]]
     assert verify_tokens(folder)["tokens"] == 7
+
+
+def test_a_stored_folder_of_format_version_2_still_reads(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "tokens-v2", tmp_path / "moved")
+    data = pickle.loads(pickle.dumps(TokenDataset(folder)))
+    assert rows(data) == [[1, 2, 3], [], [4, 6, 7]]
+    assert [data.mask(i).tolist() for i in range(3)] == [[False, True, False], [], [True, True, False]]
+    assert verify_tokens(folder)["files"] == 6
+    overwrite(next(folder.glob("00000*.mask")), 0, b"\1")
+    with pytest.raises(BpeError, match=r"\.mask is damaged"):
+        verify_tokens(folder)
+
+
+def test_without_stored_masks_every_id_is_learned(tmp_path):
+    assert TokenDataset(make_folder(tmp_path, [[[], [5, 6]]])).mask(-1).tolist() == [True, True]

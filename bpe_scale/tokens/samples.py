@@ -1,0 +1,135 @@
+"""Training samples from any number of token folders: mixed, shuffled and packed."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from numbers import Integral, Real
+from typing import Any, Literal, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpe_scale.errors import BpeError
+from bpe_scale.settings import Paths
+from bpe_scale.tokens.dataset import checked_index
+from bpe_scale.tokens.layout import require_one_tokenizer
+from bpe_scale.tokens.mapped import MappedFolder
+from bpe_scale.tokens.mixing import Schedule, parts_of
+from bpe_scale.tokens.order import permuted
+from bpe_scale.tokens.packing import Row, StreamRows, WholeRows
+
+IGNORED = -100  # the label that transformers and PyTorch leave out of the loss
+PACKINGS: dict[str, type[StreamRows | WholeRows]] = {"stream": StreamRows, "whole": WholeRows}
+
+
+class Samples:
+    """A map-style dataset. `samples[i]` has `input_ids`, `labels` and `position_ids`, each `length` long.
+
+    `sources` is a token folder, a list of them, or a mapping from each to its share of the samples. A list
+    is weighted by size. `seed=None` keeps the stored order. `count` defaults to as many samples as the
+    sources hold. `pack="stream"` cuts the joined documents into rows. `pack="whole"` cuts only documents that
+    are longer than a row, and pads.
+
+    A sample depends on these arguments and `i` alone, so training resumes from an index.
+    """
+
+    def __init__(
+        self,
+        sources: Paths | Mapping[Any, float],
+        length: int,
+        *,
+        seed: int | None = 0,
+        count: int | None = None,
+        pack: Literal["stream", "whole"] = "stream",
+    ) -> None:
+        if pack not in PACKINGS:
+            raise BpeError(f'pack is {pack!r}. Pick "stream" or "whole".')
+        self._length, self._pack = _whole_number(length, "length", 1), pack
+        self._seed = None if seed is None else _whole_number(seed, "seed", 0)
+        self._count = None if count is None else _whole_number(count, "count", 0)
+        self._names, self._weights = _named(sources)
+        self._folders = [MappedFolder(name) for name in self._names]
+        require_one_tokenizer([folder.layout for folder in self._folders])
+        self._index()
+
+    def origin(self, index: SupportsIndex) -> list[tuple[str, int, int, int]]:
+        """(folder, document, start, stop) for each piece, in the sample's order. Any padding follows them."""
+        source, (_, pieces) = self._row(index)
+        return [(self._names[source], *piece) for piece in pieces]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._rows)) if self._count is None else self._count
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, NDArray[np.int64]]:
+        source, (spans, pieces) = self._row(index)
+        folder = self._folders[source]
+        sizes = np.array([0, *(piece.stop - piece.start for piece in pieces)])
+        starts = sizes.cumsum()  # of each piece, and then of the padding
+        filled = starts[-1]
+        ids = np.full(self._length, folder.layout.eos or 0, np.int64)
+        np.concatenate([*map(folder.ids, spans)], out=ids[:filled])
+        labels = ids.copy()
+        labels[filled:] = labels[starts[:-1]] = IGNORED
+        if folder.layout.masked:
+            labels[:filled][~np.concatenate([*map(folder.mask, spans)])] = IGNORED
+        positions = np.arange(self._length) - starts.repeat([*sizes[1:], self._length - filled])
+        return {"input_ids": ids, "labels": labels, "position_ids": positions}
+
+    def __iter__(self) -> Iterator[dict[str, NDArray[np.int64]]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Samples from {', '.join(self._names)}: {len(self):,} of {self._length:,} tokens>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_rows", "_schedule")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._index()
+
+    def _index(self) -> None:
+        self._rows = [PACKINGS[self._pack](folder, self._length) for folder in self._folders]
+        for name, folder, rows in zip(self._names, self._folders, self._rows, strict=True):
+            if not rows:
+                remedy = 'Pass pack="whole", which pads.' if folder.tokens else "Leave it out."
+                raise BpeError(
+                    f"{name} has {folder.tokens:,} tokens, too few for a sample of {self._length:,}. {remedy}"
+                )
+        parts = parts_of(self._weights or [Fraction(len(rows)) for rows in self._rows])
+        if 0 in parts:
+            raise BpeError(
+                f"{self._names[parts.index(0)]} would give less than one sample in a million. "
+                "Leave it out, or give it a larger weight."
+            )
+        self._schedule = Schedule(parts)
+
+    def _row(self, index: SupportsIndex) -> tuple[int, Row]:
+        source, turn = self._schedule[checked_index(index, len(self), "sample", "the dataset")]
+        rows = self._rows[source]
+        passes, row = divmod(turn, len(rows))
+        if self._seed is not None:
+            row = permuted(row, len(rows), b"%d %d %d" % (self._seed, source, passes))
+        return source, rows[row]
+
+
+def _whole_number(value: object, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < 1 << 63:
+        raise BpeError(f"{name} is {value!r}. Give a whole number of at least {least}, and below 2^63.")
+    return int(value)
+
+
+def _named(sources: Paths | Mapping[Any, float]) -> tuple[list[str], list[Fraction] | None]:
+    """The folders and, if given, their weights. A folder of weight 0 is left out."""
+    weights = None
+    if isinstance(sources, Mapping):
+        for name, weight in sources.items():
+            if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+                raise BpeError(f"The weight of {name} is {weight!r}. Give a number of at least 0.")
+        weights = [Fraction(str(float(weight))) for weight in sources.values() if weight]
+        sources = [name for name, weight in sources.items() if weight]
+    names = [sources] if isinstance(sources, str) or not isinstance(sources, Sequence) else sources
+    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
+        raise BpeError("Give a token folder, a list of them, or a mapping from each to a weight above 0.")
+    return [os.fspath(name) for name in names], weights
