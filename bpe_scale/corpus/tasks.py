@@ -18,10 +18,10 @@ from bpe_scale.corpus.discovery import find_shards
 from bpe_scale.corpus.formats import reader_for
 from bpe_scale.corpus.formats.base import UNDIVIDED, Others, RowBatch
 from bpe_scale.corpus.formats.streams import EXPANSION
-from bpe_scale.corpus.sampling import check_records
 from bpe_scale.corpus.shards import Allowance, Boundaries, Part, Shard, is_one_document
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import advance
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import Paths, Reading
 from bpe_scale.store.files import checksum, fingerprint
 
@@ -30,6 +30,7 @@ FILES_PER_TASK = 1024  # on average, when they are tiny
 SMALL_FILES_PER_TASK = 32  # a file is small if this many of its size would not fill a task
 FEW_FILES = 16  # up to this many small files have a task each, so that workers can share them
 PLANNING_THREADS = 16  # for stores, where planning is all waiting
+KEPT_BYTES = 16 << 20  # to read the columns of --keep, and to write a row group of them
 PROGRESS_BYTES = 4 << 20  # each report wakes the coordinator
 
 
@@ -103,6 +104,9 @@ def plan_tasks(
         cuts = None  # one bad byte skips the whole document
     tasks = _tasks(found, reading, cuts, small if len(small) > FEW_FILES else set(), keep)
     for untyped in ("jsonl", "csv") if conditions or keep else ():
+        with no_fork():
+            from bpe_scale.corpus.sampling import check_records
+
         check_records(
             [part for task in tasks for part in task.parts if part.shard.format == untyped], reading, keep
         )
@@ -167,7 +171,7 @@ def _task(parts: list[Part], reading: Reading, cuts: Cutter | None, keep: Sequen
         tuple(part._replace(cuts=cuts if is_cut else None) for part in parts),
         key=fingerprint(identities, reading.identity(), method, *keep),
         size=sum(part.size for part in parts),
-        memory=max(part.memory for part in parts),
+        memory=max(part.memory for part in parts) + KEPT_BYTES * bool(keep),
         largest=max((part.size for part in held_whole if not part.shard.codec), default=0),
         keep=keep,
     )

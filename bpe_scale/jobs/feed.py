@@ -1,7 +1,8 @@
 """A task's batches as a job gets them, and the division of its worker's memory."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from bpe_scale.corpus.batch import BATCH_BYTES, Batch
 from bpe_scale.corpus.formats.base import Others
@@ -37,6 +38,7 @@ class Feed:
         self._documents: list[int] = []  # of each part
         self._left_out = 0
         self.dropped_bytes = 0  # that the model has no token for
+        self.on_kept: Callable[[Any], None] | None = None  # is given each record batch of `Batch.kept`
 
     def batches(self, others: Others | None = None) -> Iterator[Batch]:
         """`table_bytes` is lowered before a batch that needs it."""
@@ -47,6 +49,9 @@ class Feed:
                 self.table_bytes = self._memory - self._per_byte * room
             add_totals(self._totals, batch)
             self._left_out += batch.left_out_count
+            if self.on_kept:
+                for rows in batch.kept:
+                    self.on_kept(rows)
             yield batch
 
     def without(self, batch: Batch, missing: MissingByte, model: str = "") -> Batch:

@@ -19,12 +19,12 @@ def verify_tokens(options: VerifyOptions) -> dict[str, Any]:
     """
     layout = read_layout(options.tokens)
     segments, faults = layout.segments, []
-    files = [file for segment in segments for file in segment.files]
+    files = [file for segment in segments for file in (*segment.files, segment.kept) if file]
     total = sum(file.size for file in files)
     with progress_bar("verifying", total, options.quiet) as advance:
         for segment in segments:
             offsets = (lengths.nbytes for lengths in read_lengths(layout, segment))
-            others = [check_bytes(layout, file) for file in segment.files[2:]]
+            others = [check_bytes(layout, file) for file in (segment.mask, segment.kept) if file]
             for steps in check_ids(layout, segment), offsets, *others:
                 try:
                     for size in steps:

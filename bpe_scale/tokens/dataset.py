@@ -1,16 +1,21 @@
 """Read a token folder: documents by index, and windows of a fixed length."""
 
+import functools
 import operator
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import no_fork
 from bpe_scale.settings import PathLike
 from bpe_scale.tokens.mapped import Ids, MappedFolder
+
+if TYPE_CHECKING:
+    from bpe_scale.tokens.provenance import Provenance
 
 
 class OutOfRange(BpeError, IndexError):
@@ -43,6 +48,10 @@ class TokenDataset:
         """For each id of a document, whether to learn it. Only `encode --chat` leaves any out."""
         return self._folder.mask(self._folder.document(self._number(index)))
 
+    def source(self, index: SupportsIndex) -> dict[str, Any]:
+        """The "path" of a document's file, its "row" there from 0, and the columns of `encode --keep`."""
+        return self._provenance.source(self._number(index))
+
     def windows(self, length: int, stride: int | None = None) -> "Windows":
         """Rows of `length` ids, `stride` apart, over all documents joined. A short tail is dropped."""
         return Windows(self, length, length if stride is None else stride)
@@ -66,6 +75,13 @@ class TokenDataset:
     def __setstate__(self, state: tuple[str, str]) -> None:
         self._folder = MappedFolder.__new__(MappedFolder)
         self._folder.__setstate__(state)
+
+    @functools.cached_property
+    def _provenance(self) -> "Provenance":
+        with no_fork():  # Parquet is slow to import, and reading ids does not need it
+            from bpe_scale.tokens.provenance import Provenance
+
+        return Provenance(self._folder)
 
     def _number(self, index: SupportsIndex) -> int:
         return checked_index(index, len(self), "document", self._folder.layout.folder)

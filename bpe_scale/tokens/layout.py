@@ -3,6 +3,7 @@
     NAME.bin       the ids of one task's documents, little-endian, with no header
     NAME.offsets   little-endian u64: where each document starts, in tokens from 0, and then the end
     NAME.mask      in version 2, a byte for each id: 1 if it is to be learned, else 0
+    NAME.parquet   under --keep, a row of the kept columns for each document
 
 The manifest lists each NAME in the order of the documents.
 """
@@ -20,7 +21,7 @@ from bpe_scale.store.outputs import Format, checking_manifest, read_manifest
 
 TOKENS = Format("tokens", 1, other_versions=(2,))
 MASKED_TOKENS = Format("tokens", 2, other_versions=(1,))  # a reader that would ignore the masks refuses it
-IDS, OFFSETS, MASK = ".bin", ".offsets", ".mask"
+IDS, OFFSETS, MASK, KEPT = ".bin", ".offsets", ".mask", ".parquet"
 MASK_DTYPE = np.dtype(np.bool_)
 DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 OFFSET_DTYPE = np.dtype("<i8")  # the same bytes as u64, and numpy mixes it with other integers
@@ -41,6 +42,8 @@ class Segment(NamedTuple):
     ids: StoredFile
     offsets: StoredFile
     mask: StoredFile | None
+    kept: StoredFile | None
+    source: Any  # the shards that the task read, which `provenance` checks on first use
 
     @property
     def files(self) -> list[StoredFile]:
@@ -111,7 +114,9 @@ def _segment(task: dict[str, Any], dtype: np.dtype[Any], masked: bool) -> Segmen
         raise ValueError(f"a file is named {task['name']!r}")
     ids = _file(task, IDS, tokens * dtype.itemsize)
     offsets = _file(task, OFFSETS, (documents + 1) * OFFSET_DTYPE.itemsize)
-    return Segment(documents, tokens, ids, offsets, _file(task, MASK, tokens) if masked else None)
+    mask = _file(task, MASK, tokens) if masked else None
+    kept = _file(task, KEPT, task["files"][KEPT]["bytes"]) if KEPT in task["files"] else None
+    return Segment(documents, tokens, ids, offsets, mask, kept, task.get("source"))
 
 
 def _file(task: dict[str, Any], suffix: str, size: int) -> StoredFile:

@@ -50,6 +50,15 @@ def test_a_token_folder_and_its_pickle_hold_the_same_ids(name, dtype, size, rele
     assert verify_tokens(name)["documents"] == len(ids)
 
 
+@pytest.mark.parametrize("name", ["tokens", "ranked-tokens"])
+def test_each_document_of_a_token_folder_has_its_file_and_row(name, released):
+    files = [f"a{n}.jsonl" for n in range(3)] + [f"b{n}.parquet" for n in range(3)]
+    places = [*((file, row) for file in files for row in range(3)), ("c.txt", 0)]
+    for data in TokenDataset(name), unpickled(name):
+        sources = map(data.source, range(len(data)))
+        assert [(Path(source["path"]).name, source["row"]) for source in sources] == places
+
+
 def test_pickled_windows_hold_the_same_ids(released):
     ids = [id for row in released["ids"]["tokens"] for id in row]
     assert rows(unpickled("windows")) == [ids[at : at + 16] for at in range(0, len(ids) - 15, 8)]

@@ -1,0 +1,138 @@
+"""Where each document came from: its file and row, and the columns that `encode --keep` stored.
+
+The manifest says which shards each task read, and how many documents each gave. Say two tasks read 3 and 4
+documents of a.parquet, and a third read 2 of b.jsonl and 1 of c.jsonl. Then runs of rows start at the
+documents 0, 3, 7 and 9, with the rows 0, 3, 0 and 0. So document 5 is row 5 of a.parquet, and 8 is row 1 of
+b.jsonl.
+"""
+
+import functools
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bpe_scale.corpus.schemas import conformed, merged, storable
+from bpe_scale.errors import BpeError
+from bpe_scale.store.files import atomic_file, describe_file
+from bpe_scale.store.outputs import checking_manifest
+from bpe_scale.tokens.layout import REMEDY, Layout, Segment, StoredFile
+from bpe_scale.tokens.mapped import MappedFolder
+
+GROUP_BYTES, GROUP_ROWS = 1 << 20, 1 << 14  # a look-up decodes a whole row group, so they are small
+CACHED_GROUPS, CACHED_FOOTERS = 8, 256
+OWN_KEYS = "path", "row"  # a kept column of such a name is given as "kept.path" or "kept.row"
+
+
+class KeptWriter:
+    """Writes a task's kept columns. Their types are known only at the end, so rows wait in `staging`."""
+
+    def __init__(self, columns: Sequence[str], staging: BinaryIO) -> None:
+        self._staging, self._sizes = staging, list[int]()
+        self._schema = pa.schema([(name, pa.null()) for name in columns])
+
+    def add(self, rows: Any) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write_batch(rows)
+        self._sizes.append(self._staging.write(sink.getvalue()))
+        self._schema = merged(self._schema, rows.schema)
+
+    def write(self, path: Path) -> dict[str, Any]:
+        """Return the file's entry in the receipt."""
+        schema = storable(self._schema)
+        with atomic_file(path) as file, pq.ParquetWriter(file, schema, write_page_checksum=True) as writer:
+            for group in self._groups(schema):
+                writer.write_table(pa.Table.from_batches(group), GROUP_ROWS)
+        return describe_file(path)
+
+    def _groups(self, schema: Any) -> Iterator[list[Any]]:
+        held: list[Any] = []
+        self._staging.seek(0)
+        size = 0
+        for length in self._sizes:
+            held.append(conformed(pa.ipc.open_stream(self._staging.read(length)).read_next_batch(), schema))
+            if (size := size + length) >= GROUP_BYTES:
+                yield held
+                held, size = [], 0
+        if held:
+            yield held
+
+
+class _Run(NamedTuple):
+    """Documents that are consecutive rows of one shard."""
+
+    first_document: int
+    path: str
+    first_row: int
+
+
+class Provenance:
+    """Looks documents up. It holds a few decoded row groups and no descriptor."""
+
+    def __init__(self, folder: MappedFolder) -> None:
+        self._folder = folder
+        with checking_manifest(folder.layout.folder):
+            self._runs = [*_runs(folder.layout.segments)]
+        self._footer = functools.lru_cache(CACHED_FOOTERS)(functools.partial(_footer, folder.layout))
+        self._group = functools.lru_cache(CACHED_GROUPS)(
+            functools.partial(_row_group, folder.layout, self._footer)
+        )
+
+    def source(self, document: int) -> dict[str, Any]:
+        run = self._runs[bisect_right(self._runs, document, key=lambda run: run.first_document) - 1]
+        place = {"path": run.path, "row": run.first_row + document - run.first_document}
+        kept = self._kept(*self._folder.locate(document))
+        return place | {f"kept.{name}" if name in OWN_KEYS else name: value for name, value in kept.items()}
+
+    def _kept(self, number: int, row: int) -> dict[str, Any]:
+        layout = self._folder.layout
+        segment = layout.segments[number]
+        if segment.kept is None:
+            return {}
+        try:
+            _, firsts = self._footer(segment.kept)
+            if firsts[-1] != segment.documents:
+                raise OSError(f"it has {firsts[-1]:,} rows for {segment.documents:,} documents")
+            group = bisect_right(firsts, row) - 1
+            table = self._group(segment.kept, group)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            cause = " ".join(str(error).split())[:300].rstrip(".")
+            raise BpeError(f"{layout.folder / segment.kept.name} is damaged: {cause}. {REMEDY}") from None
+        return {name: table[name][row - firsts[group]].as_py() for name in table.column_names}
+
+
+def _runs(segments: Sequence[Segment]) -> Iterator[_Run]:
+    document = row = 0
+    end = None  # the shard that the last task read last, and where in it that task stopped
+    for segment in segments:
+        paths, (start, stop) = segment.source["shards"], segment.source["range"]
+        # Version 0.1 lists no counts, and its only tasks of several files were of one-document texts.
+        counts = segment.source.get("documents", [segment.documents] if len(paths) == 1 else [1] * len(paths))
+        if sum(counts) != segment.documents or not all(type(count) is int and count >= 0 for count in counts):
+            raise ValueError(f"the shards of {segment.ids.name} do not add up to its documents")
+        for path, count in zip(paths, counts, strict=True):
+            row = row if (path, start) == end else 0
+            yield _Run(document, path, row)
+            document, row, end = document + count, row + count, None
+        end = paths[-1], stop
+
+
+def _footer(layout: Layout, file: StoredFile) -> tuple[Any, list[int]]:
+    """The metadata, and the row at which each row group starts, and then the end."""
+    with layout.check_size(file).open("rb") as source:
+        metadata = pq.read_metadata(source)
+    sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+    return metadata, [0, *accumulate(sizes)]
+
+
+def _row_group(layout: Layout, footer: Any, file: StoredFile, group: int) -> Any:
+    with layout.check_size(file).open("rb") as source:
+        reader = pq.ParquetFile(
+            source, metadata=footer(file)[0], pre_buffer=False, page_checksum_verification=True
+        )
+        return reader.read_row_group(group, use_threads=False)
