@@ -61,7 +61,9 @@ def _sample(parts: Sequence[Part], reading: Reading) -> Iterator[tuple[RecordRea
     """The first good records of a few parts, from all over the corpus."""
     chosen = parts[:: -(-len(parts) // MOST_PARTS) or 1]
     for part in chosen:
-        reader = reader_for(part.shard)(part.shard, dataclasses.replace(reading, where=None), ALLOWANCE)
+        reader = reader_for(part.shard, reading)(
+            part.shard, dataclasses.replace(reading, where=None), ALLOWANCE
+        )
         assert isinstance(reader, RecordReader)
         reader.warns = False  # the job will
         room = MOST_BYTES // len(chosen)

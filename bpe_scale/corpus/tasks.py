@@ -119,7 +119,8 @@ def _tasks(
     """To open every small file would be to read the corpus twice, so one of each kind is sampled."""
     samples = {(shard.format, shard.codec): shard for shard in reversed(found) if shard in unopened}
     memory = {
-        kind: reader_for(shard)(shard, reading, keep=keep).plan()[0].memory for kind, shard in samples.items()
+        kind: reader_for(shard, reading)(shard, reading, keep=keep).plan()[0].memory
+        for kind, shard in samples.items()
     }
 
     def parts_of(shard: Shard) -> list[Part]:
@@ -128,7 +129,7 @@ def _tasks(
             text = size * (EXPANSION if shard.codec else 1)
             return [Part(shard, 0, size, text, memory[shard.format, shard.codec], is_planned=False)]
         whole = is_one_document(shard, reading) and not cuts
-        return reader_for(shard)(shard, reading, keep=keep).plan(UNDIVIDED if whole else TASK_BYTES)
+        return reader_for(shard, reading)(shard, reading, keep=keep).plan(UNDIVIDED if whole else TASK_BYTES)
 
     if any(shard.file.store for shard in found):
         with ThreadPoolExecutor(PLANNING_THREADS) as threads:
@@ -190,7 +191,7 @@ def read_task(
     def batches() -> Iterator[Batch]:
         for part in task.parts:
             counts.append(0)
-            reader = reader_for(part.shard)(part.shard, reading, allowance, task.keep)
+            reader = reader_for(part.shard, reading)(part.shard, reading, allowance, task.keep)
             for batch in reader.batches(part, others or {}):
                 counts[-1] += batch.documents - batch.continued
                 yield batch

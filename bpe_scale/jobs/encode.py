@@ -5,13 +5,14 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bpe_scale.corpus.batch import Batch
 from bpe_scale.corpus.tasks import Plan, Task, plan_tasks
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.engine import open_engine
+from bpe_scale.forks import no_fork
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.options import EncodeOptions, takes
 from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
@@ -30,8 +31,11 @@ from bpe_scale.tokenizer.formats.config import warn_of_unread_config
 from bpe_scale.tokenizer.missing import MissingByte
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
-from bpe_scale.tokens.layout import TOKENS
+from bpe_scale.tokens.layout import MASKED_TOKENS, TOKENS
 from bpe_scale.tokens.stream import write_tokens
+
+if TYPE_CHECKING:
+    from bpe_scale.jobs.encode_chat import Chat
 
 LEAST_CACHE, MOST_CACHE = 52 * MIB, 224 * MIB  # half a million chunks, and two million
 Facts = dict[str, Any]  # how documents are stored; they go into the manifest and the fingerprint
@@ -46,24 +50,29 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
     `tokenizer` may also be a `Tokenizer`. An interrupted job resumes. Return the command's summary.
     """
     began = time.perf_counter()
-    folder, reading = local_path(options.out), options.reading
+    folder = local_path(options.out)
     model = model_of(options.tokenizer, resolve(options), options.drop_missing_bytes)
-    if model.before and options.bos is None:
+    chat = _chat(options, model, folder)
+    reading = chat.reading if chat else options.reading
+    if model.before and options.bos is None and not chat:
         first = (model.tokens[model.before[0]] or b"").decode(errors="replace")
         log.warning(
             "This model is meant to see %s before each text, and the files will not have it. "
             "Pass --bos '%s' to add it, or --bos none.",
             *(first, first),
         )
-    facts, plan = _facts(model, options), plan_tasks(options.shards, reading, [folder])
+    facts, plan = _facts(model, options, chat), plan_tasks(options.shards, reading, [folder])
     stored = TOKENS.stored_job(folder)
-    if stored not in (None, fingerprint(_keys(plan, facts))) and not options.overwrite:
+    if stored not in (None, fingerprint(_keys(plan, facts))) and not (options.overwrite or chat):
         model, plan = _as_released(model, plan, stored, options) or (model, plan)
         facts = _facts(model, options)
     budget = Budget(options, held=snapshot.held_bytes(model))
-    per_byte = scratch_per_byte(model)
-    require_memory(budget, plan.tasks, per_byte)
-    output = TaskOutput(folder, TOKENS, _keys(plan, facts), options)
+    per_byte, held = (
+        scratch_per_byte(model) + (chat.scratch_per_byte if chat else 0),
+        chat.held if chat else 0,
+    )
+    require_memory(budget, plan.tasks, per_byte, held)
+    output = TaskOutput(folder, MASKED_TOKENS if chat else TOKENS, _keys(plan, facts), options)
     Splitter(model.splitting, facts["parse_special"]).load()
     with (
         output.claim(options.overwrite),
@@ -72,14 +81,25 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         open_engine(options) as engine,
     ):
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
-        work = Work("encoding", _encode_task, (shared, model.splitting, facts, cache), per_byte)
+        work = Work("encoding", _encode_task, (shared, model.splitting, facts, cache, chat), per_byte, held)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
         output.commit_tasks(facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])
     tokens = sum(receipt["tokens"] for receipt in receipts.values())
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}
-    summary |= {name: _named(model, facts[name]) for name in ("bos", "eos")}
+    if chat:
+        summary |= chat.summary([*receipts.values()])
+    else:
+        summary |= {name: _named(model, facts[name]) for name in ("bos", "eos")}
     return summary | {"seconds": time.perf_counter() - began, "output": str(options.out)}
+
+
+def _chat(options: EncodeOptions, model: Model, folder: Path) -> "Chat | None":
+    if not options.chat:
+        return None
+    with no_fork():
+        from bpe_scale.jobs.encode_chat import prepare
+    return prepare(options, model, folder)
 
 
 def _keys(plan: Plan, facts: Facts) -> list[str]:
@@ -109,13 +129,13 @@ def cache_for(tasks: Sequence[Task], workers: int) -> int:
     return min(max(sum(task.size for task in tasks) // workers // 16, LEAST_CACHE), MOST_CACHE)
 
 
-def _facts(model: Model, options: EncodeOptions) -> Facts:
+def _facts(model: Model, options: EncodeOptions, chat: "Chat | None" = None) -> Facts:
     if options.dtype == "uint16" and len(model.tokens) > 1 << 16:
         raise BpeError(
             f"The tokenizer has ids up to {len(model.tokens) - 1:,}, which do not fit in uint16. "
             "Use --dtype uint32."
         )
-    eos = options.eos or model.eos
+    eos = "none" if chat else options.eos or model.eos
     if eos is None and not any(token.text == END_OF_TEXT for token in model.rules.added):
         raise BpeError(
             "The tokenizer declares no token that ends a document. Name one with --eos, or pass --eos none."
@@ -123,7 +143,8 @@ def _facts(model: Model, options: EncodeOptions) -> Facts:
     bos, end = _id_of(model, options.bos, "--bos"), _id_of(model, eos or END_OF_TEXT, "--eos")
     facts = {"dtype": options.dtype, "bos": bos, "eos": end, "parse_special": bool(options.parse_special)}
     facts |= {"vocab_size": len(model.tokens), "tokenizer": model.fingerprint}
-    return facts | ({"drop_missing_bytes": True} if model.drops_missing else {})
+    further: Facts = {"drop_missing_bytes": model.drops_missing, "chat": chat and chat.facts}
+    return facts | {name: value for name, value in further.items() if value}
 
 
 def _named(model: Model, id: int | None) -> str:
@@ -162,7 +183,12 @@ class FeedEncoder:
         return batch, ids, ends
 
 
-def _encode_task(feed: Feed, stem: Path, shared: Path, rules: Rules, facts: Facts, cache: int) -> Receipt:
+def _encode_task(
+    feed: Feed, stem: Path, shared: Path, rules: Rules, facts: Facts, cache: int, chat: "Chat | None"
+) -> Receipt:
+    batches = feed.batches()
+    if chat:
+        return chat.write(feed, batches, stem, facts["dtype"], shared, cache)
     coder = FeedEncoder(feed, shared, Splitter(rules, facts["parse_special"]), cache)
     bos, eos = (-1 if facts[name] is None else facts[name] for name in ("bos", "eos"))
-    return write_tokens(stem, facts["dtype"], (coder.encode(batch, bos, eos)[1:] for batch in feed.batches()))
+    return write_tokens(stem, facts["dtype"], (coder.encode(batch, bos, eos)[1:] for batch in batches))

@@ -12,7 +12,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.execution.budget import MIB, Budget, Share
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 from bpe_scale.store.outputs import Receipt
-from bpe_scale.tokenizer.missing import MissingByte
+from bpe_scale.tokenizer.missing import BadDocuments
 
 TOTALS = ("documents", "bytes", "empty", "skipped")  # in each task's receipt
 LEAST_TABLE_BYTES = 16 * MIB
@@ -54,7 +54,7 @@ class Feed:
                     self.on_kept(rows)
             yield batch
 
-    def without(self, batch: Batch, missing: MissingByte, model: str = "") -> Batch:
+    def without(self, batch: Batch, missing: BadDocuments, model: str = "") -> Batch:
         """Refuse the documents that the model cannot encode or, if told to, skip them."""
         place = batch.locate(missing.documents[0]) + (model and f", with {model}")
         if self._reading.on_bad_record != "skip":

@@ -165,6 +165,17 @@ class EncodeOptions(Patterning, Dropping, Ranks, CorpusOptions):
     )
     bos: str | None = option(None, "a token before each document", metavar="TOKEN")
     parse_special: bool = option(False, "turn special tokens' text in a document into those tokens")
+    chat: bool = option(
+        False, "--column (then messages by default) holds conversations; render them, and store a loss mask"
+    )
+    chat_template: PathLike | None = option(None, "a Jinja file in place of the model's own", metavar="FILE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chat_template is not None and not self.chat:
+            raise BpeError("--chat-template renders conversations. Add --chat, or leave it out.")
+        if self.chat and {self.bos, self.eos} - {None, "none"}:
+            raise BpeError("With --chat, the template writes every special token. Leave out --bos and --eos.")
 
 
 @dataclass(frozen=True)

@@ -46,18 +46,23 @@ class _Tables(NamedTuple):
     patterns: list[CompiledPattern | None]  # None for one that runs on `regex`
 
 
+def _bytes_of(text: str) -> bytes:
+    """A token may hold a byte that no text has, spelled as a surrogate. Chats mark special tokens so."""
+    return text.encode(errors="surrogateescape")
+
+
 def in_nfc(text: str) -> bytes:
     if text.isascii():
         return text.encode()
-    chunks = Splitter(Rules(nfc=True), False).split_one(text.encode())
+    chunks = Splitter(Rules(nfc=True), False).split_one(_bytes_of(text))
     return chunks.text[: chunks.piece_ends[0]].tobytes()
 
 
 def _sought(token: AddedToken, rules: Rules) -> bytes:
     """The text to look for. As in `tokenizers`, a normalized token goes through the normalizer itself."""
     if token.normalized and token.text and rules.metaspace in metaspace.IN_NORMALIZER:
-        return (" " * (rules.metaspace == "prepend") + token.text.replace(metaspace.MARK, " ")).encode()
-    return in_nfc(token.text) if token.normalized and rules.nfc else token.text.encode()
+        return _bytes_of(" " * (rules.metaspace == "prepend") + token.text.replace(metaspace.MARK, " "))
+    return in_nfc(token.text) if token.normalized and rules.nfc else _bytes_of(token.text)
 
 
 @functools.lru_cache(8)

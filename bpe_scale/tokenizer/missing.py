@@ -11,12 +11,16 @@ from bpe_scale.splitting.chunks import ORDINARY, Chunks
 QUOTED = 30  # bytes on each side
 
 
-class MissingByte(BpeError):
-    """`documents` indexes all those of the batch that hold such a byte. The message quotes the first."""
+class BadDocuments(BpeError):
+    """`documents` indexes all those of a batch that cannot be encoded. The message is about the first."""
 
     def __init__(self, message: str, documents: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.documents = documents
+
+
+class MissingByte(BadDocuments):
+    pass
 
 
 def missing_places(byte_ids: I32, chunks: Chunks) -> I64:

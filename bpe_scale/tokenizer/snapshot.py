@@ -32,6 +32,7 @@ def held_bytes(model: Model) -> int:
 class _Held(threading.local):
     key: object = None
     encoder: Encoder
+    model: tuple[Path, Model] | None = None
 
 
 _held = _Held()
@@ -44,7 +45,7 @@ def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
     path = folder / _name_of(content)
     write_atomically(path, content)
     del content
-    _held.key, _held.encoder = path, new_encoder(model, 0)
+    _held.key, _held.encoder, _held.model = path, new_encoder(model, 0), (path, model)
     try:
         yield path
     finally:
@@ -55,10 +56,18 @@ def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
 def worker_encoder(path: Path, cache_size: int) -> Encoder:
     """The same encoder from task to task, so that its cache stays warm."""
     if _held.key != path:
-        _held.key, _held.encoder = path, new_encoder(_read(path), 0)
+        _held.key, _held.encoder, _held.model = path, new_encoder(_read(path), 0), None
     if not cache_size * 3 // 4 <= _held.encoder.cache_size <= cache_size:
         _held.encoder = _held.encoder.twin(cache_size * 15 // 16)
     return _held.encoder
+
+
+def worker_model(path: Path) -> Model:
+    """For a task that needs more than the encoder. Call it first, and the file is read only once."""
+    if _held.model is None or _held.model[0] != path:
+        model = _read(path)
+        _held.key, _held.encoder, _held.model = path, new_encoder(model, 0), (path, model)
+    return _held.model[1]
 
 
 def _name_of(content: bytes) -> str:

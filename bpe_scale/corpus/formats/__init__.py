@@ -3,8 +3,10 @@
 from importlib import import_module
 
 from bpe_scale.corpus.formats.base import Reader
+from bpe_scale.corpus.objects import ObjectReading
 from bpe_scale.corpus.shards import Shard
 from bpe_scale.forks import no_fork
+from bpe_scale.settings import Reading
 
 READERS = {  # each one's module and class; a job imports only those that it uses
     "parquet": ("parquet.reader", "ParquetReader"),
@@ -15,7 +17,11 @@ READERS = {  # each one's module and class; a job imports only those that it use
 }
 
 
-def reader_for(shard: Shard) -> type[Reader]:
+def reader_for(shard: Shard, reading: Reading | None = None) -> type[Reader]:
+    if isinstance(reading, ObjectReading):
+        with no_fork():
+            from bpe_scale.corpus.formats.objects import object_reader_for
+        return object_reader_for(shard)
     module, name = READERS[shard.format]
     with no_fork():
         reader: type[Reader] = getattr(import_module(f"{__name__}.{module}"), name)

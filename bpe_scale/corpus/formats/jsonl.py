@@ -141,9 +141,12 @@ class JsonReader(RecordReader):
         if not isinstance(fields, dict):
             remedy = f'Write it as {{"{name}": ...}}'
             raise (WrongShape if in_array else BadRecord)(f"{what} is not a JSON object", remedy)
-        text = value_at(fields, name)
+        return ParsedRecord(where, self.text_of(fields), fields, len(raw))
+
+    def text_of(self, fields: dict[str, Any]) -> bytes | None:
+        text = value_at(fields, name := self.reading.column)
         if text is None or isinstance(text, str):
-            return ParsedRecord(where, None if text is None else to_utf8(text), fields, len(raw))
+            return None if text is None else to_utf8(text)
         cause = f'there is no key "{name}"' if text is MISSING else f'the value of "{name}" is not text'
         if keys := list(_text_keys(fields)):
             raise WrongShape(cause, f"Its text keys are {listing(keys)}; pick one with --column")

@@ -92,7 +92,7 @@ class TableReader(Reader):
     def find_column(self, schema: Any, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
         """Its path and type. --column takes text, --keep anything, and any other flag single values."""
         shard, kind_of = self.shard, "text " if flag == "--column" else ""
-        leaves = list(_leaves(schema, structs_too=flag == "--keep"))
+        leaves = list(leaves_of(schema, structs_too=flag == "--keep"))
         fits = holds_text if kind_of else lambda kind: not pa.types.is_nested(value_type(kind))
         usable = [
             (path, kind) for path, kind in leaves if flag == "--keep" or kind == pa.null() or fits(kind)
@@ -155,14 +155,14 @@ class TableReader(Reader):
                 yield RowBatch(table, batch.skipped, batch.left_out_count)
 
 
-def _leaves(
+def leaves_of(
     fields: Iterable[Any], above: FieldPath = (), structs_too: bool = False
 ) -> Iterator[tuple[FieldPath, Any]]:
     for field in fields:
         if structs_too or not pa.types.is_struct(field.type):
             yield (*above, field.name), field.type
         if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, (*above, field.name), structs_too)
+            yield from leaves_of(field.type, (*above, field.name), structs_too)
 
 
 def _column_at(rows: Any, path: FieldPath) -> Any:

@@ -1,0 +1,19 @@
+"""The marks in a rendered conversation. With [ for BEGIN, ] for END and ^ for TOKEN:
+
+    ^<|im_start|>user Say <|im_end|>.^<|im_end|> ^<|im_start|>assistant [No.^<|im_end|>]
+
+The model learns what lies between BEGIN and END. TOKEN stands before each special token that the template
+wrote, so the one that the user spelled stays text. Each mark is a lone surrogate, and so a byte that UTF-8
+never uses. No message can hold one.
+"""
+
+BEGIN, END, TOKEN = "\udcfd", "\udcfe", "\udcff"
+BEGIN_BYTE, END_BYTE, TOKEN_BYTE = MARK_BYTES = b"\xfd\xfe\xff"
+
+
+def unmarked(text: str) -> str:
+    return text.replace(BEGIN, "").replace(END, "").replace(TOKEN, "")
+
+
+class BadConversation(Exception):
+    """The message is a cause in lower case and a remedy, to follow the record's place."""

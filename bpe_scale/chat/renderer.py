@@ -1,0 +1,134 @@
+"""The process that renders for one worker. `process.py` starts it and is the other end of its pipes.
+
+Jinja's sandbox keeps a template from files and Python objects, but one expression can still fill the memory
+or compute for hours. Only a process's own limits stop every such case. This one imports little but Jinja.
+"""
+
+import pickle
+import random
+import resource
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+
+from bpe_scale.chat import conversations
+from bpe_scale.chat.marks import BadConversation
+from bpe_scale.chat.process import MEMORY, MEMORY_PER_BYTE, Rendered, Setup, Stopped
+from bpe_scale.chat.sandbox import SpecialTokens
+from bpe_scale.chat.template import ChatTemplate
+
+REPLY_BYTES = 512 << 10
+GROWTH, MOST_ADDED = 2, 512 << 10  # a text has at most GROWTH times its record's bytes, and this many more
+SECONDS_PER_BYTE = 1e-5
+
+
+class _OutOfTime(BaseException):
+    """No `Exception`, which would pass for the template's own."""
+
+
+def serve() -> None:
+    """Answer a `Setup` with None, and each batch with one `Rendered` or more. `Stopped` comes last."""
+
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGVTALRM, interrupt)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with suppress(EOFError):
+        for reply in _replies():
+            pickle.dump(reply, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+
+
+def _replies() -> Iterator[Rendered | Stopped | None]:
+    setup: Setup = pickle.load(sys.stdin.buffer)
+    index = None
+    try:
+        _limit_memory(0)
+        with _time_limit(setup.seconds):
+            templates = _Templates(setup)
+        yield None
+        while True:
+            _limit_memory(None)
+            data, offsets = pickle.load(sys.stdin.buffer)
+            _limit_memory(len(data))
+            reply, size = Rendered([], {}, Counter()), 0
+            for index, (start, stop) in enumerate(pairwise(offsets)):
+                text = b""
+                try:
+                    if stop > start:
+                        with _time_limit(setup.seconds + SECONDS_PER_BYTE * (stop - start)):
+                            text = templates.render(data[start:stop], reply.notes)
+                except BadConversation as fault:
+                    reply.faults[len(reply.texts)] = str(fault)
+                reply.texts.append(text)
+                size += len(text)
+                if size >= REPLY_BYTES or index == len(offsets) - 2:
+                    yield reply
+                    reply, size = Rendered([], {}, Counter()), 0
+    except BadConversation as fault:
+        cause = str(fault)
+    except _OutOfTime:
+        cause = (
+            f"it was stopped after {setup.seconds:g} seconds or more on one conversation. Repair its loops."
+        )
+    except MemoryError:
+        cause = (
+            "it was stopped because its memory grows out of all proportion to the conversation. Repair it."
+        )
+    yield Stopped(cause, index)
+
+
+class _Templates:
+    def __init__(self, setup: Setup) -> None:
+        special, self._sources = SpecialTokens(setup.special), setup.sources
+        self._templates = {
+            name: ChatTemplate(source, setup.tokens, special, setup.parse_special, setup.now)
+            for name, source in setup.sources.items()
+        }
+        self._draws = any("random" in source or "lipsum" in source for source in setup.sources.values())
+
+    def render(self, record: bytes, notes: Counter[str]) -> bytes:
+        try:
+            conversation = conversations.parse(record)
+        except RecursionError:
+            raise BadConversation("the conversation is nested too deeply. Repair it.") from None
+        name = "tool_use" if conversation.tools and "tool_use" in self._templates else "default"
+        if self._draws:
+            random.seed(record)
+        try:
+            text = self._templates[name].render(conversation).encode(errors="surrogateescape")
+        except UnicodeEncodeError:
+            raise BadConversation("the template writes a lone surrogate. Repair it.") from None
+        if len(text) > GROWTH * len(record) + MOST_ADDED:
+            raise BadConversation(
+                f"the template makes {len(text):,} bytes of a conversation of {len(record):,}. Repair it."
+            )
+        if any("tool_calls" in message for message in conversation.messages):
+            notes["unwritten calls"] += "tool_calls" not in self._sources[name]
+        return text
+
+
+def _limit_memory(batch_bytes: int | None) -> None:
+    """None lifts the limit, for as long as it takes to receive a batch."""
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    soft = hard if batch_bytes is None else MEMORY + MEMORY_PER_BYTE * batch_bytes
+    with suppress(ValueError):  # the system's own limit is lower
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """In processor time. The second timer kills the process if one long call never sees the first."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    signal.setitimer(signal.ITIMER_PROF, 2 * seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)

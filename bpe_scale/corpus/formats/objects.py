@@ -1,0 +1,123 @@
+"""The readers for an `ObjectReading`. Each finds its rows as the format's own reader does."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from bpe_scale.corpus.batch import Batch, batches_of, to_utf8
+from bpe_scale.corpus.formats.arrow import ArrowReader
+from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Reader, decoding, listing
+from bpe_scale.corpus.formats.jsonl import JsonReader
+from bpe_scale.corpus.formats.parquet.headers import as_chunks
+from bpe_scale.corpus.formats.parquet.reader import ParquetReader
+from bpe_scale.corpus.formats.records import MISSING, RecordReader, WrongShape, value_at
+from bpe_scale.corpus.formats.tables import FieldPath, TableReader, leaves_of
+from bpe_scale.corpus.objects import ObjectReading
+from bpe_scale.corpus.shards import MIB, Part, Shard, even_ranges
+from bpe_scale.errors import BpeError
+
+PAGES_MEMORY = 8 * MIB  # a first guess for Parquet. Reading checks it, and has the job plan again if need be
+ROWS_AT_ONCE = 256  # as Python objects
+
+_dumps = json.JSONEncoder(
+    ensure_ascii=False,
+    check_circular=False,
+    default=lambda value: value.decode() if isinstance(value, bytes) else str(value),
+).encode
+
+
+def object_reader_for(shard: Shard) -> type[Reader]:
+    readers: dict[str, type[Reader]] = {"jsonl": _Json, "parquet": _Parquet, "arrow": _Arrow}
+    if shard.format not in readers:
+        raise BpeError(
+            f"{shard.name} is {shard.format}, which cannot hold lists of messages. "
+            "Give Parquet, Arrow, JSON Lines or JSON, or name the format with --format."
+        )
+    return readers[shard.format]
+
+
+def _document(values: dict[str, Any], layout: tuple[str, ...]) -> bytes | None:
+    return to_utf8(_dumps(values)) if any(values[name] is not None for name in layout) else None
+
+
+def _wanted(reading: ObjectReading) -> str:
+    return " or ".join(" with ".join(f'"{name}"' for name in names) for names in reading.layouts)
+
+
+class _Json(JsonReader):
+    reading: ObjectReading
+
+    def batches(self, part: Part, others: Others) -> Iterator[Batch]:
+        return RecordReader.batches(self, part, others)
+
+    def text_of(self, fields: dict[str, Any]) -> bytes | None:
+        layout = self.reading.layout(lambda name: value_at(fields, name, None) is not None)
+        if not (layout := layout or self.reading.layout(lambda name: value_at(fields, name) is not MISSING)):
+            remedy = f"Its keys are {listing(fields)}; pick one with --column" if fields else "Remove it"
+            raise WrongShape(f"there is no key {_wanted(self.reading)}", remedy)
+        names = *layout, *self.reading.optional
+        return _document({name: value_at(fields, name, None) for name in names}, layout)
+
+
+class _Table(TableReader):
+    reading: ObjectReading
+
+    def find_column(self, schema: Any, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
+        if flag != "--column":
+            return super().find_column(schema, name, flag)
+        return next(iter(self._columns(schema)[1].values())), pa.binary()
+
+    def text_batches(self, part: Part, path: FieldPath) -> Iterator[Batch]:
+        layout, paths = self._columns(self.schema())
+        columns = (chain.from_iterable(map(_values, self._arrays(part, path))) for path in paths.values())
+        rows = (dict(zip(paths, row, strict=True)) for row in zip(*columns, strict=True))
+        return batches_of(_document(row, layout) for row in rows)
+
+    def _columns(self, schema: Any) -> tuple[tuple[str, ...], dict[str, FieldPath]]:
+        """The layout, and the path of each column to read."""
+        names = {".".join(path) for path, _ in leaves_of(schema, structs_too=True)}
+        if not (layout := self.reading.layout(names.__contains__)):
+            raise BpeError(
+                f"{self.shard.name} has no column {_wanted(self.reading)}. "
+                f"Its columns are {listing(schema.names or [''])}; pick one with --column."
+            )
+        present = [name for name in (*layout, *self.reading.optional) if name in names]
+        return layout, {name: self.find_column(schema, name, "--keep")[0] for name in present}
+
+
+class _Arrow(_Table, ArrowReader):
+    pass
+
+
+class _Parquet(_Table, ParquetReader):
+    def plan(self, task_bytes: int = UNDIVIDED) -> list[Part]:
+        shard, footer = self.shard, self._footer
+        self.check_columns(footer.schema)
+        leaves = [leaf for path in self._columns(footer.schema)[1].values() for leaf in self._leaves(path)]
+        with decoding(shard):
+            groups = [as_chunks(group[leaves], shard.file.size) for group in footer.chunks]
+        sizes = [sum(max(chunk.size, 16 * chunk.values) for chunk in chunks) for chunks in groups]
+        return [
+            Part(shard, start, stop, sum(sizes[start:stop]), self._base_memory + PAGES_MEMORY, footer.digest)
+            for start, stop in even_ranges(sizes, task_bytes)
+        ]
+
+
+def _values(array: Any) -> Iterator[Any]:
+    for first in range(0, len(array), ROWS_AT_ONCE):
+        yield from _without_nulls(array[first : first + ROWS_AT_ONCE].to_pylist())
+
+
+def _without_nulls(value: Any) -> Any:
+    """A struct has the fields of every row, and null in those that this row was saved without."""
+    if type(value) is dict:
+        items = ((key, item) for key, item in value.items() if item is not None)
+        return {key: item if type(item) is str else _without_nulls(item) for key, item in items}
+    if type(value) is not list:
+        return value
+    if value and type(value[0]) is tuple:  # a map, whose nulls are its own
+        return {str(key): _without_nulls(item) for key, item in value}
+    return [*map(_without_nulls, value)]

@@ -1,0 +1,155 @@
+"""What `encode --chat` adds to the encode job: its template, how it reads, and the work of one task."""
+
+import dataclasses
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from datetime import datetime
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpe_scale.chat import conversations, encoder, process
+from bpe_scale.chat.encoder import ChatEncoder
+from bpe_scale.chat.process import Renderer, Setup
+from bpe_scale.corpus.batch import Batch, Mask
+from bpe_scale.corpus.objects import ObjectReading
+from bpe_scale.errors import BpeError
+from bpe_scale.jobs.feed import Feed
+from bpe_scale.jobs.options import EncodeOptions
+from bpe_scale.native.kernels import I64, U32
+from bpe_scale.settings import Reading
+from bpe_scale.store.files import explained, fingerprint, local_path
+from bpe_scale.store.outputs import STATE, Receipt
+from bpe_scale.tokenizer import snapshot
+from bpe_scale.tokenizer.formats.carried import roles
+from bpe_scale.tokenizer.formats.chat_templates import read_template
+from bpe_scale.tokenizer.missing import BadDocuments
+from bpe_scale.tokenizer.model import Model
+from bpe_scale.tokens.layout import MASKED_TOKENS
+from bpe_scale.tokens.stream import write_tokens
+
+LAYOUTS = ("messages",), ("conversations",), conversations.PAIR, ("text",)
+TIME_FILE = "chat-time"
+
+log = logging.getLogger(__name__)
+
+
+class Chat(NamedTuple):
+    setup: Setup
+    reading: ObjectReading
+    facts: dict[str, str]  # for the manifest and the fingerprint
+    held: int = process.MEMORY  # by each worker, beyond what it holds for plain text
+    scratch_per_byte: int = process.MEMORY_PER_BYTE + encoder.SCRATCH_PER_BYTE
+
+    def write(
+        self, feed: Feed, batches: Iterable[Batch], stem: Path, dtype: str, shared: Path, cache: int
+    ) -> Receipt:
+        """One task. `batches` are those of `feed`."""
+        coder = ChatEncoder(
+            snapshot.worker_model(shared),
+            self.setup.parse_special,
+            lambda: snapshot.worker_encoder(shared, min(feed.table_bytes, cache)),
+        )
+        notes = Counter[str]()
+        with closing(Renderer(self.setup)) as renderer:
+            parts = (part for batch in batches for part in _encoded(feed, batch, renderer, coder, notes))
+            return write_tokens(stem, dtype, parts, masked=True) | {"chat": dict(notes)}
+
+    def summary(self, receipts: Sequence[Receipt]) -> dict[str, Any]:
+        """Further lines for the job's summary. It also warns of what the model will not learn."""
+        notes = sum((Counter(receipt["chat"]) for receipt in receipts), Counter[str]())
+        if count := notes["nothing to learn"]:
+            log.warning('%d conversations have nothing to learn. Do they lack the role "assistant"?', count)
+        if count := notes["unwritten calls"]:
+            log.warning(
+                "%d conversations have tool calls, which this template leaves out. "
+                "Give one that writes them with --chat-template.",
+                count,
+            )
+        return {"tokens to learn": notes["tokens to learn"], "template's time": self.facts.get("time")}
+
+
+def prepare(options: EncodeOptions, model: Model, folder: Path) -> Chat:
+    """Refuse now a template that no conversation could use."""
+    if not find_spec("jinja2"):
+        raise BpeError("--chat needs Jinja. Install it: pip install 'bpe_scale[chat]'")
+    if options.chat_template is None:
+        name, sources = "The model's chat template", _sources(model)
+    else:
+        name = f"The chat template {options.chat_template}"
+        sources = {"default": read_template(local_path(options.chat_template, "--chat-template"))}
+    config = {**model.carried.config, **model.carried.config.get("extra_special_tokens", {}), **roles(model)}
+    tokens = {
+        role: text for role, text in config.items() if role.endswith("_token") and isinstance(text, str)
+    }
+    special = [token.text for token in model.rules.added if token.special]
+    setup = Setup(
+        name, sources, tokens, special, bool(options.parse_special), datetime.now(), process.SECONDS
+    )
+    Renderer(setup).close()
+    facts = {"template": fingerprint(sorted(sources.items()), sorted(tokens.items()))}
+    if any("strftime_now" in source for source in sources.values()):
+        setup = setup._replace(now=_first_time(folder, setup.now))
+        facts["time"] = setup.now.isoformat()
+    return Chat(setup, _reading(options.reading), facts)
+
+
+def _sources(model: Model) -> dict[str, str]:
+    stored = model.carried.config.get("chat_template")
+    if isinstance(stored, list):
+        stored = {each.get("name"): each.get("template") for each in stored if isinstance(each, dict)}
+    named: dict[Any, Any] = stored if isinstance(stored, dict) else {"default": stored}
+    sources = {name: named[name] for name in ("default", "tool_use") if isinstance(named.get(name), str)}
+    if not sources.get("default"):
+        raise BpeError(
+            "The tokenizer has no default chat template. Give the folder of a model that has one, or name a "
+            "Jinja file with --chat-template."
+        )
+    return sources
+
+
+def _reading(reading: Reading) -> ObjectReading:
+    named = {Reading.column: LAYOUTS, **dict.fromkeys(conversations.PAIR, (conversations.PAIR,))}
+    layouts = named.get(reading.column, ((reading.column,),))
+    return ObjectReading(**dataclasses.asdict(reading), layouts=layouts, optional=(conversations.TOOLS,))
+
+
+def _first_time(folder: Path, now: datetime) -> datetime:
+    """When the first run into this folder began, so that every rank and every resumed run writes one date."""
+    for manifest in MASKED_TOKENS.manifests(folder)[:1]:
+        with suppress(BpeError, KeyError, TypeError, ValueError):
+            return datetime.fromisoformat(MASKED_TOKENS.read(manifest)["chat"]["time"])
+    path = folder / STATE / TIME_FILE
+    with explained(path, "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(6).hex()}")
+        draft.write_text(now.isoformat(timespec="seconds"))
+        with suppress(FileExistsError):  # of ranks that start together, one wins
+            os.link(draft, path)
+        draft.unlink()
+        with suppress(ValueError):
+            return datetime.fromisoformat(path.read_text())
+    raise BpeError(f"{path} is damaged. Delete it, and run the job again.")
+
+
+def _encoded(
+    feed: Feed, batch: Batch, renderer: Renderer, coder: ChatEncoder, notes: Counter[str]
+) -> Iterator[tuple[U32, I64, Mask]]:
+    first = 0
+    for rendered in renderer.render(batch.data.tobytes(), batch.offsets.tolist(), batch.locate):
+        ids, ends, mask, faults, dropped_bytes = coder.encode(rendered.texts)
+        if faults := dict(sorted((rendered.faults | faults).items())):
+            batch = feed.without(batch, BadDocuments(faults[min(faults)], [first + at for at in faults]))
+        first += len(ends)
+        feed.dropped_bytes += dropped_bytes
+        bounds = np.r_[0, ends]
+        learned = np.diff(np.flatnonzero(mask).searchsorted(bounds))
+        notes.update(rendered.notes)
+        notes["tokens to learn"] += int(learned.sum())
+        notes["nothing to learn"] += int(((learned == 0) & (np.diff(bounds) > 0)).sum())
+        yield ids, ends, mask
