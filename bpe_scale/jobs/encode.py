@@ -61,7 +61,8 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
             "Pass --bos '%s' to add it, or --bos none.",
             *(first, first),
         )
-    facts, plan = _facts(model, options, chat), plan_tasks(options.shards, reading, [folder])
+    facts = _facts(model, options, chat)
+    plan = plan_tasks(options.shards, reading, [folder], keep=options.kept_columns)
     stored = TOKENS.stored_job(folder)
     if stored not in (None, fingerprint(_keys(plan, facts))) and not (options.overwrite or chat):
         model, plan = _as_released(model, plan, stored, options) or (model, plan)
@@ -82,6 +83,10 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
     ):
         cache = cache_for(plan.tasks, output.world_size * budget.workers)
         work = Work("encoding", _encode_task, (shared, model.splitting, facts, cache, chat), per_byte, held)
+        if options.kept_columns:
+            with no_fork():
+                from bpe_scale.jobs.keep import keeping
+            work = keeping(work)
         receipts = run_tasks(work, plan.tasks, reading, output, engine, budget)
         output.commit_tasks(facts, receipts)
     summary = corpus_summary(plan.shards, [*receipts.values()])

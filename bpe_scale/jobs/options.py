@@ -30,6 +30,7 @@ from bpe_scale.settings import (
     flag,
     option,
     parse_size,
+    strings,
 )
 
 if TYPE_CHECKING:
@@ -165,6 +166,9 @@ class EncodeOptions(Patterning, Dropping, Ranks, CorpusOptions):
     )
     bos: str | None = option(None, "a token before each document", metavar="TOKEN")
     parse_special: bool = option(False, "turn special tokens' text in a document into those tokens")
+    keep: Sequence[str] | None = option(
+        None, "columns to store beside the tokens", metavar="COLUMN", nargs="+"
+    )
     chat: bool = option(
         False, "--column (then messages by default) holds conversations; render them, and store a loss mask"
     )
@@ -176,6 +180,11 @@ class EncodeOptions(Patterning, Dropping, Ranks, CorpusOptions):
             raise BpeError("--chat-template renders conversations. Add --chat, or leave it out.")
         if self.chat and {self.bos, self.eos} - {None, "none"}:
             raise BpeError("With --chat, the template writes every special token. Leave out --bos and --eos.")
+
+    @property
+    def kept_columns(self) -> tuple[str, ...]:
+        names = () if self.keep is None else strings(self.keep, "--keep", "names of columns")
+        return tuple(sorted({*names}))
 
 
 @dataclass(frozen=True)
