@@ -105,6 +105,15 @@ def test_extend_and_prune_see_only_the_passing_rows(tmp_path, model, job, size):
         assert one == other
 
 
+def test_shard_filters_rows_with_views_at_any_depth(tmp_path):
+    view = pa.string_view()
+    kind = pa.struct({"a": pa.large_list(view), "b": pa.map_(view, view), "c": pa.list_(view, 1)})
+    values = [{"a": [text], "b": [(text, text)], "c": [text]} for text in ("one", "more than twelve bytes")]
+    path = save_table(tmp_path / "a.arrow", pa.table({"text": ["x", "y"], "meta": pa.array(values, kind)}))
+    shard_corpus(path, "even", where="text = y", **ALONE)
+    assert pq.read_table("even")["meta"].to_pylist() == values[1:]
+
+
 def test_a_job_is_resumed_only_with_its_own_filter(tmp_path, model):
     path = save_rows(tmp_path / "a.parquet", ROWS)
     encode_shards(path, model, "tokens", where=WHERE, **ALONE)

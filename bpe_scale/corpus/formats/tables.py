@@ -238,10 +238,22 @@ def _plain(column: Any) -> Any:
     column.validate(full=True)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    # A slice of views would take all of its array's buffers along.
-    if column.type in (pa.string_view(), pa.binary_view()):
-        column = column.cast(pa.string() if column.type in STRINGS else pa.binary())
-    return column
+    # A slice of views would take all of its array's buffers along, and Arrow cannot filter nested ones.
+    return column if (kind := _viewless(column.type)) == column.type else column.cast(kind)
+
+
+def _viewless(kind: Any) -> Any:
+    """The type with plain strings and bytes for views, at any depth."""
+    fields = [(field := kind.field(at)).with_type(_viewless(field.type)) for at in range(kind.num_fields)]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, kind.keys_sorted)
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(*fields, getattr(kind, "list_size", -1))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(*fields)
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
 def _without(column: Any, path: FieldPath) -> Any:
