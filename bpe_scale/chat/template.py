@@ -1,7 +1,7 @@
 """One chat template, tried on sample conversations and then ready to render any with its marks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -70,6 +70,8 @@ class ChatTemplate:
                 self._check_marks(sample)
                 self._roles_with_parts |= self._roles_taking_parts(sample)
         self._shape = None if self._compiled.has_generation else self._find_shape()
+        if self._shape:
+            self._shape = self._shape._replace(intruders={*self._intruders()})
 
     def render(self, conversation: Conversation) -> str:
         """The text of `apply_chat_template`, with marks."""
@@ -129,6 +131,14 @@ class ChatTemplate:
                 if self._run(sample._replace(messages=messages)) == expected:
                     roles.add(role)
         return roles
+
+    def _intruders(self) -> Iterator[str]:
+        """The other roles whose text the template writes inside the assistant's turns."""
+        for sample in Conversation(SAMPLES[1]), TOOL_SAMPLE:
+            with suppress(Rejected):
+                turns = "".join(re.findall(f"{BEGIN}[^{END}]*", self._run(sample)))
+                others = (message for message in sample.messages if message["role"] != "assistant")
+                yield from (message["role"] for message in others if message["content"] in turns)
 
     def _find_shape(self) -> TurnShape:
         rejections = []

@@ -26,6 +26,7 @@ HUB_MODELS = {
 RANK_MODELS = ("cl100k", "o200k")
 BERT = "google-bert/bert-base-uncased"
 SAMPLE_BYTES = 100_000_000
+CHAT_MODEL = "SmolLM2"
 SHORT_LINES = 220_000  # a tenth of them warm the process up
 
 
@@ -128,6 +129,27 @@ class Inputs:
             _write_shard(
                 folder / shard.name, [text for text in _texts(shard) if not holds_one(text.encode())]
             )
+
+    @_made_once
+    def chats(self, folder: Path, shards: Path) -> None:
+        """A sample, cut into conversations: one to three questions of 200 characters, and answers of 800."""
+        for shard in self.encodable(self.sample(shards)).iterdir():
+            text = "".join(_texts(shard)).replace("<|", "")  # transformers would parse special tokens
+            messages = [
+                {"role": role, "content": text[at + start : at + stop]}
+                for at in range(0, len(text), 1000)
+                for role, start, stop in (("user", 0, 200), ("assistant", 200, 1000))
+            ]
+            rows = [
+                messages[at + start : at + stop]
+                for at in range(0, len(messages) - 12, 12)
+                for start, stop in ((0, 2), (2, 6), (6, 12))
+            ]
+            pq.write_table(pa.table({"messages": rows}), folder / shard.name, row_group_size=1024)
+
+    def chat_model(self) -> Path:
+        hub_file(CHAT_MODEL, "tokenizer_config.json")
+        return self.model(CHAT_MODEL).parent
 
     @_made_once
     def short_lines(self, folder: Path, shards: Path) -> None:

@@ -141,6 +141,14 @@ def encode_bert(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     ]
 
 
+def encode_chat(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
+    chats, model = inputs.chats(shards), inputs.chat_model()
+    return [
+        Rival("bpe_scale", _ours("encode", chats, workers, "--tokenizer", model, "--chat"), digests.tokens),
+        Rival("apply_chat_template", program(programs.encode_chats, chats, model), digests.tokens),
+    ]
+
+
 def models(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     documents = inputs.encodable(shards)
     return [
@@ -192,6 +200,7 @@ JOBS = {
     "encode-mistral": Job("Encode mix to files with Mistral", partial(encode_characters, model="mistral")),
     "encode-gemma": Job("Encode mix to files with Gemma 3", partial(encode_characters, model="gemma3")),
     "encode-bert": Job("Encode mix to files with uncased BERT", encode_bert),
+    "encode-chat": Job("Encode 100 MB of mix as conversations with SmolLM2", encode_chat),
     "models": Job("Encode mix with other models", models),
     "lines": Job("Encode 198,000 short lines in a warm process", partial(warm_calls, work="encode")),
     "lines-decode": Job("Decode 198,000 short lines in a warm process", partial(warm_calls, work="decode")),

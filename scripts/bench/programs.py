@@ -29,11 +29,11 @@ def _files(folder: str) -> list[str]:
     return sorted(map(str, Path(folder).iterdir()))
 
 
-def _batches(shard: str) -> Iterator[Any]:
+def _batches(shard: str, column: str = "text") -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(shard, pre_buffer=False, buffer_size=1 << 20)
-    return (batch["text"] for batch in file.iter_batches(1024, columns=["text"], use_threads=False))
+    return (batch[column] for batch in file.iter_batches(1024, columns=[column], use_threads=False))
 
 
 def _documents(shards: str) -> Iterator[str]:
@@ -136,11 +136,11 @@ def _save_tokens(number: int, ids: Any, lengths: Any) -> None:
     np.concatenate(([0], np.cumsum(lengths))).astype(np.int64).tofile(f"{number:05}.offsets")
 
 
-def _encode_batches(shards: str, encode: Callable[[list[str]], Iterable[Any]]) -> None:
+def _encode_batches(shards: str, encode: Callable[[list[str]], Iterable[Any]], column: str = "text") -> None:
     """`encode` turns a list of texts into a sequence of ids for each."""
     import numpy as np
 
-    for number, batch in enumerate(batch for shard in _files(shards) for batch in _batches(shard)):
+    for number, batch in enumerate(batch for shard in _files(shards) for batch in _batches(shard, column)):
         rows = [np.asarray(row, np.uint32) for row in encode(batch.to_pylist())]
         _save_tokens(number, np.concatenate(rows), [len(row) for row in rows])
 
@@ -175,6 +175,15 @@ def encode_tokenizers_1(shards: str, model: str) -> None:
     encode = Tokenizer.from_file(model).compile().encode_batch
     options = {"add_special_tokens": False, "encode_special_tokens": True}
     _encode_batches(shards, lambda texts: [row.ids for row in encode(texts, **options)])
+
+
+def encode_chats(shards: str, model: str) -> None:
+    """It makes no mask, which transformers cannot do for this template."""
+    from transformers import PreTrainedTokenizerFast
+
+    encode = PreTrainedTokenizerFast.from_pretrained(model).apply_chat_template
+    options = {"return_dict": False, "tokenizer_kwargs": {"return_attention_mask": False}}
+    _encode_batches(shards, lambda chats: encode(chats, **options), "messages")
 
 
 def encode_tokie(shards: str, model: str) -> None:

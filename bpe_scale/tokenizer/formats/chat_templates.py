@@ -1,4 +1,4 @@
-"""Chat templates in files of their own. A template is only ever stored, never run."""
+"""Chat templates in files of their own. Loading never runs one; `chat/` does, under --chat."""
 
 import json
 from contextlib import suppress
