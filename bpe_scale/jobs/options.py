@@ -278,7 +278,7 @@ class ShardOptions(CorpusOptions):
 
 @dataclass(frozen=True)
 class ExportOptions(Settings):
-    tokens: PathLike = field(metadata=flag("what encode wrote", metavar="DIR", default="tokens"))
+    tokens: Paths = field(metadata=flag("what encode wrote", metavar="DIR", nargs="+", default="tokens"))
     to: str = field(metadata=flag("megatron, datatrove, llmc or nanogpt", metavar="STACK"))
     out: PathLike = field(metadata=OUT)
     val_fraction: float = option(0.0, "the share of documents to hold out", metavar="F", type=float)

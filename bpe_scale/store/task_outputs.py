@@ -103,7 +103,7 @@ class TaskOutput(Output):
         for index in indices:
             key = self.keys[index]
             with suppress(BpeError, OSError, KeyError, TypeError, ValueError):
-                receipt = read_sealed(self.folder / STATE / f"{key}.json") or self._receipts[key]
+                receipt = self._receipt(key)
                 for suffix, entry in dict(receipt["files"]).items():
                     path = self.stem(index).with_suffix(suffix)
                     if not path.exists():
@@ -130,6 +130,9 @@ class TaskOutput(Output):
                 return  # some ranks are still the earlier job's
             self._clear_tasks({suffix for task in whole["tasks"] for suffix in task["files"]})
 
+    def _receipt(self, key: str) -> Receipt:
+        return read_sealed(self.folder / STATE / f"{key}.json") or self._receipts[key]
+
     def _inherit(self, manifest: dict[str, Any]) -> None:
         with suppress(AttributeError, KeyError, TypeError):
             self._receipts |= {_key_of(task["name"]): task for task in manifest["tasks"]}
@@ -138,6 +141,9 @@ class TaskOutput(Output):
     def _clear_tasks(self, suffixes: set[str]) -> None:
         """This job's journal stays: it shows that a manifest which no longer parses is ours to replace."""
         journals, stale = self._journals() - {self._journal(self._stems)}, self._journalled() - self._stems
+        for key in map(_key_of, stale):  # the earlier job may have written other kinds of file
+            with suppress(BpeError, KeyError, TypeError):
+                suffixes = suffixes | {*self._receipt(key)["files"]}
         files = {stem + suffix for stem in stale for suffix in suffixes}
         receipts = {f"{key}.json" for key in {*map(_key_of, stale)} - {*self.keys}}
         for folder, names in ((self.folder, files), (self.folder / STATE, receipts)):

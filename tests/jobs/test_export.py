@@ -284,7 +284,9 @@ def test_several_folders_export_as_one_that_holds_them_all(tokens, tmp_path, to)
     ]
     for name, folders in ("one", tokens), ("two", halves):
         export_tokens(folders, to, tmp_path / name, val_fraction=0.1, shuffle=3)
-    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+    flags = ["--to", to, "--val-fraction", "0.1", "--shuffle", "3", "--out", str(tmp_path / "command")]
+    assert export.main(["--tokens", *map(str, halves), *flags]) == 0
+    assert contents(tmp_path / "one") == contents(tmp_path / "two") == contents(tmp_path / "command")
 
 
 def test_folders_that_do_not_belong_together_are_refused(tokens, out, tmp_path):

@@ -161,6 +161,7 @@ def test_kept_files_are_verified_made_again_and_replaced_like_the_others(tmp_pat
         encode_shards(paths, model, out, **ALONE)
     encode_shards(paths, model, out, overwrite=True, **ALONE)
     assert sources(out) == [{"path": one["path"], "row": one["row"]} for one in expected]
+    assert len(files_in(out)) == 4
 
 
 def test_ranks_and_workers_keep_columns(tmp_path, monkeypatch, model):
