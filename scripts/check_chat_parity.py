@@ -110,9 +110,10 @@ def check(model: str, template: Path | None, count: int, work: Path) -> bool:
         message["content"] += "".join(rng.choices(used, k=2))
     spelled, forged = encoded(rows, model, template, work / "spelled"), 0
     for row, ids, (clean, _) in zip(rows, spelled, wanted, strict=True):
-        ours = peer.apply_chat_template(row["messages"], row["tools"])["input_ids"]
+        parsed = peer.apply_chat_template(row["messages"], row["tools"])["input_ids"]
         same_tokens = [id for id in ids.tolist() if id in special] == [id for id in clean if id in special]
-        forged += not same_tokens or peer.decode(ids) != peer.decode(ours)
+        ours, theirs = (peer.decode(each).replace(" ", "") for each in (ids, parsed))  # prefix spaces aside
+        forged += not same_tokens or ours != theirs
     print(
         f"{template or model}: of {count:,} conversations ({sum(bool(row['tools']) for row in rows):,} with "
         f"tools), {other_ids} have other ids, {other_masks} another mask, {forged} fail with spelled tokens"
