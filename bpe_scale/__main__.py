@@ -6,19 +6,26 @@ from collections.abc import Sequence
 from importlib import import_module
 
 COMMANDS = {
-    "train": "learn a tokenizer from a corpus or from counts",
-    "count": "count a corpus's chunks, to train on later",
+    "train": "train a tokenizer on a corpus or on stored counts",
+    "count": "count the chunks of a corpus, to train on them later",
     "encode": "turn a corpus into token files",
     "show": "print the tokens of a text",
     "decode": "turn ids or a stored document back into text",
     "convert": "write a tokenizer in another format, or cut it down",
-    "export": "write token files for a training stack",
-    "extend": "add tokens for a domain to a vocabulary",
-    "prune": "shrink a vocabulary by its use in a corpus",
+    "export": "rewrite token files for another training framework",
+    "extend": "add tokens for a language or a domain to a tokenizer",
+    "prune": "shrink a vocabulary to the tokens that a corpus uses most",
     "evaluate": "compare tokenizers on a corpus",
-    "shard": "rewrite a corpus as even Parquet shards",
-    "verify": "check token files against their manifest",
+    "shard": "rewrite a corpus as Parquet shards of even size",
+    "verify": "check that token files are complete and undamaged",
 }
+EXAMPLE = """\
+`bpe-scale COMMAND --help` lists the flags of a command.
+
+example:
+  bpe-scale train --shards data/ --vocab-size 1000 --out small
+  bpe-scale encode --shards data/ --tokenizer small --out small-tokens
+"""
 
 
 class _Version(argparse.Action):
@@ -33,7 +40,12 @@ class _Version(argparse.Action):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser("bpe-scale", description="Train BPE tokenizers and encode corpora.")
+    parser = argparse.ArgumentParser(
+        "bpe-scale",
+        description="Train BPE tokenizers, and turn corpora into tokens for training.",
+        epilog=EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():

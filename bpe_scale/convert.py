@@ -1,4 +1,8 @@
-"""Write a tokenizer in another format, or cut it down to a smaller vocabulary."""
+"""Write a tokenizer in another format, or cut it down to a smaller vocabulary.
+
+example:
+  bpe-scale convert tokenizer --to tiktoken --out ranks.tiktoken
+"""
 
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import ConvertOptions

@@ -1,4 +1,10 @@
-"""Count a corpus's distinct chunks, so that training need not read it again."""
+"""Count how often each chunk (pre-token) occurs in a corpus. `train --counts`
+can then train on any mixture of such counts without reading the text again.
+
+example:
+  bpe-scale count --shards data/ --out counts
+  bpe-scale train --counts counts --vocab-size 1000 --out from-counts
+"""
 
 from typing import Any
 

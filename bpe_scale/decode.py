@@ -1,4 +1,8 @@
-"""Print the text of some ids, or of a document in a token folder."""
+"""Print the text of some ids, or of a document in a token folder.
+
+example:
+  bpe-scale decode --tokenizer tokenizer --tokens tokens --document 0
+"""
 
 import logging
 import os
@@ -19,14 +23,20 @@ log = logging.getLogger("bpe_scale.decode")
 @dataclass(frozen=True)
 class DecodeOptions(Patterning):
     ids: list[str] | None = option(
-        None, "ids, or a JSON list of them (default: standard input)", positional=True, nargs="*"
+        None,
+        "the ids to decode, or a JSON list of them (default: standard input)",
+        positional=True,
+        nargs="*",
     )
-    tokenizer: str = option("tokenizer", "a folder, file or hf://owner/name", metavar="PATH")
-    tokens: str | None = option(None, "a token folder to take the ids from", metavar="DIR")
-    document: int | None = option(None, "which of its documents, from 0", metavar="N", type=int)
+    tokenizer: str = option("tokenizer", "the tokenizer: a folder, a file or hf://owner/name", metavar="PATH")
+    tokens: str | None = option(None, "decode a document of this token folder", metavar="DIR")
+    document: int | None = option(None, "the number of that document, counted from 0", metavar="N", type=int)
     skip_special: bool = option(False, "leave out special tokens")
     separator: str | None = option(
-        None, r"text between the tokens; \n and \t are read", metavar="TEXT", type=unescape
+        None,
+        r"print this between tokens; write \n for a newline and \t for a tab",
+        metavar="TEXT",
+        type=unescape,
     )
 
 

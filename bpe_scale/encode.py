@@ -1,4 +1,8 @@
-"""Encode a corpus into token files that training code can memory-map."""
+"""Encode a corpus into token files that training code can memory-map.
+
+example:
+  bpe-scale encode --shards data/ --tokenizer tokenizer --out tokens
+"""
 
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import EncodeOptions

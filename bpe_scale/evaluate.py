@@ -1,4 +1,9 @@
-"""Compare tokenizers on a corpus: how well they compress it, and how much of each vocabulary it uses."""
+"""Compare tokenizers on a corpus: how well each compresses it, and how much of
+each vocabulary it uses.
+
+example:
+  bpe-scale evaluate --tokenizer tokenizer --shards data/ --html report.html
+"""
 
 import unicodedata
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Write a token folder in the layout that a training stack reads."""
+"""Rewrite token folders for Megatron, nanotron, llm.c or nanoGPT.
+
+example:
+  bpe-scale export --tokens tokens --to megatron --out for-megatron
+"""
 
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import ExportOptions

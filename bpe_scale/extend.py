@@ -1,4 +1,9 @@
-"""Add tokens for a domain to a BPE model or a BERT vocabulary. Every old id stays."""
+"""Add tokens for a language or a domain to a BPE or WordPiece tokenizer.
+Every existing token keeps its id.
+
+example:
+  bpe-scale extend --tokenizer tokenizer --shards data/ --add 500 --out larger
+"""
 
 from typing import Any
 

@@ -1,4 +1,10 @@
-"""Shrink a BPE vocabulary to the tokens that a corpus uses most. Every text still encodes."""
+r"""Shrink a BPE vocabulary to the tokens that a corpus uses most.
+Any text that could be encoded before can still be encoded.
+
+example:
+  bpe-scale prune --tokenizer tokenizer --shards data/ --vocab-size 1200 \
+      --out smaller
+"""
 
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import PruneOptions

@@ -94,27 +94,33 @@ class Settings:
 class Reading(Settings):
     """How shards become documents."""
 
-    column: str = option("text", "the column or JSON key that holds the text; a.b for a nested one")
-    encoding: str = option("utf-8", "the encoding of text, JSON and CSV files")
-    lines: bool = option(False, "each line of a text file is a document; line ends are dropped")
+    column: str = option("text", "the column or JSON key that holds the text; write a.b for a nested one")
+    encoding: str = option("utf-8", "the character encoding of text, JSON and CSV files")
+    lines: bool = option(False, "read each line of a text file as a document, without its line end")
     document_separator: str | None = option(
-        None, r"text between the documents of a text file; \n and \t are read", metavar="TEXT", type=unescape
+        None,
+        r"split text files into documents at this text; write \n for a newline and \t for a tab",
+        metavar="TEXT",
+        type=unescape,
     )
-    on_bad_record: str = option("error", "what to do with an unreadable record", choices=("error", "skip"))
+    on_bad_record: str = option(
+        "error", "stop at a record that cannot be read, or skip it", choices=("error", "skip")
+    )
     format: str | None = option(
         None,
-        "the format of the shards (default: what each one's suffix says)",
+        "the format of all shards (default: chosen by each file's suffix)",
         choices=("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text"),
     )
     delimiter: str | None = option(
         None,
-        r"between the fields of a CSV file; \t is read (default: a comma, or a tab in TSV)",
+        r"the character between CSV fields; write \t for a tab (default: a comma, or a tab in TSV)",
         metavar="CHAR",
         type=unescape,
     )
     where: Sequence[str] | None = option(
         None,
-        "take only the rows where this holds, such as 'score >= 3' or 'lang in (en, fr)'; repeat it for and",
+        "use only the rows that meet this condition, such as 'score >= 3' or 'lang in (en, fr)'; "
+        "if the flag is repeated, a row must meet every condition",
         metavar="'COLUMN OP VALUE'",
         action="append",
     )
@@ -150,16 +156,23 @@ class Reading(Settings):
 class Running(Settings):
     """Where and with what a job runs. Nothing here changes its result."""
 
-    workers: int | None = option(None, "worker processes (default: the usable cores)", within=(1, None))
+    workers: int | None = option(
+        None, "how many cores to use (default: all that are available)", within=(1, None)
+    )
     memory: int | str | None = option(
         None,
-        "memory for all processes together, such as 800M (default: half of what there is)",
+        "the most memory that the whole job may use, such as 800M or 16G (default: half of the machine's "
+        "or container's)",
         metavar="SIZE",
     )
-    work_dir: PathLike | None = option(None, "where to spill (default: inside the output)", metavar="DIR")
-    overwrite: bool = option(False, "replace a finished output that differs")
-    cluster: Any = option(None, "run the tasks on this Dask scheduler", metavar="ADDRESS")
-    quiet: bool = option(False, "show no progress")
+    work_dir: PathLike | None = option(
+        None, "the folder for temporary files and checkpoints (default: inside the output)", metavar="DIR"
+    )
+    overwrite: bool = option(False, "replace the output of an earlier, different job")
+    cluster: Any = option(
+        None, "run the job on the Dask cluster whose scheduler has this address", metavar="ADDRESS"
+    )
+    quiet: bool = option(False, "hide progress bars and all messages except warnings and errors")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -171,8 +184,12 @@ class Running(Settings):
 class Ranks(Settings):
     """This process's place among several that divide a job and write to one folder."""
 
-    rank: int | None = option(None, "which share to take, from 0", metavar="R", type=int)
-    world_size: int | None = option(None, "how many shares there are", within=(1, 99_999))
+    rank: int | None = option(
+        None, "in a job array, the number of this process, counted from 0", metavar="R", type=int
+    )
+    world_size: int | None = option(
+        None, "in a job array, how many processes share the job", within=(1, 99_999)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -188,11 +205,13 @@ class Patterning(Settings):
 
     pattern: str | None = option(
         None,
-        "gpt2, cl100k, llama3, qwen2, o200k, words or none (default: a model's own, else gpt2, "
-        "or words to learn from characters)",
+        "the pattern that splits text before merging: gpt2, cl100k, llama3, qwen2, o200k, words or none "
+        "(default: the tokenizer's own; when training, gpt2 for bytes and words for characters)",
         metavar="NAME",
     )
-    regex: str | None = option(None, "a split pattern of your own", metavar="RE")
+    regex: str | None = option(
+        None, "split text with this regular expression, in place of --pattern", metavar="RE"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -205,7 +224,10 @@ class Counting(Settings):
     """What decides the chunks, beside the pattern."""
 
     special: Sequence[str] | None = option(
-        None, f"special tokens; no values means none (default: {END_OF_TEXT})", metavar="TEXT", nargs="*"
+        None,
+        f"the special tokens; give the flag without values to have none (default: {END_OF_TEXT})",
+        metavar="TEXT",
+        nargs="*",
     )
 
     def __post_init__(self) -> None:
@@ -227,11 +249,14 @@ class Counting(Settings):
 class Learning(Settings):
     """Which characters become tokens, and which pairs may be merged."""
 
-    min_frequency: int = option(2, "stop when the best pair is rarer than this", within=(0, 1 << 62))
-    max_token_bytes: int = option(MAX_TOKEN_BYTES, "the longest token to make", within=(1, MAX_TOKEN_BYTES))
+    min_frequency: int = option(2, "stop merging when no pair occurs this often", within=(0, 1 << 62))
+    max_token_bytes: int = option(
+        MAX_TOKEN_BYTES, "make no token longer than this many bytes", within=(1, MAX_TOKEN_BYTES)
+    )
     coverage: float | None = option(
         None,
-        f"character BPE: the share of the text whose characters get tokens (default: {COVERAGE})",
+        f"for character BPE, give tokens to the commonest characters that make up this share of the text "
+        f"(default: {COVERAGE})",
         metavar="F",
         type=float,
     )
@@ -251,5 +276,5 @@ class Dropping(Settings):
     """What becomes of a byte that the model has no token for."""
 
     drop_missing_bytes: bool = option(
-        False, "leave out bytes that the model has no token for, as the tokenizers library does"
+        False, "leave out bytes that the tokenizer has no token for, as Hugging Face tokenizers does"
     )

@@ -1,4 +1,8 @@
-"""Rewrite any corpus as even Parquet shards that keep its other columns."""
+"""Rewrite a corpus as Parquet shards of even size, with all of its columns.
+
+example:
+  bpe-scale shard --shards data/ --shard-size 100K --out even
+"""
 
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import ShardOptions

@@ -1,4 +1,8 @@
-"""Print the tokens of a text, and their ids."""
+"""Print the tokens of a text, and their ids.
+
+example:
+  bpe-scale show --tokenizer tokenizer "The tide is out."
+"""
 
 import json
 import logging
@@ -17,16 +21,20 @@ log = logging.getLogger("bpe_scale.show")
 
 @dataclass(frozen=True)
 class ShowOptions(Patterning, Dropping):
-    encoding: str | None = option(None, "the encoding of the file or standard input (default: utf-8)")
-    tokenizer: str = option("tokenizer", "a folder, file or hf://owner/name", metavar="PATH")
-    parse_special: bool = option(False, "turn special tokens' text into those tokens")
+    encoding: str | None = option(
+        None, "the character encoding of the file or standard input (default: utf-8)"
+    )
+    tokenizer: str = option("tokenizer", "the tokenizer: a folder, a file or hf://owner/name", metavar="PATH")
+    parse_special: bool = option(
+        False, "encode text such as <|endoftext|> as the special token, not as ordinary text"
+    )
     ids: bool = option(False, "print only the ids, as a JSON list")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = new_parser("show", __doc__, ShowOptions)
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("text", nargs="?", default=None, help="the text (default: standard input)")
+    source.add_argument("text", nargs="?", default=None, help="the text to encode (default: standard input)")
     source.add_argument("--file", metavar="PATH", help="take the text from this file")
     return run(parser, _show, argv)
 

@@ -1,4 +1,8 @@
-"""Learn a BPE tokenizer from a corpus, or from stored counts."""
+"""Train a BPE tokenizer on a corpus, or on counts that `count` stored.
+
+example:
+  bpe-scale train --shards data/ --vocab-size 1000 --out my-tokenizer
+"""
 
 from typing import Any
 

@@ -1,4 +1,8 @@
-"""Check a token folder's files against its manifest."""
+"""Check that the files of a token folder are complete and undamaged.
+
+example:
+  bpe-scale verify --tokens tokens
+"""
 
 from bpe_scale.cli.command import command, summary_of
 from bpe_scale.jobs.options import VerifyOptions

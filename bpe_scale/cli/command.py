@@ -18,7 +18,7 @@ from bpe_scale.execution.progress import clear_bars
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import Reading, Running, flag_name
 
-HEADINGS: dict[Any, str] = {Reading: "corpus", Running: "resources"}  # in --help
+HEADINGS: dict[Any, str] = {Reading: "reading the corpus", Running: "running the job"}  # in --help
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 log = logging.getLogger(__name__)
@@ -41,18 +41,27 @@ def command(name: str, doc: str | None, action: Callable[..., None], *kinds: Any
     return lambda argv=None: run(new_parser(name, doc, *kinds), action, argv)
 
 
-def new_parser(name: str, description: str | None, *kinds: Any) -> argparse.ArgumentParser:
-    """With the flags of those settings classes. A flag that is not given stays out of the result."""
+def new_parser(name: str, doc: str | None, *kinds: Any) -> argparse.ArgumentParser:
+    """With the flags of those settings classes. A flag that is not given stays out of the result.
+
+    In --help, the first paragraph of `doc` stands above the flags, and the rest, an example, below them.
+    """
+    description, _, example = (doc or "").partition("\n\n")
     parser = argparse.ArgumentParser(
-        f"bpe-scale {name}", description=description, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        f"bpe-scale {name}",
+        description=description,
+        epilog=example,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
     )
     parser.register("action", None, _Store)
-    parser.add_argument("--verbose", action="store_true", help="log each step, the workers' too")
     for owner in (owner for kind in kinds for owner in kind.__mro__ if dataclasses.is_dataclass(owner)):
         group = parser.add_argument_group(HEADINGS[owner]) if owner in HEADINGS else parser
         for field in dataclasses.fields(owner):
             if field.metadata and field.name in owner.__annotations__:  # and not only inherited
                 _add_flag(group, field)
+    parser.add_argument("--verbose", action="store_true", help="log each step of the job")
     return parser
 
 

@@ -41,11 +41,18 @@ Options = TypeVar("Options")
 Result = TypeVar("Result")
 
 INTERVAL, THRESHOLD = 10_000, 0.01  # of the search in `extend`
-SHARDS = flag("files, folders, globs or URIs", nargs="+", metavar="PATH")
-TOKENIZER = flag("a folder, a file or hf://owner/name", metavar="SOURCE")
-TOKENIZERS = flag("folders, files or hf://owner/name", nargs="+", action="extend", metavar="SOURCE")
-SOURCE = flag("a tokenizer's folder or file, or hf://owner/name", positional=True, metavar="SOURCE")
-MODEL_OUT = flag("where to write", metavar="DIR", default="tokenizer")
+SHARDS = flag("the corpus: files, folders, globs or URIs such as s3://bucket/path", nargs="+", metavar="PATH")
+TOKENIZER = flag("the tokenizer: a folder, a file or hf://owner/name", metavar="SOURCE")
+TOKENIZERS = flag(
+    "the tokenizers to compare: folders, files or hf://owner/name",
+    nargs="+",
+    action="extend",
+    metavar="SOURCE",
+)
+SOURCE = flag(
+    "the tokenizer to convert: a folder, a file or hf://owner/name", positional=True, metavar="SOURCE"
+)
+MODEL_OUT = flag("the folder to save the tokenizer in", metavar="DIR", default="tokenizer")
 OUT = flag("the folder to write", metavar="DIR")
 
 
@@ -87,29 +94,53 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
     _: KW_ONLY
     texts: Iterable[str | bytes] | None = None
     counts: Paths | Mapping[Any, float] | None = option(
-        None, "folders from `count`, in place of --shards", nargs="+", metavar="DIR[:WEIGHT]"
+        None,
+        "train on these folders from `count`, in place of --shards; a weight multiplies a folder's counts",
+        nargs="+",
+        metavar="DIR[:WEIGHT]",
     )
     shares: Sequence[float] | None = option(
-        None, "each --counts folder's share of the bytes", nargs="+", type=float, action="extend", metavar="X"
+        None,
+        "the share of the mixture that each --counts folder should have, such as 70 30",
+        nargs="+",
+        type=float,
+        action="extend",
+        metavar="X",
     )
     temperature: float | None = option(
-        None, "give --counts folders shares that follow size to the power 1/T", type=float, metavar="T"
+        None,
+        "even out the --counts folders: each gets a share in proportion to its size to the power 1/T",
+        type=float,
+        metavar="T",
     )
     out: PathLike | None = field(default=None, metadata=MODEL_OUT)
     vocab_size: int = option(
-        32768, "all tokens together, special ones included", within=(256, MAX_VOCAB_SIZE)
+        32768, "the size of the vocabulary, special tokens included", within=(256, MAX_VOCAB_SIZE)
     )
     alphabet: str = option(
-        "bytes", "what merging starts from; characters is as in Llama 2", choices=("bytes", "characters")
+        "bytes",
+        "start merging from bytes, like GPT-2, or from characters, like Llama 2",
+        choices=("bytes", "characters"),
     )
-    byte_order: str = option("value", "ids of the 256 bytes, which break ties", choices=("value", "gpt2"))
+    byte_order: str = option(
+        "value",
+        "the order of the 256 byte tokens, which decides ties between pairs; "
+        "gpt2 gives the merges of Hugging Face tokenizers",
+        choices=("value", "gpt2"),
+    )
     eos: str | None = option(None, "the special token that ends a document", metavar="TOKEN")
     bos: str | None = option(None, "the special token that transformers puts before a text", metavar="TOKEN")
     pad: str | None = option(None, "the special token that pads a batch", metavar="TOKEN")
-    reserve: int = option(0, "further special tokens, for later use", within=(0, MAX_VOCAB_SIZE))
+    reserve: int = option(
+        0, "add this many placeholder special tokens, for later use", within=(0, MAX_VOCAB_SIZE)
+    )
     special_first: bool = option(False, "give the special tokens the first ids, not the last")
-    chat_template: PathLike | None = option(None, "a Jinja file to store with the model", metavar="FILE")
-    max_length: int | None = option(None, "the most tokens that the model takes", within=(1, 1 << 62))
+    chat_template: PathLike | None = option(
+        None, "a Jinja chat template to store with the tokenizer", metavar="FILE"
+    )
+    max_length: int | None = option(
+        None, "the model's context length, stored as model_max_length", within=(1, 1 << 62)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -152,7 +183,9 @@ class TrainOptions(Patterning, Counting, Learning, CorpusOptions):
 class CountOptions(Patterning, Counting, Ranks, CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
     out: PathLike = field(default="counts", metadata=OUT)
-    by: str | None = option(None, "write a folder OUT/VALUE for each value of this column", metavar="COLUMN")
+    by: str | None = option(
+        None, "count each value of this column separately, into the folder OUT/VALUE", metavar="COLUMN"
+    )
 
 
 @dataclass(frozen=True)
@@ -160,19 +193,25 @@ class EncodeOptions(Patterning, Dropping, Ranks, CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
     tokenizer: "Tokenizer | PathLike" = field(default="tokenizer", metadata=TOKENIZER)
     out: PathLike = field(default="tokens", metadata=OUT)
-    dtype: str = option("uint32", "the type of a stored id", choices=("uint32", "uint16"))
+    dtype: str = option("uint32", "the integer type of the stored ids", choices=("uint32", "uint16"))
     eos: str | None = option(
-        None, "the token after each document, or none (default: the model's)", metavar="TOKEN"
+        None, "the token to put after each document, or none (default: the tokenizer's own)", metavar="TOKEN"
     )
-    bos: str | None = option(None, "a token before each document", metavar="TOKEN")
-    parse_special: bool = option(False, "turn special tokens' text in a document into those tokens")
+    bos: str | None = option(None, "a token to put before each document", metavar="TOKEN")
+    parse_special: bool = option(
+        False, "encode text such as <|endoftext|> as the special token, not as ordinary text"
+    )
     keep: Sequence[str] | None = option(
-        None, "columns to store beside the tokens", metavar="COLUMN", nargs="+"
+        None, "store these columns of the corpus beside the tokens", metavar="COLUMN", nargs="+"
     )
     chat: bool = option(
-        False, "--column (then messages by default) holds conversations; render them, and store a loss mask"
+        False,
+        "read conversations, render them with the chat template and store a loss mask; "
+        "--column then defaults to messages",
     )
-    chat_template: PathLike | None = option(None, "a Jinja file in place of the model's own", metavar="FILE")
+    chat_template: PathLike | None = option(
+        None, "a Jinja chat template to use in place of the tokenizer's own", metavar="FILE"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -192,22 +231,28 @@ class ExtendOptions(Patterning, Dropping, Learning, CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
     tokenizer: "Tokenizer | PathLike" = field(metadata=TOKENIZER)
     out: PathLike = field(metadata=OUT)
-    add: int | None = option(None, "add this many tokens, with no search", within=(1, MAX_VOCAB_SIZE))
+    add: int | None = option(
+        None, "add this many tokens (default: search for a good size)", within=(1, MAX_VOCAB_SIZE)
+    )
     interval: int | None = option(
-        None, f"try the sizes that are multiples of this (default: {INTERVAL})", within=(1, MAX_VOCAB_SIZE)
+        None,
+        f"in the search, try vocabulary sizes that are multiples of this (default: {INTERVAL})",
+        within=(1, MAX_VOCAB_SIZE),
     )
     threshold: float | None = option(
         None,
-        f"stop at the first step that gains at most this (default: {THRESHOLD})",
+        f"end the search when a step improves the score by at most this fraction (default: {THRESHOLD})",
         metavar="F",
         type=float,
     )
-    cased: bool = option(False, "a vocab.txt base keeps letter case and accents")
+    cased: bool = option(False, "for a WordPiece tokenizer, keep letter case and accents")
     script: Sequence[str] | None = option(
         None, "learn only tokens in these Unicode scripts, such as Han", metavar="NAME", nargs="+"
     )
-    words: PathLike | None = option(None, "make a token of the word on each line", metavar="FILE")
-    special: Sequence[str] | None = option(None, "special tokens to add", metavar="TEXT", nargs="+")
+    words: PathLike | None = option(
+        None, "make a token of each word in this file, which has one word on each line", metavar="FILE"
+    )
+    special: Sequence[str] | None = option(None, "add these special tokens", metavar="TEXT", nargs="+")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -243,7 +288,9 @@ class PruneOptions(Patterning, Dropping, CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
     tokenizer: "Tokenizer | PathLike" = field(metadata=TOKENIZER)
     out: PathLike = field(metadata=OUT)
-    vocab_size: int = field(metadata=flag("how many ids to keep", within=(1, MAX_VOCAB_SIZE)))
+    vocab_size: int = field(
+        metadata=flag("how many tokens to keep, special tokens included", within=(1, MAX_VOCAB_SIZE))
+    )
 
 
 @dataclass(frozen=True)
@@ -253,10 +300,10 @@ class EvaluateOptions(Patterning, Dropping, CorpusOptions):
         default="tokenizer", metadata=TOKENIZERS
     )
     by: str | None = field(
-        default=None, metadata=flag("also give the figures for each value of this column", metavar="COLUMN")
+        default=None, metadata=flag("also report the figures for each value of this column", metavar="COLUMN")
     )
     html: PathLike | None = field(
-        default=None, metadata=flag("also write a page with charts and samples", metavar="FILE")
+        default=None, metadata=flag("also write an HTML report with charts and samples", metavar="FILE")
     )
 
 
@@ -264,7 +311,9 @@ class EvaluateOptions(Patterning, Dropping, CorpusOptions):
 class ShardOptions(CorpusOptions):
     shards: Paths = field(metadata=SHARDS)
     out: PathLike = field(metadata=OUT)
-    shard_size: int | str = option("256M", "text in each shard, before compression", metavar="SIZE")
+    shard_size: int | str = option(
+        "256M", "how much text each shard holds, before compression", metavar="SIZE"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -278,18 +327,29 @@ class ShardOptions(CorpusOptions):
 
 @dataclass(frozen=True)
 class ExportOptions(Settings):
-    tokens: Paths = field(metadata=flag("what encode wrote", metavar="DIR", nargs="+", default="tokens"))
-    to: str = field(metadata=flag("megatron, datatrove, llmc or nanogpt", metavar="STACK"))
+    tokens: Paths = field(
+        metadata=flag("the token folders that `encode` wrote", metavar="DIR", nargs="+", default="tokens")
+    )
+    to: str = field(
+        metadata=flag(
+            "the layout to write: megatron, datatrove (for nanotron), llmc or nanogpt", metavar="STACK"
+        )
+    )
     out: PathLike = field(metadata=OUT)
-    val_fraction: float = option(0.0, "the share of documents to hold out", metavar="F", type=float)
+    val_fraction: float = option(
+        0.0, "the share of the documents to hold out for validation", metavar="F", type=float
+    )
     shuffle: int | None = option(
         None, "shuffle the documents with this seed", within=(0, (1 << 64) - 1), metavar="SEED"
     )
     tokenizer_name: str | None = option(
-        None, "the name in datatrove's metadata (default: the tokenizer's fingerprint)", metavar="NAME"
+        None,
+        "for datatrove, the path or hub name that nanotron loads the tokenizer from "
+        "(default: the tokenizer's fingerprint)",
+        metavar="NAME",
     )
-    overwrite: bool = option(False, "replace a finished export that differs")
-    quiet: bool = option(False, "show no progress")
+    overwrite: bool = option(False, "replace an earlier, different export")
+    quiet: bool = option(False, "hide progress bars and all messages except warnings and errors")
 
     def __post_init__(self) -> None:
         if isinstance(self.shuffle, bool):
@@ -305,15 +365,23 @@ class ExportOptions(Settings):
 @dataclass(frozen=True)
 class ConvertOptions(Patterning):
     source: "Tokenizer | PathLike" = field(metadata=SOURCE)
-    to: str = field(metadata=flag("hf, gpt2, tiktoken, sentencepiece or zbpe", metavar="FORMAT"))
-    out: PathLike = field(metadata=flag("a folder for hf and gpt2, else a file", metavar="PATH"))
-    vocab_size: int | None = option(
-        None, "keep only the merges that fit this size", within=(1, MAX_VOCAB_SIZE)
+    to: str = field(
+        metadata=flag("the format to write: hf, gpt2, tiktoken, sentencepiece or zbpe", metavar="FORMAT")
     )
-    overwrite: bool = option(False, "replace files that differ")
+    out: PathLike = field(
+        metadata=flag(
+            "where to write: a folder for hf and gpt2, and a file for the other formats", metavar="PATH"
+        )
+    )
+    vocab_size: int | None = option(
+        None, "drop the last merges until the vocabulary has this size", within=(1, MAX_VOCAB_SIZE)
+    )
+    overwrite: bool = option(False, "replace existing files that have other content")
 
 
 @dataclass(frozen=True)
 class VerifyOptions(Settings):
-    tokens: PathLike = field(default="tokens", metadata=flag("what encode wrote", metavar="DIR"))
-    quiet: bool = option(False, "show no progress")
+    tokens: PathLike = field(
+        default="tokens", metadata=flag("the token folder that `encode` wrote", metavar="DIR")
+    )
+    quiet: bool = option(False, "hide progress bars and all messages except warnings and errors")
