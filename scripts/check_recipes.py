@@ -28,7 +28,7 @@ def run_recipe(page: str, languages: str = "py") -> dict[str, Any]:
     text = (ROOT / "docs" / page).read_text()
     names: dict[str, Any] = {}
     for language, code in re.findall(rf"^```({languages})\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        if language == "py":
+        if language in ("py", "python"):
             exec(code.replace("base-model", MODEL), names)
         else:
             subprocess.run(["bash", "-euc", code], check=True)
@@ -46,7 +46,7 @@ def check_resizing() -> None:
     extend_tokenizer("data", f"hf://{MODEL}", "extended", add=500, drop_missing_bytes=True)
     prune_tokenizer("data", f"hf://{MODEL}", "pruned", 16000, drop_missing_bytes=True)
     old_ids = json.loads(Path("pruned/id_map.json").read_text())
-    for page, old in (("extend.md", [*range(len(base))]), ("prune.md", old_ids)):
+    for page, old in (("new-language.md", [*range(len(base))]), ("prune.md", old_ids)):
         names = run_recipe(page)
         assert names["tokenizer"].tokenize(TEXT) == base.tokenize(TEXT)
         found = logits(names["model"], names["tokenizer"])
@@ -57,7 +57,7 @@ def check_resizing() -> None:
 
 
 def check_training_loop() -> None:
-    names = run_recipe("training-loop.md", "py|bash")
+    names = run_recipe("training-loop.md", "py|python|sh")
     unbroken = names["train"](names["pretraining"], "unbroken.pt", 4)
     print(f"losses: {unbroken} unbroken, and {names['first'] + names['second']} resumed")
     assert unbroken == names["first"] + names["second"]
