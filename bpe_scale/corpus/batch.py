@@ -59,9 +59,9 @@ class Batch(NamedTuple):
 
 def to_utf8(text: str | bytes) -> bytes:
     """A lone surrogate becomes U+FFFD, as in tiktoken."""
-    if isinstance(text, bytes | bytearray | memoryview):
-        return bytes(text)
     if not isinstance(text, str):
+        if isinstance(text, bytes | bytearray | memoryview):
+            return bytes(text)
         raise BpeError(f"A document is of type {type(text).__name__}. Give str or bytes.")
     try:
         return text.encode()

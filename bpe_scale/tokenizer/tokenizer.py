@@ -4,8 +4,7 @@ import dataclasses
 import os
 import reprlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import pairwise
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from bpe_scale.settings import END_OF_TEXT, PathLike, Patterning, parse_size
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.files import local_path
+from bpe_scale.tokenizer.collector import no_collections
 from bpe_scale.tokenizer.decoder import Decoder, Ids, listed, new_decoder
 from bpe_scale.tokenizer.encoder import Encoder, new_encoder
 from bpe_scale.tokenizer.formats import load_model
@@ -28,10 +28,12 @@ from bpe_scale.tokenizer.formats.folder import save_folder
 from bpe_scale.tokenizer.formats.tiktoken import to_encoding
 from bpe_scale.tokenizer.model import Model
 from bpe_scale.tokenizer.offsets import in_characters, token_spans
+from bpe_scale.tokenizer.parts import Cutter, Part
+from bpe_scale.tokenizer.rows import SharedInts, as_flat, as_lists
 from bpe_scale.tokenizer.stream import DecodeStream
+from bpe_scale.tokenizer.threads import map_in_order
 
 CACHE_SIZE = 64 << 20
-MOST_LIST_IDS = (1 << 31) - 1  # the offsets of an Arrow list array are 32-bit
 
 Text = str | bytes
 
@@ -103,40 +105,51 @@ class Tokenizer:
             self._idle.append(lane)
 
     def encode_batch(
-        self, texts: Iterable[Text | None], parse_special: bool = False, *, add_special: bool = False
+        self,
+        texts: Iterable[Text | None],
+        parse_special: bool = False,
+        *,
+        add_special: bool = False,
+        workers: int | None = None,
     ) -> list[list[int]]:
-        """The ids of each text. None, and any other mark of a missing value, counts as an empty text."""
-        rows: list[list[int]] = []
+        """The ids of each text. None, and any other mark of a missing value, counts as an empty text.
+
+        A large input is shared among `workers` threads. The default is the usable cores, up to 16, but one
+        thread in a worker process or while another call uses the cores. The ids do not depend on it.
+        """
         items = texts.tolist() if hasattr(texts, "tolist") else texts  # quicker than iterating over a column
         batches = batches_of(documents_of(items, "a list of str or bytes, or call encode"))
-        with self._lane() as lane:
-            for ids, ends in self._encode_batches(lane, batches, parse_special, add_special):
-                flat = ids.tolist()
-                rows += [flat[start:end] for start, end in pairwise([0, *ends.tolist()])]
-        return rows
+        # A generator runs the caller's own code, which may need the collector.
+        pause = no_collections() if isinstance(items, list | tuple) else nullcontext()
+        with pause, self._encoded(batches, parse_special, add_special, workers) as encoded:
+            return as_lists(encoded, lambda: self._ints)
 
-    def encode_arrow(self, column: Any, parse_special: bool = False, *, add_special: bool = False) -> Any:
-        """A list<uint32> array from an Arrow array or chunked array of text. A null counts as empty."""
+    def encode_arrow(
+        self,
+        column: Any,
+        parse_special: bool = False,
+        *,
+        add_special: bool = False,
+        workers: int | None = None,
+    ) -> Any:
+        """A list<uint32> array from an Arrow array or chunked array of text. A null counts as empty.
+
+        `workers` is as in `encode_batch`.
+        """
         with no_fork():
             import pyarrow as pa
 
-            from bpe_scale.corpus.columns import column_batches
+            from bpe_scale.corpus.columns import coalesced, column_batches
 
         if not isinstance(column, pa.Array | pa.ChunkedArray):
             raise BpeError(
                 f"The column is of type {type(column).__name__}. "
                 'Give an Arrow array such as table["text"], or call encode_batch.'
             )
-        flat, offsets, total = bytearray(), [np.zeros(1, np.int32)], 0
-        with self._lane() as lane:
-            for ids, ends in self._encode_batches(lane, column_batches(column), parse_special, add_special):
-                if total + len(ids) > MOST_LIST_IDS:
-                    raise BpeError(f"The column has over {MOST_LIST_IDS:,} tokens. Encode it in slices.")
-                flat += ids.data
-                offsets.append((ends + total).astype(np.int32))
-                total += len(ids)
-        values = pa.Array.from_buffers(pa.uint32(), total, [None, pa.py_buffer(flat)])
-        buffers = [None, pa.py_buffer(np.concatenate(offsets))]
+        with self._encoded(coalesced(column_batches(column)), parse_special, add_special, workers) as encoded:
+            flat, offsets = as_flat(encoded, column.nbytes // 2)
+        values = pa.Array.from_buffers(pa.uint32(), len(flat), [None, pa.py_buffer(flat)])
+        buffers = [None, pa.py_buffer(offsets)]
         return pa.Array.from_buffers(pa.list_(pa.uint32()), len(column), buffers, children=[values])
 
     def encode_with_offsets(
@@ -247,15 +260,32 @@ class Tokenizer:
         ordinary = {model.family.spell(model, id): id for id in self.vocab if id not in added}
         return ordinary | {text: id for id, text in added.items()}
 
-    def _encode_batches(
-        self, lane: _Lane, batches: Iterable[Batch], parse_special: bool, add_special: bool
-    ) -> Iterator[tuple[U32, I64]]:
-        splitter = lane.parsing if parse_special else lane.plain
-        for batch in batches:
-            ids, ends = lane.encoder.encode(
-                splitter.split(batch.data, batch.offsets), parse_special=parse_special
-            )
-            yield _surrounded(ids, ends, self._model) if add_special else (ids, ends)
+    @lazy
+    def _ints(self) -> SharedInts:
+        return SharedInts(self.vocab_size)
+
+    @lazy
+    def _cutter(self) -> Cutter:
+        return Cutter(self._model.splitting)
+
+    def _encoded(
+        self, batches: Iterable[Batch], parse_special: bool, add_special: bool, workers: int | None
+    ) -> AbstractContextManager[Iterator[tuple[U32, I64]]]:
+        """The ids of each batch in turn, as `rows.py` takes them. The threads end with the block."""
+        if workers is not None and (not isinstance(workers, Integral) or workers < 1):
+            raise BpeError(f"workers is {workers!r}. Give a number of threads from 1 up, or leave it out.")
+        if self._model.family.pipeline():
+            workers = 1  # the library takes one call at a time
+        before, after = (self._model.before, self._model.after) if add_special else ((), ())
+
+        def encode(part: Part) -> tuple[U32, I64]:
+            with self._lane() as lane:
+                chunks = (lane.parsing if parse_special else lane.plain).split(part.data, part.offsets)
+                ids, ends = lane.encoder.encode(chunks, parse_special=parse_special)
+                ids, ends = _surrounded(ids, ends, before * part.is_first, after * part.is_last)
+            return ids, ends if part.is_last else ends[:0]
+
+        return closing(map_in_order(encode, self._cutter.parts(batches), workers))
 
     def _take_lane(self) -> _Lane:
         try:
@@ -291,11 +321,13 @@ def model_of(
     return model
 
 
-def _surrounded(ids: U32, ends: I64, model: Model) -> tuple[U32, I64]:
-    """With the post-processor's ids around each text, even an empty one."""
+def _surrounded(ids: U32, ends: I64, before: tuple[int, ...], after: tuple[int, ...]) -> tuple[U32, I64]:
+    """Copies of the arrays, with those ids around each text, even an empty one."""
+    if not before and not after:
+        return ids.copy(), ends.copy()
     edges = np.column_stack([np.r_[0, ends][:-1], ends])
-    places = edges.repeat([len(model.before), len(model.after)], axis=1)
-    added = np.tile(np.array(model.before + model.after, np.uint32), len(ends))
+    places = edges.repeat([len(before), len(after)], axis=1)
+    added = np.tile(np.array(before + after, np.uint32), len(ends))
     return np.insert(ids, places.ravel(), added), ends + places.shape[1] * np.arange(1, len(ends) + 1)
 
 

@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from bpe_scale import BpeError, Tokenizer
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.splitting.rules import AddedToken, Rules
-from bpe_scale.tokenizer import tokenizer as tokenizer_module
+from bpe_scale.tokenizer import rows as rows_module
+from bpe_scale.tokenizer.collector import no_collections
 from bpe_scale.tokenizer.decoder import FEW, ROWS
-from bpe_scale.tokenizer.formats import loading
 from bpe_scale.tokenizer.model import model_from_pairs
 from bpe_scale.tokenizer.tokenizer import model_of
 
@@ -104,7 +104,7 @@ def test_nothing_encodes_to_nothing():
 
 
 def test_a_column_too_long_for_a_list_array_is_refused(monkeypatch):
-    monkeypatch.setattr(tokenizer_module, "MOST_LIST_IDS", 2)
+    monkeypatch.setattr(rows_module, "MOST_LIST_IDS", 2)
     with pytest.raises(BpeError, match="slices"):
         TOKENIZER.encode_arrow(pa.array(["xyz"]))
 
@@ -244,7 +244,7 @@ def test_tiktoken_gives_the_same_ids():
 
 
 def test_a_fork_during_a_load_leaves_the_child_its_garbage_collector():
-    with loading._no_collections():
+    with no_collections():
         child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not gc.isenabled()))
         child.start()
     child.join()

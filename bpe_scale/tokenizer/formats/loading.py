@@ -1,11 +1,8 @@
 """Find a tokenizer's files, tell their format, and read them."""
 
-import gc
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +11,7 @@ from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import name_of
 from bpe_scale.store.files import checksum, explained, local_path
 from bpe_scale.store.outputs import STATE
+from bpe_scale.tokenizer.collector import no_collections
 from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.formats import (
     folder,
@@ -63,7 +61,7 @@ def load_model(source: PathLike, patterns: tuple[str, ...] | None = None, bare: 
         raise BpeError(f"The tokenizer {shown(source)} is no path. Give a folder, a file or hf://owner/name.")
     address = hub.ADDRESS.fullmatch(os.fspath(source))
     path = hub.download(address[1], address[2]) if address else local_path(source, "--tokenizer")
-    with explained(path, "read"), _no_collections():
+    with explained(path, "read"), no_collections():
         model = _read(_main_file(path), patterns, bare)
     own = model.rules.patterns
     if patterns is not None and not same_patterns(patterns, own):
@@ -157,29 +155,3 @@ def _read_json(path: Path, document: Any, digest: str, bare: bool) -> Model:
         config = read_config(path.parent)
         return config.with_roles(read(config))
     return folder.read_folder(path.parent, digest, read)
-
-
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """Parsing makes a list for each merge and no cycles, so the collector's passes over them are waste."""
-    if not gc.isenabled():  # the program's choice, or another thread's pause, which that thread ends
-        yield
-        return
-    try:
-        _pauses.append(None)
-        gc.disable()
-        yield
-    finally:
-        gc.enable()
-        _pauses.clear()
-
-
-def _resume_collections() -> None:
-    """A forked child does not have the thread that would end the pause."""
-    if _pauses:
-        gc.enable()
-        _pauses.clear()
-
-
-_pauses: list[None] = []
-os.register_at_fork(after_in_child=_resume_collections)
