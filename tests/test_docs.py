@@ -1,33 +1,53 @@
-"""The examples of the manual and of --help run, links lead somewhere, and CI runs the README's tests."""
+"""The examples of the manual and of --help run, links lead somewhere, and CI runs the README's tests.
 
-import os
+`sh` and `python` blocks run as they stand, page by page. `bash` and `py` blocks need something more, such as
+a cluster, so each has a test of its own: the bucket's is in jobs/test_s3.py, and jobs/test_kills.py runs a
+short kill test. scripts/check_recipes.py runs the blocks that need PyTorch.
+"""
+
 import re
+import runpy
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from bpe_scale import encode_shards, train_tokenizer
+from bpe_scale import TokenDataset, encode_shards, train_tokenizer
 from bpe_scale.__main__ import COMMANDS, main
 from tests.conftest import ROOT
+from tests.execution.clusters import local_cluster
+from tests.manual import BLOCK, blocks, run_shell
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = r"```{}\n((?:(?!```).*\n)*)```\n"
 # A text block right after an example holds lines that the example prints.
 EXAMPLE = re.compile(BLOCK.format("(python|sh)") + rf"(?:\n{BLOCK.format('text')})?")
 VARYING = ("seconds",)
+DOCUMENTS = 960  # in data/
+# Stands in for Slurm. It runs a job at once, and an array as two ranks in turn.
+SBATCH = """
+sbatch() {
+    while [[ $1 == --* && $1 != --wrap ]]; do shift; done
+    if [[ $1 == --wrap ]]; then
+        bash -c "$2"
+    else
+        for rank in 0 1; do SLURM_ARRAY_TASK_ID=$rank SLURM_CPUS_PER_TASK=1 bash "$@" || return; done
+    fi >&2
+}
+"""
 
 
 @pytest.fixture
-def examples_folder(tmp_path, monkeypatch):
-    """Every example may assume data/, and the default outputs of `train` and `encode`."""
+def fresh_clone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "data", "data")
+
+
+@pytest.fixture
+def examples_folder(fresh_clone):
+    """Every example may assume data/, and the default outputs of `train` and `encode`."""
     encode_shards("data", train_tokenizer("data", out="tokenizer", vocab_size=2000))
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
 def steady_lines(output):
@@ -43,9 +63,54 @@ def test_the_examples_run_in_order_and_print_what_is_shown(page, examples_folder
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:
-            subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
+            run_shell(code)
         printed = steady_lines(capfd.readouterr().out)
         assert [line for line in steady_lines(shown) if line not in printed] == []
+
+
+def test_the_readmes_first_command_prints_what_is_shown(fresh_clone, capfd):
+    *_, training = blocks("README.md", "bash")[0].split(" && ")
+    run_shell(training.removeprefix(".venv/bin/"))
+    assert steady_lines(capfd.readouterr().out) == steady_lines(blocks("README.md", "text")[0])
+
+
+def test_the_dask_commands_run(fresh_clone):
+    commands = re.findall(r"^bpe-scale (.*)", blocks("docs/scaling.md", "bash")[0], re.MULTILINE)
+    with local_cluster(1) as client:
+        for command in commands:
+            arguments = scaled_down(command).replace("tcp://head:8786", client.scheduler.address)
+            assert main(arguments.split()) == 0
+    assert len(TokenDataset("tokens")) == DOCUMENTS
+
+
+def test_the_dask_script_runs(fresh_clone):
+    (script,) = blocks("docs/scaling.md", "py")
+    exec(script, {"__name__": "__main__"})
+    assert len(TokenDataset("dask-tokens")) == DOCUMENTS
+
+
+def test_the_slurm_jobs_run_in_order(fresh_clone):
+    _, script, submissions = blocks("docs/scaling.md", "bash")
+    Path("ranks.sbatch").write_text(scaled_down(script))
+    run_shell(SBATCH + scaled_down(submissions))
+    assert len(TokenDataset("tokens")) == DOCUMENTS
+
+
+def scaled_down(example):
+    """For two ranks of a small machine, on the sample corpus."""
+    for large, small in ("/shared/corpus", "data"), ("96G", "1G"), ("--world-size 16", "--world-size 2"):
+        example = example.replace(large, small)
+    return example
+
+
+@pytest.mark.parametrize(("page", "fewer"), [("models.md", []), ("chat.md", ["--count", "20"])])
+def test_the_parity_scripts_find_no_difference(page, fewer, fresh_clone, hub_file, monkeypatch):
+    (command,) = blocks(f"docs/{page}", "bash")
+    _, script, *arguments = command.split()
+    for repository in [word for word in arguments if "/" in word]:
+        hub_file(repository, "tokenizer.json")  # skips without the hub
+    monkeypatch.setattr(sys, "argv", [script, *arguments, *fewer])
+    assert runpy.run_path(ROOT / script)["main"]() == 0
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

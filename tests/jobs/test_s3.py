@@ -1,6 +1,7 @@
 """Jobs that read an S3 server on loopback. With region, credentials and endpoint given, no other is asked."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from bpe_scale.corpus.shards import Allowance
 from bpe_scale.corpus.tasks import plan_tasks, read_task
 from bpe_scale.settings import Reading
 from tests.corpus.corpora import SEPARATOR, make_documents, read, save_documents, shrink
+from tests.manual import blocks, run_shell
 
 NAMES = ["a.parquet", "b.jsonl", "c d.jsonl.gz", "deep/e.txt", "deep/f.arrow", "deep/g.feather"]
 OPTIONS = {"document_separator": SEPARATOR, "workers": 2, "quiet": True}
@@ -92,6 +94,14 @@ def test_several_workers_give_what_the_disk_gives(store, tmp_path, monkeypatch):
     for name in "tokenizer", "tokens":
         assert result(tmp_path / name) == result(store.folder / name)
     assert not any(SECRET in path.read_text() for path in tmp_path.rglob("*.json"))
+
+
+def test_the_manuals_example_runs(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = blocks("docs/corpora.md", "bash")
+    assert re.findall(r"http://\S+", example) == ["http://127.0.0.1:9000"]
+    run_shell(example.replace(":9000", f":{store.port}"))
+    assert len(TokenDataset("tokens")) == 5 * 400 + 1  # the text file is one document
 
 
 def test_shard_reads_a_bucket(store, tmp_path):
