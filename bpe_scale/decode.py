@@ -12,7 +12,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from bpe_scale.cli.command import command, printable, standard_input
+from bpe_scale.cli.command import command, standard_input
+from bpe_scale.cli.terminal import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.jobs.options import takes
 from bpe_scale.settings import Patterning, option, unescape

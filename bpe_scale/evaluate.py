@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from json import dumps
 from typing import Any
 
-from bpe_scale.cli.command import command, print_summary, printable
+from bpe_scale.cli.command import command
+from bpe_scale.cli.terminal import print_summary, printable
 from bpe_scale.jobs.options import EvaluateOptions
 from bpe_scale.settings import option
 

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bpe_scale.cli.command import new_parser, printable, run, standard_input
+from bpe_scale.cli.command import new_parser, run, standard_input
+from bpe_scale.cli.terminal import printable
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Dropping, Patterning, Reading, option
 

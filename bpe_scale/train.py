@@ -6,7 +6,8 @@ example:
 
 from typing import Any
 
-from bpe_scale.cli.command import command, print_sources, print_summary
+from bpe_scale.cli.command import command
+from bpe_scale.cli.terminal import print_sources, print_summary
 from bpe_scale.jobs.options import TrainOptions
 
 

@@ -20,7 +20,8 @@ from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.jobs.count_by import count_by
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.options import CountOptions, takes
-from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
+from bpe_scale.jobs.summaries import corpus_summary
+from bpe_scale.jobs.tasks import Work, run_tasks
 from bpe_scale.learning import passes
 from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
 from bpe_scale.native.kernels import I32

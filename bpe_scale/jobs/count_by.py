@@ -26,7 +26,8 @@ from bpe_scale.execution.budget import MIB, Budget
 from bpe_scale.execution.engine import open_engine
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.options import CountOptions
-from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
+from bpe_scale.jobs.summaries import corpus_summary
+from bpe_scale.jobs.tasks import Work, run_tasks
 from bpe_scale.native.kernels import I32
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.splitting.splitter import Splitter

@@ -15,7 +15,8 @@ from bpe_scale.execution.engine import open_engine
 from bpe_scale.forks import no_fork
 from bpe_scale.jobs.feed import Feed, require_memory
 from bpe_scale.jobs.options import EncodeOptions, takes
-from bpe_scale.jobs.tasks import Work, corpus_summary, run_tasks
+from bpe_scale.jobs.summaries import corpus_summary
+from bpe_scale.jobs.tasks import Work, run_tasks
 from bpe_scale.native.kernels import I64, U32
 from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.patterns import resolve

@@ -21,8 +21,8 @@ from bpe_scale.execution.engine import open_engine
 from bpe_scale.jobs.encode import scratch_per_byte
 from bpe_scale.jobs.feed import require_memory
 from bpe_scale.jobs.options import EvaluateOptions, takes
+from bpe_scale.jobs.summaries import LEFT_OUT, corpus_summary
 from bpe_scale.jobs.tallies import Corpus, other_columns, tally_memory, tally_tokens
-from bpe_scale.jobs.tasks import LEFT_OUT, corpus_summary
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.store.files import fingerprint, local_path, write_atomically
 from bpe_scale.store.workspace import workspace
@@ -57,10 +57,12 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
     if page:
         prepare_page(page, len(models), options.overwrite)
     key = fingerprint([task.key for task in plan.tasks], by, [model.fingerprint for model in models])
-    entries = []
+    entries, tallies = [], {}
     with workspace(None, options, f"evaluate-{key}") as scratch, open_engine(options) as engine:
         for name, model in zip(names, models, strict=True):
-            stems, receipts = tally_tokens(corpus, name, model, scratch, engine, budget)
+            if (identity := (model.fingerprint, model.drops_missing)) not in tallies:
+                tallies[identity] = tally_tokens(corpus, name, model, scratch, engine, budget)
+            stems, receipts = tallies[identity]
             sizes = tally.sum_sizes(stems, by)
             if not any(size.bytes for size in sizes.values()):
                 flags = "--shards, --column and --where" if reading.where else "--shards and --column"

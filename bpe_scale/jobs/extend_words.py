@@ -4,8 +4,8 @@ Say the base encodes " kinase" as " k", "in", "ase". The merges (" k", "in") and
 one token. They rank after all earlier ones, so they undo no earlier word.
 """
 
-import codecs
 import dataclasses
+import json
 import logging
 import re
 from collections import defaultdict
@@ -31,12 +31,6 @@ from bpe_scale.tokenizer.model import Model
 
 MAX_FILE_BYTES = 1 << 22
 MOST_NAMED = 20  # in one warning
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +42,7 @@ def read_words(given: PathLike) -> dict[str, int]:
         content = file.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise BpeError(f"{given} is over the limit of {MAX_FILE_BYTES >> 20} MiB for --words. Give fewer.")
-    encoding = next((name for bom, name in _BOMS.items() if content.startswith(bom)), "utf-8")
+    encoding = json.detect_encoding(content).removesuffix("-sig")
     words: dict[str, int] = {}
     for number, line in enumerate(re.split(r"\r\n?|\n", content.decode(encoding, "replace")), 1):
         if re.search("[\0\ufffd]", line):

@@ -14,8 +14,8 @@ from bpe_scale.jobs import learn
 from bpe_scale.jobs.encode import scratch_per_byte
 from bpe_scale.jobs.feed import require_memory
 from bpe_scale.jobs.options import PruneOptions, takes
+from bpe_scale.jobs.summaries import corpus_summary
 from bpe_scale.jobs.tallies import Corpus, tally_tokens
-from bpe_scale.jobs.tasks import corpus_summary
 from bpe_scale.learning.pruning import Pruner
 from bpe_scale.native.kernels import I64
 from bpe_scale.splitting.patterns import resolve

@@ -35,7 +35,8 @@ from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine, open_engine
 from bpe_scale.execution.progress import advance
 from bpe_scale.jobs.options import ShardOptions, takes
-from bpe_scale.jobs.tasks import Backoff, left_out_summary
+from bpe_scale.jobs.summaries import left_out_summary
+from bpe_scale.jobs.tasks import Backoff
 from bpe_scale.settings import Reading, Running
 from bpe_scale.store.files import (
     atomic_file,

@@ -20,12 +20,10 @@ from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.execution.budget import Budget, Share
 from bpe_scale.execution.calls import Call
 from bpe_scale.execution.engine import Engine
-from bpe_scale.jobs.feed import TOTALS, Feed, least_memory
+from bpe_scale.jobs.feed import Feed, least_memory
 from bpe_scale.settings import Reading
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, write_receipt
-
-LEFT_OUT = "rows left out"
 
 log = logging.getLogger(__name__)
 
@@ -103,35 +101,6 @@ def _intact(kept: dict[int, Receipt], output: TaskOutput, engine: Engine, worker
         stem, size = output.stem(index), sum(file["bytes"] for file in receipt["files"].values())
         calls.append(Call(matches_receipt, (stem, receipt), stem.name, size))
     return dict(compress(kept.items(), engine.run("checking", calls, workers)))
-
-
-def corpus_summary(shards: int | None, receipts: Sequence[Receipt]) -> dict[str, Any]:
-    """The first lines of a job's summary. It also warns of skipped records."""
-    documents, size, empty, skipped = (sum(receipt[name] for receipt in receipts) for name in TOTALS)
-    if skipped:
-        first = next(receipt for receipt in receipts if receipt["skipped"])["source"]["shards"][0]
-        log.warning(
-            "Skipped %d bad records, some in %s. Without --on-bad-record skip, the first is named.",
-            skipped,
-            first,
-        )
-    return {
-        "shards": shards,
-        "documents": documents,
-        **left_out_summary(receipts, documents),
-        "empty documents": empty or None,
-        "skipped records": skipped or None,
-        "bytes": size,
-        "dropped bytes": sum(receipt.get("dropped", 0) for receipt in receipts) or None,
-    }
-
-
-def left_out_summary(receipts: Sequence[Receipt], rows: int) -> dict[str, int]:
-    """The summary's line for --where, if that was given. `rows` is how many were read."""
-    counts = [receipt["left_out"] for receipt in receipts if "left_out" in receipt]
-    if 0 < rows == sum(counts):
-        log.warning("No row passes --where. Check the spelling and letter case of its values.")
-    return {LEFT_OUT: sum(counts)} if counts else {}
 
 
 class Backoff:

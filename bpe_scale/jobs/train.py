@@ -21,7 +21,7 @@ from bpe_scale.jobs import learn
 from bpe_scale.jobs.count import CountJob, count_batches, training_rules
 from bpe_scale.jobs.feed import TOTALS, add_totals
 from bpe_scale.jobs.options import TrainOptions, takes
-from bpe_scale.jobs.tasks import corpus_summary
+from bpe_scale.jobs.summaries import corpus_summary
 from bpe_scale.jobs.train_alphabets import FromBytes, FromCharacters
 from bpe_scale.jobs.train_finish import Finish
 from bpe_scale.learning import passes

@@ -12,7 +12,8 @@ import pytest
 
 from bpe_scale import BpeError
 from bpe_scale.__main__ import COMMANDS, main
-from bpe_scale.cli.command import new_parser, print_summary, printable, run
+from bpe_scale.cli.command import new_parser, run
+from bpe_scale.cli.terminal import print_summary, printable
 from bpe_scale.execution.progress import progress_bar
 from tests.jobs.results import DATA
 

@@ -121,6 +121,12 @@ def test_the_report_and_page_do_not_depend_on_tasks_workers_or_memory(corpus, tr
     assert run("c.html", memory=regex.findall(r"\d+M", str(refusal.value))[-1]) == expected
 
 
+def test_equal_tokenizers_share_a_pass_that_is_not_called_an_earlier_run(corpus, trained, caplog):
+    with caplog.at_level("INFO", "bpe_scale"):
+        first, second = evaluate_tokenizers(corpus, [trained, Tokenizer.load(trained)])["tokenizers"]
+    assert first["counts"] == second["counts"] and "earlier run" not in caplog.text
+
+
 def test_a_cluster_gives_the_same_report(trained, tmp_path):
     with local_cluster(1) as client:
         report = evaluate_tokenizers(DATA, [trained, BYTES], "source", cluster=client, work_dir=tmp_path)

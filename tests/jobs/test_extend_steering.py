@@ -159,7 +159,7 @@ def test_a_word_goes_round_a_token_that_no_merge_makes(tmp_path, caplog):
         extend(tmp_path / "shard.parquet", base, tmp_path / "other", special="ab")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_list_of_words_is_read_however_it_was_saved(encoding, end, tmp_path):
     (tmp_path / "w").write_bytes(end.join(["café\xa0", "", "\t中文 ", "café", ""]).encode(encoding))
@@ -170,7 +170,7 @@ def test_a_list_of_words_is_read_however_it_was_saved(encoding, end, tmp_path):
     ("content", "message"),
     [
         (b"a\ncaf\xe9", "line 2.*UTF-8"),
-        (b"a\0b\0", "line 1.*UTF-8"),
+        (b"ab\0c", "line 1.*UTF-8"),
         (b" \n", "no words"),
         (None, "Cannot read"),
     ],
