@@ -1,29 +1,19 @@
 """The in-memory learner: one round's merges, from chunks or fragments that fit."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.execution.progress import Advance
-from bpe_scale.learning import cells as kernels
-from bpe_scale.learning.cells import Cursor, State, Status, Total
-from bpe_scale.learning.pairs import (
-    NO_PAIR,
-    Entry,
-    Floor,
-    fill_slots,
-    heapify,
-    outranks,
-    slots_for,
-    top_indices,
-)
+from bpe_scale.learning import batches, loading, team
+from bpe_scale.learning.cells import LEFT, RIGHT
+from bpe_scale.learning.pairs import Entry, Floor, Slot, fill_slots, heapify, outranks, slots_for, top_indices
 from bpe_scale.learning.scripts import Scripts
-from bpe_scale.learning.symbols import Sequences
-from bpe_scale.native.kernels import I32, I64
+from bpe_scale.learning.state import LONGEST_BATCH, Cursor, Scratch, Slice, State, Status, Total
+from bpe_scale.native.kernels import I64
 from bpe_scale.native.memory import allocate
 from bpe_scale.native.records import Records
 from bpe_scale.tables.ids import ID_BITS, ID_MASK
@@ -31,7 +21,9 @@ from bpe_scale.tables.ids import ID_BITS, ID_MASK
 PAIR_BYTES = 160  # for a listed pair: its heap entry, its slots, and the arrays that rank it
 SYMBOL_BYTES = 80
 CELL_BYTES = 12  # the cell, and the two positions that it may come to need
-POSITIONS_AT_ONCE = 1 << 22  # between two looks at Ctrl-C and the progress bar
+SCRATCH_BYTES = 20  # for each symbol, in each thread. SYMBOL_BYTES has one thread's
+PARTS_PER_THREAD = 2
+TASKS_AT_ONCE = 256  # between two looks at Ctrl-C and the progress bar
 
 
 class Merge(NamedTuple):
@@ -80,112 +72,98 @@ def spell(tokens: Sequence[bytes], pair: int) -> bytes:
     return tokens[pair >> ID_BITS] + tokens[pair & ID_MASK]
 
 
-def cells_for(offsets: I32, counts: I64, width: int) -> int:
-    """The most cells that rows take, at `width` or more bytes a symbol."""
-    sizes = np.diff(offsets) // width
-    copies = np.bitwise_count((counts.view(np.uint8) != 0).view(np.uint64))
-    return int(np.dot(np.where(sizes > 1, sizes + 1, 0), copies.astype(np.int64)))
-
-
 class Learner:
     """Merges down to `floor`. `tokens` has the bytes of each symbol so far; cells.py has an example."""
 
     def __init__(
-        self, cells: int, tokens: Sequence[bytes], goal: Goal, capacity: Capacity, floor: Floor
+        self, cells: int, tokens: Sequence[bytes], goal: Goal, capacity: Capacity, floor: Floor, threads: int
     ) -> None:
         symbols = goal.symbols + 1  # and the separator
         self._goal, self._tokens, self._first = goal, [*tokens], len(tokens)
-        self._keep = capacity.ranked(goal.symbols)
-        pairs = min(capacity.pairs, 5 * cells + 2)
-        totals = Records(Total, 2 * symbols)
-        approved = NO_PAIR if goal.taken or goal.scripts else kernels.ANY_PAIR
+        self._keep, self._threads = capacity.ranked(goal.symbols), threads
+        pairs, parts = min(capacity.pairs, 5 * cells + 2), PARTS_PER_THREAD * threads if threads > 1 else 1
+        # Ranking leaves out pairs that are outside the scripts, and a batch is exact only if it knows those.
+        longest_batch, needs_approval = 1 if goal.scripts else LONGEST_BATCH, bool(goal.taken or goal.scripts)
         self._state = State(
             cells=allocate(cells + 1, np.uint32),
+            edges=np.zeros(parts + 1, np.int64),
             positions=allocate(min(capacity.positions + capacity.cells - cells, 8 * cells + 1), np.uint32),
             slots=slots_for(pairs),
             heap=Records(Entry, pairs + 1),
             spans=np.ones(symbols, np.int32),
             lengths=np.zeros(symbols, np.int32),
-            totals=totals,
-            cursors=Records(Cursor, totals.array),
-            neighbours=allocate(2 * symbols + 1, np.int32),
+            refused=np.zeros(2 * symbols, np.uint8),
             learned=Records(Entry, symbols),
-            status=Status(next_symbol=len(tokens), approved=approved),
-            floor=floor,
+            logs=np.zeros(LONGEST_BATCH, np.int64),
+            slices=Records(Slice, parts * LONGEST_BATCH),
+            late=Records(Slot, LONGEST_BATCH**2),
+            status=Status(len(tokens), goal.symbols, *floor, longest_batch, needs_approval),
+            team=team.Team(),
             max_token_bytes=goal.max_token_bytes,
         )
         self._state.lengths[: len(tokens)] = [*map(len, tokens)]
 
-    def load(self, blocks: Iterable[Sequences], pairs: I64, threads: int) -> None:
+    def load(self, inputs: Sequence[loading.Input], pairs: I64) -> None:
         """Take in the chunks, and list where `pairs` occur. They must include all down to the floor."""
-        state, floor, separator, at = self._state, self._state.floor, self._goal.symbols, 1
-        state.cells[0] = separator
-        for sequences in blocks:
-            at = kernels.lay_out(state.cells, at, sequences, separator)
-        slots = slots_for(2 * len(pairs))
-        fill_slots(slots, pairs, np.arange(1, len(pairs) + 1))
-        # A counting sort of the positions by pair, in which each thread takes a span of the cells.
-        threads = max(1, min(threads, at // (16 * len(pairs) + 2**18)))
-        spans = [*pairwise(np.linspace(0, at - 1, threads + 1).astype(int).tolist())]
-        totals = np.zeros((threads, len(pairs) + 1), Total)
-        cursors = totals.view(Cursor)
-        with ThreadPoolExecutor(threads) as pool:
-
-            def on_each_span(step: Callable[..., int], tables: Iterable[object]) -> None:
-                [*pool.map(lambda span, table: step(state, *span, slots, table), spans, tables)]
-
-            on_each_span(kernels.add_totals, totals)
-            counts = totals["count"][:, 1:].sum(0)
-            listed = (counts > floor.frequency) | ((counts == floor.frequency) & (pairs <= floor.pair))
-            shares = totals["size"][:, 1:] * listed
-            sizes = shares.sum(0)
-            starts = 1 + np.cumsum(sizes) - sizes
-            cursors[:, 0] = 0
-            cursors["next"][:, 1:] = (starts + shares.cumsum(0) - shares) * listed
-            cursors["step"][:, 1:] = listed
-            on_each_span(kernels.list_positions, cursors)
-        state.status.positions_used = 1 + sizes.sum()
-        self._set_entries(np.stack([counts, pairs, starts, sizes], 1)[listed].ravel().view(Entry))
+        self._set_entries(loading.load(self._state, inputs, pairs, self._threads))
 
     def run(self, advance: Advance) -> tuple[list[Merge], bool]:
         """The merges, and whether they prove that no other pair reaches the minimum frequency."""
-        goal, status = self._goal, self._state.status
-        step = kernels.merge_until.bind(self._state, goal.symbols, POSITIONS_AT_ONCE)
-        outcome = kernels.REACHED
-        while (before := status.next_symbol) < goal.symbols:
-            outcome = step()
-            advance(status.next_symbol - before)
-            if outcome == kernels.NEEDS_APPROVAL:
-                self._approve_or_refuse()
-            elif outcome == kernels.NO_ROOM_FOR_PAIRS:
-                self._raise_floor()
-                step = kernels.merge_until.bind(self._state, goal.symbols, POSITIONS_AT_ONCE)
-            elif outcome != kernels.REACHED:
-                break
-        learned = self._state.learned.array[self._first : status.next_symbol][["pair", "count"]].tolist()
-        exhausted = outcome == kernels.AT_FLOOR and self._state.floor == Floor(goal.min_frequency)
+        state, status, shown = self._state, self._state.status, self._first
+        threads = self._threads if status.longest_batch > 1 else 1
+        work, *others = (batches.work.bind(state, self._scratch(), TASKS_AT_ONCE) for _ in range(threads))
+        resume = batches.resume.bind(state)
+        resume()
+        with team.helping(others) as wake:
+            while True:
+                why = work()
+                advance((reached := status.next_symbol) - shown)
+                shown = reached
+                if why == team.IDLE:
+                    time.sleep(team.SLEEP)
+                elif why == team.STOPPED:
+                    if status.step == batches.NEEDS_APPROVAL:
+                        self._drop_refused()
+                    elif status.step == batches.NO_ROOM_FOR_PAIRS:
+                        self._raise_floor()
+                    else:
+                        break
+                    resume()
+                    wake()
+        learned = state.learned.array[self._first : status.next_symbol][["pair", "count"]].tolist()
+        exhausted = status.step == batches.AT_FLOOR and self._floor == Floor(self._goal.min_frequency)
         return [Merge(pair >> ID_BITS, pair & ID_MASK, count) for pair, count in learned], exhausted
 
-    def _approve_or_refuse(self) -> None:
-        """Refuse the best pair if the goal does not allow the token that it would spell."""
-        state, tokens, top = self._state, self._tokens, self._state.heap[0]
-        if len(tokens) < state.status.next_symbol:  # the last approved pair has been merged
-            tokens.append(spell(tokens, state.status.approved))
-        if not self._goal.allows(spell(tokens, top.pair)):
-            top.count = -1
-        else:
-            state.status.approved = top.pair
+    @property
+    def _floor(self) -> Floor:
+        return Floor(self._state.status.floor_frequency, self._state.status.floor_pair)
+
+    def _scratch(self) -> Scratch:
+        totals = Records(Total, len(self._state.spans))
+        return Scratch(totals, Records(Cursor, totals.array), allocate(len(totals) + 1, np.int32))
+
+    def _drop_refused(self) -> None:
+        """Take out of the batch each pair whose token the goal does not allow."""
+        state, tokens, first = self._state, self._tokens, len(self._tokens)
+        for entry in state.learned.array[first : first + state.status.batch_size].copy():
+            pair = int(entry["pair"])
+            if self._goal.allows(token := spell(tokens, pair)):
+                state.learned.array[len(tokens)] = entry
+                tokens.append(token)
+            else:
+                state.refused[2 * (pair >> ID_BITS) + LEFT] = state.refused[2 * (pair & ID_MASK) + RIGHT] = 1
+        state.status.batch_size = len(tokens) - first
 
     def _raise_floor(self) -> None:
         """Keep the best pairs alone. With room for four for each merge to come, that rarely ends a round."""
         state = self._state
-        kernels.refresh(state)
+        batches.refresh(state)
         entries = state.heap.array[: state.status.heap_size]
         if len(entries) > self._keep:
             entries = entries[top_indices(entries["pair"], entries["count"], self._keep)]
             floor = Floor(int(entries["count"][-1]), int(entries["pair"][-1]))
-            if outranks(*floor, *state.floor):
-                self._state = state._replace(floor=floor)
+            if outranks(*floor, *self._floor):
+                state.status.floor_frequency, state.status.floor_pair = floor
         self._set_entries(entries)
 
     def _set_entries(self, entries: NDArray[np.void]) -> None:

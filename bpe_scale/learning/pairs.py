@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.native.intrinsics import fold, swap
+from bpe_scale.native.intrinsics import atomic_add, atomic_replace, fold, swap
 from bpe_scale.native.kernels import I64, inline, kernel
-from bpe_scale.native.records import Records, record
+from bpe_scale.native.records import Records, offset_of, record
 from bpe_scale.tables.ids import ID_BITS
 
 HASH_FACTOR = 0x61C8864680B583EB
@@ -35,6 +35,9 @@ class Slot:
 
     pair: int  # NO_PAIR in an empty slot, whose value is 0
     value: int
+
+
+_PAIR, _VALUE = offset_of(Slot, "pair"), offset_of(Slot, "value")
 
 
 @record
@@ -86,6 +89,23 @@ def find(slots: Records[Slot], pair: int) -> Slot:
     while (slots[index].pair != pair) & (slots[index].pair != NO_PAIR):
         index = (index + 1) & (len(slots) - 1)
     return slots[index]
+
+
+@inline
+def insert(slots: Records[Slot], pair: int, value: int) -> None:
+    """Add a pair that the table lacks. Other threads may insert and lower other pairs meanwhile."""
+    slot = find(slots, pair)
+    while not atomic_replace(slot, _PAIR, NO_PAIR, pair):
+        slot = find(slots, pair)
+    slot.value = value
+
+
+@inline
+def lower(slots: Records[Slot], pair: int, amount: int) -> None:
+    """Subtract from the pair's value, if the table has it. Other threads may do the same."""
+    slot = find(slots, pair)
+    if slot.pair == pair:
+        atomic_add(slot, _VALUE, -amount)
 
 
 @kernel

@@ -12,7 +12,8 @@ from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
 from bpe_scale.execution.progress import advance
 from bpe_scale.learning.alphabets import Alphabet
-from bpe_scale.learning.learner import Goal, cells_for, spell
+from bpe_scale.learning.learner import Goal, spell
+from bpe_scale.learning.loading import cells_for
 from bpe_scale.learning.pairs import Ranked, best_of, fill_slots, slots_for
 from bpe_scale.learning.symbols import Sequences, fragments, pair_rows, pairs_of
 from bpe_scale.store.files import atomic_file

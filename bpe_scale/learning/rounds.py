@@ -24,6 +24,7 @@ from bpe_scale.execution.progress import progress_bar
 from bpe_scale.learning import passes
 from bpe_scale.learning.alphabets import Alphabet
 from bpe_scale.learning.learner import Capacity, Goal, Learner, Merge, spell
+from bpe_scale.learning.loading import Input
 from bpe_scale.learning.pairs import Floor, Ranked, best_of
 from bpe_scale.learning.passes import TableFile
 from bpe_scale.learning.workers import LEAST_MEMORY, WorkerPool
@@ -85,9 +86,8 @@ class Rounds:
         def learn(table: list[TableFile], pairs: I64, floor: Floor) -> list[Merge]:
             with progress_bar("merging", goal.symbols, self._pool.engine.quiet, " tokens") as advance:
                 advance(len(self.tokens))
-                learner = Learner(_cells(table), self.tokens, goal, capacity, floor)
-                blocks = chain.from_iterable(passes.read_sequences(file, self._alphabet) for file in table)
-                learner.load(blocks, pairs, threads)
+                learner = Learner(_cells(table), self.tokens, goal, capacity, floor, threads)
+                learner.load([Input(passes.read_sequences(f, self._alphabet), f.cells) for f in table], pairs)
                 merges, self.exhausted = learner.run(advance)
             return merges
 

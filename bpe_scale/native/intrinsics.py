@@ -151,3 +151,30 @@ def unpack_ids(b: Any, target: Any, at: Any, first: Any, second: Any, bits: Any)
     shifts = b.mul(b.vector(b.word, 8)([0, 1, 2, 0, 1, 2, 2, 2]), _splat(b, bits, 8))
     mask = _splat(b, b.trunc(b.sub(b.shl(b.word(1), bits), b.word(1)), b.half), 8)
     target.store(at, b.and_(b.trunc(b.lshr(spread, shifts), mask.type), mask), 32)
+
+
+# Atomic operations on a 64-bit field of a record, which `records.offset_of` names. Each also orders the
+# thread's other reads and writes, so what was written before one is seen by whoever sees its result.
+
+
+def _field(b: Any, row: Any, offset: Any) -> Any:
+    return b.bitcast(b.gep(row, [offset]), b.word.as_pointer())
+
+
+@_gives_int
+def atomic_load(b: Any, row: Any, offset: Any) -> Any:
+    """Its fence also slows a loop that waits, which leaves the core to a sibling thread."""
+    b.fence("seq_cst")
+    return b.load_atomic(_field(b, row, offset), "seq_cst", 8)
+
+
+@_gives_int
+def atomic_add(b: Any, row: Any, offset: Any, amount: Any) -> Any:
+    """Return the value before."""
+    return b.atomic_rmw("add", _field(b, row, offset), amount, "seq_cst")
+
+
+@_gives_int
+def atomic_replace(b: Any, row: Any, offset: Any, old: Any, new: Any) -> Any:
+    """Compare and swap. Return whether the field held `old`."""
+    return b.zext(b.extract_value(b.cmpxchg(_field(b, row, offset), old, new, "seq_cst"), 1), b.word)

@@ -32,6 +32,11 @@ def record(declared: type[Row]) -> type[Row]:
     return type(declared.__name__, (ctypes.Structure,), body)
 
 
+def offset_of(row: type, field: str) -> int:
+    """In bytes, for the atomic intrinsics."""
+    return int(getattr(row, field).offset)
+
+
 class Records(Generic[Row]):
     """A flat table of records. NumPy sees a column as `table.array["field"]`."""
 

@@ -19,6 +19,7 @@ from bpe_scale.execution.pool import run_in_pool
 from bpe_scale.learning import passes, rounds, workers
 from bpe_scale.learning.alphabets import ByteAlphabet
 from bpe_scale.learning.learner import Capacity, Goal, Learner
+from bpe_scale.learning.loading import Input
 from bpe_scale.learning.pairs import Floor
 from bpe_scale.learning.symbols import SPARE, Sequences
 from bpe_scale.tables.counts import Rows
@@ -56,10 +57,14 @@ def start(folder, counts, table_bytes=1 << 20, alphabet=BY_VALUE):
     return learning
 
 
-def learn(counts, merges, min_frequency=2, max_token_bytes=1 << 20, capacity=AMPLE, taken=(), **more):
+def learn(
+    counts, merges, min_frequency=2, max_token_bytes=1 << 20, capacity=AMPLE, taken=(), threads=2, **more
+):
     with tempfile.TemporaryDirectory() as folder:
         learning = start(folder, counts, **more)
-        learning.learn(Goal(256 + merges, min_frequency, max_token_bytes, frozenset(taken)), capacity, 2)
+        learning.learn(
+            Goal(256 + merges, min_frequency, max_token_bytes, frozenset(taken)), capacity, threads
+        )
     return learning
 
 
@@ -73,14 +78,26 @@ def tables(alphabet):
 
 
 TABLES = st.sampled_from([b"a", b"ab", b"abc", b"\x00\xff ", b"abcdefgh"]).flatmap(tables)
+THREADS = st.integers(1, 8)
 LIMITS = st.sampled_from([1, 2, 3, 5, 1 << 20, 1 << 20])
 
 
 @settings(max_examples=120)
-@given(TABLES, st.integers(1, 60), st.integers(1, 3), LIMITS)
-def test_one_round_gives_the_naive_merges(counts, merges, min_frequency, max_token_bytes):
+@given(TABLES, st.integers(1, 60), st.integers(1, 3), LIMITS, THREADS)
+def test_one_round_gives_the_naive_merges(counts, merges, min_frequency, max_token_bytes, threads):
     expected = reference.learn(counts, merges, min_frequency, max_token_bytes)
-    assert learn(counts, merges, min_frequency, max_token_bytes).merges == expected
+    assert learn(counts, merges, min_frequency, max_token_bytes, threads=threads).merges == expected
+
+
+@settings(max_examples=60)
+@given(TABLES, st.integers(1, 40), THREADS, st.data())
+def test_refused_pairs_thin_a_batch_and_change_no_other_merge(counts, merges, threads, data):
+    spelled = sorted(
+        {chunk[at : at + size] for chunk in counts for at in range(len(chunk)) for size in (2, 3)}
+    )
+    taken = data.draw(st.sets(st.sampled_from(spelled), min_size=1))
+    expected = reference.learn(counts, merges, 1, taken=taken)
+    assert learn(counts, merges, 1, taken=taken, threads=threads).merges == expected
 
 
 @settings(max_examples=80)
@@ -89,7 +106,8 @@ def test_one_round_gives_the_naive_merges(counts, merges, min_frequency, max_tok
 )
 def test_many_rounds_and_spills_give_the_naive_merges(counts, merges, least, longest, cells, ranked, data):
     table_bytes = data.draw(st.sampled_from([200, 600, 5000]))
-    found = learn(counts, merges, least, longest, tiny(cells, ranked, merges), table_bytes=table_bytes)
+    capacity, threads = tiny(cells, ranked, merges), data.draw(THREADS)
+    found = learn(counts, merges, least, longest, capacity, threads=threads, table_bytes=table_bytes)
     assert found.merges == reference.learn(counts, merges, least, longest)
 
 
@@ -103,6 +121,12 @@ def test_a_tight_budget_takes_several_rounds_to_the_same_merges():
     whole, tight = learn(counts, 300), learn(counts, 300, capacity=tiny(6000, 300, 300), table_bytes=40_000)
     assert (whole.rounds, tight.rounds > 3) == (1, True)
     assert tight.merges == whole.merges
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+def test_threads_that_really_overlap_give_the_merges_of_one(threads):
+    counts = words(5, 20_000, bytes(range(40)))
+    assert learn(counts, 700, threads=threads).merges == learn(counts, 700, threads=1).merges
 
 
 class Greek:
@@ -139,9 +163,9 @@ def test_the_alphabet_decides_a_chunks_first_symbols(capacity, in_one_round):
 
 def test_one_merge_leaves_the_tables_as_the_example_in_cells_says():
     a, b, c, x, separator = *b"abc", 256, 257
-    learner = Learner(9, BYTES, Goal(257, 1, 100), AMPLE, Floor(1))
+    learner = Learner(9, BYTES, Goal(257, 1, 100), AMPLE, Floor(1), 1)
     old = [a << ID_BITS | b, b << ID_BITS | a, c << ID_BITS | a]
-    learner.load([BY_VALUE.first_symbols(rows_of({b"abab": 3, b"cab": 2}))], np.array(old), 1)
+    learner.load([Input([BY_VALUE.first_symbols(rows_of({b"abab": 3, b"cab": 2}))], 9)], np.array(old))
     state = learner._state
 
     def listed():
@@ -155,7 +179,8 @@ def test_one_merge_leaves_the_tables_as_the_example_in_cells_says():
     assert listed() == {(a, b): (8, 8, [1, 3, 7]), (b, a): (3, 3, [2]), (c, a): (2, 2, [6])}
     assert learner.run(lambda _: None)[0] == [(a, b, 8)]
     assert (state.cells[1:9] % (1 << ID_BITS)).tolist() == [x, x, x, x, separator, c, x, x]
-    assert listed() == {(b, a): (0, 3, [2]), (c, a): (0, 2, [6]), (x, x): (3, 3, [1]), (c, x): (2, 2, [6])}
+    new = {(x, x): (3, 3, [1]), (c, x): (2, 2, [6]), (x, a): (0, 3, [1])}
+    assert listed() == {(b, a): (0, 3, [2]), (c, a): (0, 2, [6]), **new}
 
 
 def test_a_full_pair_table_raises_the_floor_and_changes_no_merge():
