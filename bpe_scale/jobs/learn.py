@@ -9,10 +9,10 @@ from pathlib import Path
 from bpe_scale.counting.folder import COUNTS
 from bpe_scale.counting.runs import Source
 from bpe_scale.errors import BpeError
-from bpe_scale.execution.budget import Budget
+from bpe_scale.execution.budget import MIB, Budget, usable_cores
 from bpe_scale.execution.engine import Engine
 from bpe_scale.jobs.count import CountJob
-from bpe_scale.learning.learner import Capacity, Goal
+from bpe_scale.learning.learner import SCRATCH_BYTES, Capacity, Goal
 from bpe_scale.learning.rounds import Rounds, least_pass_memory
 from bpe_scale.settings import Learning, Running
 from bpe_scale.store.files import explained
@@ -21,6 +21,7 @@ from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.store.workspace import workspace
 
 HELD_PER_TOKEN = 600  # bytes of Python objects that the coordinator comes to hold, the saved files included
+THREAD_BYTES = 12 * MIB  # for the block of the table that a thread is loading
 
 log = logging.getLogger(__name__)
 
@@ -73,5 +74,11 @@ def warn_of_early_stop(reached: int, wanted: int, tokens: Iterable[bytes | None]
 
 
 def learn_within(rounds: Rounds, goal: Goal, budget: Budget) -> None:
-    capacity = Capacity.within(budget.free, goal.symbols, goal.symbols - len(rounds.tokens))
-    rounds.learn(goal, capacity, budget.workers)
+    """Further threads may take an eighth of the memory that the learner can spare."""
+    each = THREAD_BYTES + SCRATCH_BYTES * goal.symbols
+    fitting = 1 + (budget.free - Capacity.least_memory(goal.symbols)) // 8 // each
+    threads = min(budget.workers, usable_cores(), fitting)
+    capacity = Capacity.within(
+        budget.free - (threads - 1) * each, goal.symbols, goal.symbols - len(rounds.tokens)
+    )
+    rounds.learn(goal, capacity, threads)
