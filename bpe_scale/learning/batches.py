@@ -12,8 +12,8 @@ from bpe_scale.tables.ids import ID_BITS, ID_MASK
 
 POSITIONS_IN_BATCH = 1 << 19  # a batch ends once it has this many, so that its log stays in the cache
 
-# The steps, and then the reasons to stop.
-REWRITING, RECOUNTING, NEEDS_APPROVAL, NO_ROOM_FOR_PAIRS, NO_ROOM_FOR_POSITIONS, AT_FLOOR, REACHED = range(7)
+CHOOSING, REWRITING, RECOUNTING = range(3)  # the steps
+NEEDS_APPROVAL, NO_ROOM_FOR_PAIRS, NO_ROOM_FOR_POSITIONS, AT_FLOOR, REACHED = range(3, 8)  # reasons to stop
 
 
 @kernel
@@ -29,11 +29,15 @@ def work(state: State, scratch: Scratch, most_tasks: int) -> int:
             if finish(team):
                 status.step = RECOUNTING
                 offer(team, 2 * status.batch_size)
-        else:
+        elif status.step == RECOUNTING:
             recount(state, scratch, task >> 1, task & 1)
             if finish(team):
-                _end_batch(state)
-                _go_on(state)
+                status.step = CHOOSING
+                offer(team, 1)
+        else:
+            finish(team)
+            _end_batch(state)
+            _go_on(state)
     return BUSY
 
 
