@@ -26,6 +26,8 @@ ROWS = 1024  # short rows that are decoded together
 BLOCK = 16  # bytes that one move copies; most tokens are shorter
 GAP = -1
 
+_PACKERS = [struct.Struct(f"{count}I").pack for count in range(FEW)]
+
 
 class Spellings(NamedTuple):
     text: U8  # the tokens end to end, then BLOCK spare bytes
@@ -66,6 +68,7 @@ class Decoder:
         self._model = model
         self._tokens: list[Any] = list(model.family.decoded(model))
         self._has_openings = type(model.family).opening is not Family.opening
+        self._few = 0 if self._has_openings or self.replaces_invalid else FEW
         for token in model.rules.added:
             if token.special and skip_special:
                 self._tokens[token.id] = b""
@@ -80,6 +83,18 @@ class Decoder:
                 pass  # the general way names the fault
         packed = self._pack(ids)
         return self._opened(self._gather(packed), packed)
+
+    def decode_text(self, ids: Ids) -> str:
+        """Few ids are joined with no loop in Python, and as str, which joins quicker than bytes."""
+        if type(ids) is list and len(ids) < self._few:
+            try:
+                fixed = (*ids,)
+                _PACKERS[len(fixed)](*fixed)  # the quickest check that none is negative
+                text = "".join(operator.itemgetter(*fixed)(self._latin1))
+                return text if text.isascii() else text.encode("latin-1").decode("utf-8", "replace")
+            except (IndexError, TypeError, struct.error):
+                pass  # there are no ids, or the general way names the fault
+        return self.decode(ids).decode("utf-8", "replace")
 
     def decode_rows(self, rows: list[Ids]) -> Iterator[bytes]:
         """One call of the kernels serves many rows."""
@@ -137,6 +152,11 @@ class Decoder:
             f"The id {shown} {place} the vocabulary, which runs from 0 to {len(self._tokens) - 1}. "
             "Decode with the tokenizer that made the ids, and leave out padding and label masks."
         )
+
+    @lazy
+    def _latin1(self) -> list[Any]:
+        """[id] -> the token with a character for each byte, or None."""
+        return [None if token is None else token.decode("latin-1") for token in self._tokens]
 
     @lazy
     def _spellings(self) -> Spellings:

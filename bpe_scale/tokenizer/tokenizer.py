@@ -97,7 +97,10 @@ class Tokenizer:
         """
         if add_special:
             return [*self._model.before, *self.encode(text, parse_special), *self._model.after]
-        lane = self._take_lane()  # not `_lane`, which would add a third to the time of a sentence
+        try:
+            lane = self._idle.pop()  # not `_lane`, which would add a third to the time of a sentence
+        except IndexError:
+            lane = self._new_lane()
         try:
             splitter = lane.parsing if parse_special else lane.plain
             return lane.encoder.encode_one(splitter.split_one(to_utf8(text)), parse_special)
@@ -182,8 +185,7 @@ class Tokenizer:
 
     def decode(self, ids: Ids, skip_special: bool = False) -> str:
         """Bytes that are not valid UTF-8 become U+FFFD."""
-        decoder = self._skipping_decoder if skip_special else self._decoder
-        return decoder.decode(ids).decode("utf-8", "replace")
+        return (self._skipping_decoder if skip_special else self._decoder).decode_text(ids)
 
     def decode_bytes(self, ids: Ids, skip_special: bool = False) -> bytes:
         return (self._skipping_decoder if skip_special else self._decoder).decode(ids)
@@ -287,11 +289,7 @@ class Tokenizer:
 
         return closing(map_in_order(encode, self._cutter.parts(batches), workers))
 
-    def _take_lane(self) -> _Lane:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            pass
+    def _new_lane(self) -> _Lane:
         encoder = self._first.twin() if self._first else new_encoder(self._model, self._cache_size)
         self._first = self._first or encoder
         rules = self._model.splitting
@@ -299,7 +297,10 @@ class Tokenizer:
 
     @contextmanager
     def _lane(self) -> Iterator[_Lane]:
-        lane = self._take_lane()
+        try:
+            lane = self._idle.pop()
+        except IndexError:
+            lane = self._new_lane()
         try:
             yield lane
         finally:

@@ -122,7 +122,7 @@ def test_ids_come_in_any_container(make):
 
 
 @pytest.mark.parametrize("before", [1, FEW])
-@pytest.mark.parametrize("id", [-1, -100, 280, 301, 2**32 + 97, 2**63 - 1])
+@pytest.mark.parametrize("id", [-1, -100, -301, 280, 301, 2**32 + 97, 2**63 - 1])
 @pytest.mark.parametrize("make", [list, np.array])
 def test_an_id_outside_the_vocabulary_is_named(before, id, make):
     tokens, rules = [*MODEL.tokens[:END], *[None] * 38, b"<end>"], Rules((), (AddedToken("<end>", 300),))
