@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,10 @@ class Model:
     def added_id(self, text: str | None) -> int | None:
         return next((token.id for token in self.rules.added if token.text == text), None)
 
+    def lengths(self) -> I32:
+        """[id] -> its token's bytes, or 0 in a gap."""
+        return np.fromiter(map(length_hint, self.tokens), np.int32, len(self.tokens))
+
     @lazy
     def splitting(self) -> Rules:
         """The rules to encode with: the model's own, and any that its family derives from the vocabulary."""
@@ -56,7 +61,7 @@ class Model:
     @lazy
     def fingerprint(self) -> str:
         """Equal for models that give the same ids for the same reasons."""
-        lengths = np.array([len(token) if token else 0 for token in self.tokens], "<i4")
+        lengths = self.lengths().astype("<i4")
         parts = b"".join(filter(None, self.tokens)), lengths.tobytes(), self.merges.astype("<i4").tobytes()
         options = self.rules.identity(), self.ignore_merges, *self.family.identity()
         return fingerprint([*map(checksum, parts)], self.byte_ids.tolist(), *options)

@@ -1,6 +1,7 @@
 """Hand a model to workers: a scratch file that takes milliseconds, and one warm encoder in each of them."""
 
 import hashlib
+import io
 import pickle
 import threading
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ _held = _Held()
 @contextmanager
 def shared_with_workers(model: Model, folder: Path) -> Iterator[Path]:
     """Gives the path to pass to `worker_encoder`. Forked workers inherit the tables and never read it."""
-    content = pickle.dumps(model)
+    content = _pickled(model)
     path = folder / _name_of(content)
     write_atomically(path, content)
     del content
@@ -68,6 +69,13 @@ def worker_model(path: Path) -> Model:
         model = _read(path)
         _held.key, _held.encoder, _held.model = path, new_encoder(model, 0), (path, model)
     return _held.model[1]
+
+
+def _pickled(model: Model) -> bytes:
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.fast = True  # a model has no cycles, and remembering each token would take most of the time
+    pickler.dump(model)
+    return file.getvalue()
 
 
 def _name_of(content: bytes) -> str:

@@ -5,6 +5,7 @@ byte tokens such as <0xE4>, which never merge. `Model.byte_ids` holds those, and
 """
 
 import dataclasses
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class CharBPE(Family):
         return token.decode().replace(" ", MARK)
 
     def splitting(self, model: Model) -> Rules:
-        made = filter(None, map(model.tokens.__getitem__, np.unique(model.merges[:, 2]).tolist()))
+        made = filter(None, compress(model.tokens, np.bincount(model.merges[:, 2]).tolist()))
         return dataclasses.replace(model.rules, joined=joined_bytes(made))
 
     def opening(self, model: Model, id: int) -> bytes | None:
@@ -69,10 +70,10 @@ def fallback_ids(model: Model) -> I32:
 
 def alphabet(model: Model) -> dict[str, int]:
     """Each character that is a token, with its id."""
-    fallback = {*fallback_ids(model).tolist()}
-    short = {id: token for id, token in enumerate(model.tokens) if token and len(token) <= 4}
-    texts = {token.decode(): id for id, token in short.items() if id not in fallback}
-    return {text: id for text, id in texts.items() if len(text) == 1}
+    lengths = model.lengths()
+    lengths[fallback_ids(model)] = 0
+    short = np.flatnonzero((lengths > 0) & (lengths <= 4)).tolist()
+    return {text: id for id in short if len(text := (model.tokens[id] or b"").decode()) == 1}
 
 
 @kernel

@@ -11,9 +11,9 @@ from bpe_scale.native.kernels import I32
 from bpe_scale.splitting.metaspace import MARK
 from bpe_scale.splitting.rules import Rules
 from bpe_scale.tokenizer.families.char_bpe import BYTE_TOKENS, CharBPE
-from bpe_scale.tokenizer.formats.checks import by_id, check_lengths, field, place, shown, utf8
+from bpe_scale.tokenizer.formats.checks import by_id, check_lengths, field, lone_surrogate, place, shown
 from bpe_scale.tokenizer.formats.steps import flattened, not_implemented
-from bpe_scale.tokenizer.formats.vocabulary import last_of_each_pair, merge_rows
+from bpe_scale.tokenizer.formats.vocabulary import last_of_each_pair, merge_rows, merges_of
 from bpe_scale.tokenizer.model import Model
 
 _PREPEND = {"type": "Prepend", "prepend": MARK}
@@ -65,7 +65,7 @@ def read_model(document: dict[str, Any], rules: Rules) -> Model:
     vocab = field(bpe, "vocab", dict)
     check_lengths(vocab)
     texts = by_id([*vocab], [*vocab.values()])
-    merges = last_of_each_pair(merge_rows(vocab, texts, field(bpe, "merges", list)))
+    merges = last_of_each_pair(merge_rows(vocab, merges_of(bpe)))
     family = CharBPE(_STRIP in decoders, field(bpe, "unk_token", str, "") or None)
     return character_model(texts, vocab, merges, rules, family)
 
@@ -83,7 +83,10 @@ def character_model(
     if np.isin(merges, fallback).any() or "" in vocab or {*BYTE_TOKENS} & {t.text for t in rules.added}:
         raise not_implemented("An empty token, or a byte token that merges or is an added token,")
     _check_spaces_and_characters(vocab, rules)
-    tokens = [text if text is None else utf8(text.replace(MARK, " ")) for text in texts]
+    try:
+        tokens = [None if text is None else text.replace(MARK, " ").encode() for text in texts]
+    except UnicodeEncodeError as error:
+        raise lone_surrogate(error.object) from None
     for byte, id in enumerate(byte_ids.tolist()):
         tokens[id] = bytes([byte])
     place(
@@ -95,7 +98,7 @@ def character_model(
 def _check_spaces_and_characters(vocab: dict[str, int], rules: Rules) -> None:
     """We hold ▁ as a space, and take every token of one character as part of the alphabet."""
     added = {token.text for token in rules.added}
-    if " " in added or any(" " in text and text not in added for text in vocab):
+    if " " in added or "".join(vocab).count(" ") > "".join(vocab.keys() & added).count(" "):
         raise not_implemented(f"A token with a space in place of {MARK}")
     special = "".join(token.text for token in rules.added if token.special)
     for token in rules.added:

@@ -66,7 +66,11 @@ def utf8(text: str) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError:
-        raise BpeError(f"{shown(text)} holds a lone surrogate. {RESTORE}") from None
+        raise lone_surrogate(text) from None
+
+
+def lone_surrogate(text: str) -> BpeError:
+    return BpeError(f"{shown(text)} holds a lone surrogate. {RESTORE}")
 
 
 def require_bytes(model: Model) -> None:

@@ -7,6 +7,7 @@ those of `AutoTokenizer` in transformers 5.
 import dataclasses
 import logging
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ LEGACY = "special_tokens_map.json", "added_tokens.json"  # they count unless CON
 FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # these take tokenizer.json as it is
 
+_flags = attrgetter(*FLAGS)
 _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _GPT2 = dict.fromkeys(_ROLES[:3], END_OF_TEXT)
 _ROBERTA = carried.ROBERTA
@@ -56,7 +58,7 @@ class Config:
         special = {self.role(role) for role in _ROLES}
         for number, token in enumerate(self.tokens()):
             old = added.get(token.text)
-            if old and (number >= len(self.declared) or old == dataclasses.replace(token, id=old.id)):
+            if old and (number >= len(self.declared) or _flags(old) == _flags(token)):
                 continue
             id = old.id if old else vocab.get(token.text, next_id)
             next_id += not old and token.text not in vocab

@@ -18,7 +18,7 @@ from bpe_scale.tokenizer.formats.config import CONFIG as CONFIG
 from bpe_scale.tokenizer.formats.config import FLAGS, Config
 from bpe_scale.tokenizer.formats.post_processor import ids_around, without_ids, write_post_processor
 from bpe_scale.tokenizer.formats.steps import Unsupported, not_implemented, read_steps, write_steps
-from bpe_scale.tokenizer.formats.vocabulary import read_vocabulary, spell_vocabulary
+from bpe_scale.tokenizer.formats.vocabulary import merges_of, read_vocabulary, spell_vocabulary
 from bpe_scale.tokenizer.model import Carried, Model
 
 TOKENIZER = "tokenizer.json"
@@ -107,7 +107,7 @@ def _read_bpe(document: dict[str, Any], config: Config | None) -> Model:
     rules = config.complete(rules, vocab) if config else rules
     if of_characters:
         return characters.read_model(document, rules)
-    merges, ignore_merges = field(bpe, "merges", list), field(bpe, "ignore_merges", bool, False)
+    merges, ignore_merges = merges_of(bpe), field(bpe, "ignore_merges", bool, False)
     return read_vocabulary(vocab, merges, rules, ignore_merges)
 
 

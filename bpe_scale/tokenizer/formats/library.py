@@ -10,6 +10,7 @@ from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.families.library import Library
 from bpe_scale.tokenizer.formats.checks import RESTORE, by_id, check_ids, check_lengths, field, utf8
 from bpe_scale.tokenizer.formats.config import FLAGS, Config
+from bpe_scale.tokenizer.formats.merge_scan import ScannedMerges
 from bpe_scale.tokenizer.formats.steps import flattened
 from bpe_scale.tokenizer.model import Model
 
@@ -27,6 +28,8 @@ def read_model(document: dict[str, Any], config: Config | None, lacking: str) ->
     """The document's added tokens are already those of the config."""
     model = document["model"] | ({"dropout": None} if "dropout" in document["model"] else {})
     vocab = vocab_of(model)
+    if isinstance(merges := model.get("merges"), ScannedMerges):
+        model["merges"] = merges.as_listed(vocab)
     check_lengths(vocab)
     by_id([*vocab], [*vocab.values()])
     if config and config.defaults is not None:

@@ -28,6 +28,7 @@ from bpe_scale.tokenizer.formats import (
 )
 from bpe_scale.tokenizer.formats.checks import about, read_content, shown
 from bpe_scale.tokenizer.formats.config import Config, read_config
+from bpe_scale.tokenizer.formats.merge_scan import parse_scanning
 from bpe_scale.tokenizer.formats.steps import same_patterns
 from bpe_scale.tokenizer.model import Model
 
@@ -123,7 +124,7 @@ def _read(path: Path, patterns: tuple[str, ...] | None, bare: bool) -> Model:
     if _JSON.match(content) or suffix == ".json":
         digest = checksum(content)
         with about(path):
-            document = hf.parse(content)
+            document = parse_scanning(content) or hf.parse(content)
         del content
         return _read_json(path, document, digest, bare)
     if _RANK_LINE.match(content) or suffix == ".tiktoken":

@@ -16,17 +16,23 @@ from bpe_scale.tokenizer.formats.checks import (
     RESTORE,
     by_id,
     check_lengths,
+    field,
     ordinary_mask,
     pair_keys,
     place,
     shown,
 )
+from bpe_scale.tokenizer.formats.merge_scan import ScannedMerges
 from bpe_scale.tokenizer.formats.steps import not_implemented
 from bpe_scale.tokenizer.model import Model
 
 
+def merges_of(bpe: dict[str, Any]) -> list[Any] | ScannedMerges:
+    return bpe["merges"] if isinstance(bpe.get("merges"), ScannedMerges) else field(bpe, "merges", list)
+
+
 def read_vocabulary(
-    vocab: dict[str, Any], merges: list[Any], rules: Rules, ignore_merges: bool = False
+    vocab: dict[str, Any], merges: list[Any] | ScannedMerges, rules: Rules, ignore_merges: bool = False
 ) -> Model:
     """A merge is "left right" or [left, right]. An added token that is in `vocab` has its id from there."""
     check_lengths(vocab)
@@ -40,7 +46,7 @@ def read_vocabulary(
     plain = (
         {id: text for id, text in enumerate(texts) if spelled[id] is None and text} if None in spelled else {}
     )
-    rows = merge_rows(vocab, texts, merges)
+    rows = merge_rows(vocab, merges)
     if "" in vocab:  # as in Whisper; no text encodes to it, so no merge that takes it can apply
         spelled[vocab[""]], rows = b"", rows[(rows != vocab[""]).all(axis=1)]
     rows = last_of_each_pair(rows[~np.isin(rows[:, 2], [*plain])] if plain else rows)
@@ -111,16 +117,14 @@ def _check_whole_chunks(plain: dict[int, str], vocab: Container[str], rules: Rul
             raise not_implemented(f"A model with ignore_merges and the plain-text entry {shown(text)}")
 
 
-def merge_rows(vocab: dict[str, int], texts: list[str | None], merges: list[Any]) -> I32:
+def merge_rows(vocab: dict[str, int], merges: list[Any] | ScannedMerges) -> I32:
+    if isinstance(merges, ScannedMerges):
+        return np.fromiter(vocab.values(), np.int32, len(vocab)).take(merges.rows)
     parts = _parts(merges)
     left, right = parts[::2], parts[1::2]
     rows = np.empty((len(merges), 3), np.int32)
     joined = [*map(add, left, right)]
-    first = vocab.get(joined[0], 0) if joined else 0
-    # Most models number tokens in the order of their merges, which saves the slowest look-ups.
-    in_order = joined == texts[first : first + len(joined)]
-    rows[:, 2] = np.arange(first, first + len(joined))
-    for column, entries in enumerate((left, right) if in_order else (left, right, joined)):
+    for column, entries in enumerate((left, right, joined)):
         rows[:, column] = np.fromiter(map(vocab.get, entries, repeat(-1)), np.int32, len(merges))
     if len(rows) and rows.min() < 0:
         index, column = np.argwhere(rows < 0)[0]
