@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from bpe_scale.learning.pairs import Entry, Slot, fill_slots, find, slots_for
 from bpe_scale.learning.state import Cursor, State, Total, weight_of
 from bpe_scale.learning.symbols import Sequences
+from bpe_scale.native.intrinsics import prefetch
 from bpe_scale.native.kernels import I32, I64, U32, inline, kernel
 from bpe_scale.native.records import Records
 from bpe_scale.tables.ids import ID_BITS, ID_MASK
 
 CACHE_LINE = 16  # positions
+GRID = 257  # the bytes, and one row and column for the separator
 
 
 class Input(NamedTuple):
@@ -52,30 +54,34 @@ def load(state: State, inputs: Sequence[Input], pairs: I64, threads: int) -> NDA
 
 def _list_pairs(state: State, pairs: I64, pool: ThreadPoolExecutor, threads: int) -> NDArray[np.void]:
     """A counting sort of the positions by pair, in which each thread takes a span of the cells."""
-    status, cells, slots = state.status, int(state.edges[-1]), slots_for(2 * len(pairs))
-    fill_slots(slots, pairs, np.arange(1, len(pairs) + 1))
-    threads = max(1, min(threads, cells // (16 * len(pairs) + 2**18)))
+    status, cells = state.status, int(state.edges[-1])
+    if status.next_symbol < GRID:  # indexing a grid is several times as fast as hashing
+        slots, indices, width = Records(Slot, 0), (pairs >> ID_BITS) * GRID + (pairs & ID_MASK), GRID**2
+    else:
+        slots, indices, width = slots_for(2 * len(pairs)), np.arange(1, len(pairs) + 1), len(pairs) + 1
+        fill_slots(slots, pairs, indices)
+    threads = max(1, min(threads, cells // (16 * width + 2**18)))
     spans = [*pairwise(np.linspace(0, cells, threads + 1).astype(int).tolist())]
-    totals = np.zeros((threads, len(pairs) + 1), Total)
+    totals = np.zeros((threads, width), Total)
     cursors = totals.view(Cursor)
 
     def on_each_span(step: Callable[..., int], tables: Iterable[object]) -> None:
         [*pool.map(lambda span, table: step(state, *span, slots, table), spans, tables)]
 
     on_each_span(_add_totals, totals)
-    counts = totals["count"][:, 1:].sum(0)
+    counts = totals["count"].sum(0)[indices]
     listed = (counts > status.floor_frequency) | (
         (counts == status.floor_frequency) & (pairs <= status.floor_pair)
     )
-    shares = totals["size"][:, 1:] * listed
+    counts, pairs, indices = counts[listed], pairs[listed], indices[listed]
+    shares = totals["size"][:, indices]
     sizes, dummies = shares.sum(0), CACHE_LINE * np.arange(threads)[:, None]
     starts = dummies.max() + 1 + np.cumsum(sizes) - sizes
     cursors["next"], cursors["step"] = dummies, 0
-    cursors["next"][:, 1:] = np.where(listed, starts + shares.cumsum(0) - shares, dummies)
-    cursors["step"][:, 1:] = listed
+    cursors["next"][:, indices], cursors["step"][:, indices] = starts + shares.cumsum(0) - shares, 1
     on_each_span(_list_positions, cursors)
     status.positions_used = dummies.max() + 1 + sizes.sum()
-    entries: NDArray[np.void] = np.stack([counts, pairs, starts, sizes], 1)[listed].ravel().view(Entry)
+    entries: NDArray[np.void] = np.stack([counts, pairs, starts, sizes], 1).ravel().view(Entry)
     return entries
 
 
@@ -107,17 +113,20 @@ def _next_separator(cells: U32, at: int, separator: int) -> int:
 
 
 @inline
-def _pair_at(cells: U32, at: int) -> int:
-    return int((cells[at] & ID_MASK) << ID_BITS | cells[at + 1] & ID_MASK)
+def _index_at(cells: U32, at: int, slots: Records[Slot]) -> int:
+    """The index of the pair at this cell: in the grid if there are no slots. Pairs that they lack share 0."""
+    left, right = cells[at] & ID_MASK, cells[at + 1] & ID_MASK
+    if len(slots):
+        return find(slots, left << ID_BITS | right).value
+    return int(min(left, GRID - 1) * GRID + min(right, GRID - 1))
 
 
 @kernel
 def _add_totals(state: State, first: int, last: int, slots: Records[Slot], totals: Records[Total]) -> int:
-    """`slots` gives a pair's index in `totals`. The pairs that it lacks share index 0."""
     for at in range(first, last):
-        index = find(slots, _pair_at(state.cells, at)).value
-        totals[index].count += weight_of(state.cells[at]) if index else 0
-        totals[index].size += 1
+        total = totals[_index_at(state.cells, at, slots)]
+        total.count += weight_of(state.cells[at])
+        total.size += 1
     return 0
 
 
@@ -126,7 +135,9 @@ def _list_positions(
     state: State, first: int, last: int, slots: Records[Slot], cursors: Records[Cursor]
 ) -> int:
     for at in range(first, last):
-        cursor = cursors[find(slots, _pair_at(state.cells, at)).value]
-        state.positions[cursor.next] = at
-        cursor.next += cursor.step
+        cursor = cursors[_index_at(state.cells, at, slots)]
+        place = cursor.next
+        cursor.next = place + cursor.step
+        state.positions[place] = at
+        prefetch(state.positions, place + CACHE_LINE)
     return 0
