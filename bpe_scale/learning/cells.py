@@ -34,8 +34,8 @@ from bpe_scale.tables.ids import ID_BITS, ID_MASK
 
 PREFETCH_DISTANCE = 24  # positions
 BLOCK = 256
-LEFT, RIGHT = 0, 1
-LOG_COLUMNS = 3  # the neighbours' cells on the LEFT and RIGHT, and then the positions
+LEFT, RIGHT, PLACES = 0, 1, 2  # the columns of a log: the neighbours' cells on each side, and the positions
+LOG_COLUMNS = 3
 
 _NEW_ENTRIES, _POSITIONS_USED, _LATE_USED = (
     offset_of(Status, name) for name in ("new_entries", "positions_used", "late_used")
@@ -46,10 +46,8 @@ _NEW_ENTRIES, _POSITIONS_USED, _LATE_USED = (
 def rewrite(state: State, part: int) -> None:
     """Apply the batch's merges, in order, to one part of the cells."""
     for merge in range(state.status.batch_size):
-        entry, found = (
-            state.learned[state.status.next_symbol + merge],
-            state.slices[part * LONGEST_BATCH + merge],
-        )
+        entry = state.learned[state.status.next_symbol + merge]
+        found = state.slices[part * LONGEST_BATCH + merge]
         positions = window(state.positions, entry.start, entry.size)
         found.start = _first_from(positions, state.edges[part]) if part else 0
         end = _first_from(positions, state.edges[part + 1]) if part + 2 < len(state.edges) else entry.size
@@ -81,11 +79,8 @@ def _rewrite_slice(state: State, merge: int, positions: U32, found: Slice) -> in
     cells, spans, new, size = state.cells, state.spans, state.status.next_symbol + merge, len(positions)
     left, right = state.learned[new].pair >> ID_BITS, state.learned[new].pair & ID_MASK
     middle, span, separator = spans[left], spans[new], len(spans) - 1
-    lefts, rights, places = (
-        _log(state, merge, LEFT, found),
-        _log(state, merge, RIGHT, found),
-        _log(state, merge, 2, found),
-    )
+    lefts, rights = _log(state, merge, LEFT, found), _log(state, merge, RIGHT, found)
+    places = _log(state, merge, PLACES, found)
     merged = 0
     for index in range(min(PREFETCH_DISTANCE, size)):
         prefetch(cells, positions[index])
@@ -128,7 +123,7 @@ def recount(state: State, scratch: Scratch, merge: int, side: int) -> None:
     _list_new_pairs(state, scratch, neighbours, merge, side, merged)
     for part in range(parts):
         found = state.slices[part * LONGEST_BATCH + merge]
-        cells, places = _log(state, merge, side, found), _log(state, merge, 2, found)
+        cells, places = _log(state, merge, side, found), _log(state, merge, PLACES, found)
         for index in range(len(cells)):
             symbol = cells[index] & ID_MASK
             cursor = scratch.cursors[symbol]
@@ -177,10 +172,8 @@ def _list_new_pairs(
     The left side's lists reuse the merged pair's own. The right side's follow them, or take new room.
     """
     status, new = state.status, state.status.next_symbol + merge
-    old, dummy = (
-        state.learned[new],
-        state.logs[merge] + side * state.learned[new].size,
-    )  # read before any write
+    old = state.learned[new]
+    dummy = state.logs[merge] + side * old.size  # this side's first log entry, which is read before any write
     listed = room = 0
     for index in range(len(neighbours)):
         neighbour = neighbours[index]
@@ -200,12 +193,8 @@ def _list_new_pairs(
     for index in range(listed):
         neighbour, entry = neighbours[index], state.heap[node + index]
         total, cursor = scratch.totals[neighbour], scratch.cursors[neighbour]
-        entry.count, entry.pair, entry.start, entry.size = (
-            total.count,
-            _pair_with(neighbour, side, new),
-            start,
-            total.size,
-        )
+        entry.count, entry.pair = total.count, _pair_with(neighbour, side, new)
+        entry.start, entry.size = start, total.size
         insert(state.slots, entry.pair, entry.count)
         cursor.next, cursor.step = start, 1
         start += entry.size

@@ -17,6 +17,7 @@ from bpe_scale.native.kernels import I64
 from bpe_scale.native.memory import allocate
 from bpe_scale.native.records import Records
 from bpe_scale.tables.ids import ID_BITS, ID_MASK
+from bpe_scale.tokenizer.collector import no_collections
 
 PAIR_BYTES = 160  # for a listed pair: its heap entry, its slots, and the arrays that rank it
 SYMBOL_BYTES = 80
@@ -130,9 +131,11 @@ class Learner:
                         break
                     resume()
                     wake()
-        learned = state.learned.array[self._first : status.next_symbol][["pair", "count"]].tolist()
+        learned = state.learned.array[self._first : status.next_symbol]
+        columns = learned["pair"] >> ID_BITS, learned["pair"] & ID_MASK, learned["count"]
         exhausted = status.step == batches.AT_FLOOR and self._floor == Floor(self._goal.min_frequency)
-        return [Merge(pair >> ID_BITS, pair & ID_MASK, count) for pair, count in learned], exhausted
+        with no_collections():
+            return [*map(Merge, *(column.tolist() for column in columns))], exhausted
 
     @property
     def _floor(self) -> Floor:
@@ -160,7 +163,7 @@ class Learner:
         batches.refresh(state)
         entries = state.heap.array[: state.status.heap_size]
         if len(entries) > self._keep:
-            entries = entries[top_indices(entries["pair"], entries["count"], self._keep)]
+            entries = entries.take(top_indices(entries["pair"], entries["count"], self._keep))
             floor = Floor(int(entries["count"][-1]), int(entries["pair"][-1]))
             if outranks(*floor, *self._floor):
                 state.status.floor_frequency, state.status.floor_pair = floor
