@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from itertools import chain, islice
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
@@ -33,12 +34,10 @@ def map_in_order(
 ) -> Generator[Result, None, None]:
     """As `map`, on up to that many threads. Close the generator to stop them."""
     items = iter(items)
-    for count, item in enumerate(items, 1):  # these also build the tables that the threads will share
-        yield work(item)
-        if count == ITEMS_PER_THREAD:
-            break
-    else:
+    yield from map(work, islice(items, 1))  # this also builds the tables that the threads will share
+    if not (second := [*islice(items, 1)]):
         return
+    items = chain(second, items)
     with ExitStack() as stack:
         if workers is None and not _is_worker_process() and _all_cores.acquire(blocking=False):
             stack.callback(_all_cores.release)
@@ -53,9 +52,8 @@ def map_in_order(
 
 def _is_worker_process() -> bool:
     """Whether this process is one of a pool, as in a DataLoader, so that the other cores are taken."""
-    pools = filter(
-        None, map(sys.modules.get, ("multiprocessing", "multiprocess"))
-    )  # `datasets` uses the second
+    names = "multiprocessing", "multiprocess"  # `datasets` uses the second
+    pools = filter(None, map(sys.modules.get, names))
     return os.getpid() != _first_process or any(pool.parent_process() for pool in pools)
 
 
@@ -71,7 +69,7 @@ class _Pool(Generic[Item, Result]):
         futures: deque[Future[Result]] = deque()
         for count, future in enumerate(self._submitted(items), 1):
             futures.append(future)
-            if count % ITEMS_PER_THREAD == 2 and len(self._threads) + 1 < self._workers:
+            if count % ITEMS_PER_THREAD == 0 and len(self._threads) + 1 < self._workers:
                 self._start_thread()
             while futures and (futures[0].done() or len(futures) > AHEAD * (len(self._threads) + 1)):
                 yield self._result(futures.popleft())
