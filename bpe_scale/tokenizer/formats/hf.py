@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from json.encoder import encode_basestring
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from bpe_scale.errors import BpeError
 from bpe_scale.splitting.rules import AddedToken, Rules
 from bpe_scale.tokenizer.families.char_bpe import CharBPE
@@ -156,8 +159,6 @@ def write_tokenizer(model: Model) -> bytes:
     else:
         steps, texts, options = write_steps(model.rules), spell_vocabulary(model), {}
     steps["post_processor"] = write_post_processor(model, texts)
-    quoted = [None if text is None else encode_basestring(text) for text in texts]
-    lefts, rights, _ = model.merges.T.tolist()
     bpe = {
         "type": "BPE",
         "dropout": None,
@@ -169,13 +170,17 @@ def write_tokenizer(model: Model) -> bytes:
         "ignore_merges": model.ignore_merges,
     }
     opening = json.dumps(head | steps | {"model": bpe | options}, indent=2, ensure_ascii=False)
-    vocab = ",".join([f"\n      {text}: {id}" for id, text in enumerate(quoted) if text])
-    merges = ",".join(
-        [f"\n      [{quoted[left]}, {quoted[right]}]" for left, right in zip(lefts, rights, strict=True)]
-    )
-    closing = "\n  }\n}"
-    tables = f',\n    "vocab": {{{vocab}\n    }},\n    "merges": [{merges}\n    ]'
-    return f"{opening.removesuffix(closing)}{tables}{closing}\n".encode()
+    quoted = np.array([b"" if text is None else encode_basestring(text).encode() for text in texts], object)
+    ids = np.flatnonzero(quoted)
+    vocab = _lines(b"%b: %d", np.column_stack([quoted[ids], ids]))
+    merges = _lines(b"[%b, %b]", quoted[model.merges[:, :2]])
+    layout = b'%b,\n    "vocab": {%b\n    },\n    "merges": [%b\n    ]\n  }\n}\n'
+    return layout % (opening.removesuffix("\n  }\n}").encode(), vocab, merges)
+
+
+def _lines(layout: bytes, rows: NDArray[Any]) -> bytes:
+    """Formatting all rows at once, and as bytes, saves a third of the time to write a model."""
+    return b",".join([b"\n      " + layout] * len(rows)) % (*rows.ravel().tolist(),)
 
 
 def write_config(model: Model) -> bytes:

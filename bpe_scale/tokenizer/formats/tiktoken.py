@@ -4,6 +4,7 @@ import binascii
 import hashlib
 import re
 from contextlib import suppress
+from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,10 +68,11 @@ def read(path: Path, content: bytes, patterns: tuple[str, ...] | None) -> Model:
 
 def model_from_ranks(tokens: list[bytes | None], rules: Rules) -> Model:
     """`tokens` is by id, with no two alike. The added tokens are put into it."""
-    singles = {token: id for id, token in enumerate(tokens) if token and len(token) == 1}
+    lengths = np.fromiter(map(length_hint, tokens), np.int32, len(tokens))  # None has the length 0
+    singles = {tokens[id]: id for id in np.flatnonzero(lengths == 1).tolist()}
     byte_ids = np.array([singles.get(bytes([byte]), -1) for byte in range(256)], np.int32)
     merges = merges_from_ranks(tokens)
-    ignore_merges = len(singles) + len(merges) + tokens.count(None) + tokens.count(b"") < len(tokens)
+    ignore_merges = len(singles) + len(merges) < int(np.count_nonzero(lengths))
     place(tokens, {token.id: token.text for token in rules.added})
     return Model(tokens, byte_ids, merges, rules, ignore_merges)
 
