@@ -3,7 +3,6 @@
 Nothing is mapped here, so the pages that were read do not count towards the process's memory.
 """
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import atomic_file, explained
 from bpe_scale.store.outputs import Receipt
+from bpe_scale.tokens.direct import DirectWriter
 from bpe_scale.tokens.layout import (
     DTYPES,
     IDS,
@@ -32,7 +32,6 @@ from bpe_scale.tokens.layout import (
 
 BLOCK_TOKENS = 1 << 20
 BLOCK_DOCUMENTS = 1 << 17
-RELEASE_BYTES = 4 << 20
 UNLEARNED = np.uint32(1 << 31)  # no id has this bit, so it can carry a mask through a split or shuffle
 
 
@@ -136,20 +135,17 @@ def _opened(layout: Layout, stored: StoredFile) -> Iterator[_Reader]:
 class _HashedFile:
     """Hashes each array while it is in the processor's cache, which saves reading the file back."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._digest = file, xxhash.xxh3_64()
+    def __init__(self, file: BinaryIO | DirectWriter) -> None:
+        self._file, self._size, self._digest = file, 0, xxhash.xxh3_64()
 
     def write(self, values: NDArray[Any]) -> None:
-        self._digest.update(values.data)
-        before = self._file.tell()
-        self._file.write(values.data)
-        if self._file.tell() // RELEASE_BYTES > before // RELEASE_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts writing without waiting, and frees the pages that are written. Reusing those is
-            # quicker than filling the page cache with a corpus, which would also push the shards out of it.
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        content = values.view(np.uint8).data
+        self._digest.update(content)
+        self._file.write(content)
+        self._size += len(content)
 
     def describe(self) -> dict[str, Any]:
-        return {"bytes": self._file.tell(), "checksum": self._digest.hexdigest()}
+        return {"bytes": self._size, "checksum": self._digest.hexdigest()}
 
 
 def write_tokens(
@@ -160,10 +156,9 @@ def write_tokens(
     documents = tokens = 0
     with ExitStack() as stack:
         suffixes = [IDS, OFFSETS, MASK] if masked else [IDS, OFFSETS]
-        files = {
-            suffix: _HashedFile(stack.enter_context(atomic_file(stem.with_suffix(suffix))))
-            for suffix in suffixes
-        }
+        opened = {suffix: stack.enter_context(atomic_file(stem.with_suffix(suffix))) for suffix in suffixes}
+        direct = stack.enter_context(DirectWriter(opened[IDS]))
+        files = {suffix: _HashedFile(direct if suffix == IDS else file) for suffix, file in opened.items()}
         files[OFFSETS].write(np.zeros(1, OFFSET_DTYPE))
         for ids, ends, *mask in batches:
             if stored.itemsize < ids.itemsize and ids.max(initial=0) > np.iinfo(stored).max:
