@@ -14,7 +14,9 @@ from bpe_scale.store.files import checksum
 log = logging.getLogger(__name__)
 
 _SOURCES = ("compiled.py", "dfa.py", "nfa.py", "scan.py", "syntax.py", "unicode.py", "unicode-16.0.txt")
-_SIZES = (0x110000, 256, 256 * 256, 256 * 256)  # of a CompiledPattern's arrays
+# A CompiledPattern's arrays. The last four may be empty.
+_DTYPES = ("u1", "u1", "u1", "u1", "u1", "u2", "u4", "u4")
+_ENDS = np.cumsum([0x110000, 256, 1 << 16, 1 << 16, 256, 2 << 16, 4 << 16, 4 << 16])
 
 
 @functools.lru_cache(maxsize=64)
@@ -22,10 +24,11 @@ def compile_pattern(pattern: str) -> CompiledPattern | None:
     """None, after a warning that says why, if the pattern is valid but beyond the compiler."""
     key = checksum(_fingerprint() + pattern.encode(errors="surrogatepass"))
     content = cached(f"pattern-{key}.bin", functools.partial(_compile, pattern))
-    if len(content) != sum(_SIZES):
+    if len(content) not in (_ENDS[3], _ENDS[-1]):
         log.warning("%s", content.decode())
         return None
-    return CompiledPattern(*np.split(np.frombuffer(content, np.uint8), np.cumsum(_SIZES[:-1])))
+    parts = np.split(np.frombuffer(content, np.uint8), _ENDS[:-1])
+    return CompiledPattern(*(part.view(dtype) for part, dtype in zip(parts, _DTYPES, strict=True)))
 
 
 @functools.cache

@@ -20,6 +20,7 @@ Table = NDArray[Any]
 
 MAX_CLASSES = 255
 MAX_VIABLE_SETS = 2048  # before equal ones are merged
+DOUBLE_ENTRIES = 1 << 16  # in a table for two bytes a step, since the place of a row has 16 bits
 GAP = FAIL  # where the walk stands in text that the pattern does not match
 
 
@@ -176,4 +177,36 @@ def _pack(classes: list[Points], transitions: Table, steps: Table) -> CompiledPa
     backward, forward = np.zeros((256, 256), np.uint8), np.zeros((256, 2, CHUNK_START), np.uint8)
     backward[: len(columns), : len(transitions)] = inputs[columns]
     forward[: len(steps), :, : steps.shape[1]] = steps[:, None]
-    return CompiledPattern(column_of[class_of], restart, backward.ravel(), forward.ravel())
+    doubled = _doubled(inputs[columns], steps) or [np.zeros(0, kind) for kind in ("u1", "u2", "u4", "u4")]
+    return CompiledPattern(column_of[class_of], restart, backward.ravel(), forward.ravel(), *doubled)
+
+
+def _doubled(backward: Table, forward: Table) -> list[Table] | None:
+    """The tables for two bytes a step, from [column, state] and [backward state, state], if they fit.
+
+    Two backward states in a row act on the forward DFA as one function of its state. Each distinct
+    function is a row of the forward table, and the backward table gives the place of that row.
+    """
+    column_firsts, column_kinds = _distinct(backward)
+    state_firsts, state_kinds = _distinct(backward.T)
+    columns, states, width = len(column_firsts), len(state_firsts), forward.shape[1]
+    if columns * columns * states > 16 * DOUBLE_ENTRIES:
+        return None
+    second = backward[column_firsts][:, None, state_firsts].astype(int)
+    first = backward[column_firsts[:, None], second].astype(int)  # [second column, first column, state]
+    neighbours, which = np.unique(first << 8 | second, return_inverse=True)
+    earlier = forward[neighbours >> 8].astype(int)  # [two backward states, forward state]
+    later = forward[neighbours[:, None] & 255, earlier & ~CHUNK_START].astype(int)
+    functions = (later & ~CHUNK_START) << 16 | later << 8 | earlier
+    function_firsts, function_kinds = _distinct(functions)
+    entries = (state_kinds[first] << 16 | width * function_kinds[which]).reshape(-1, states)
+    row_firsts, row_kinds = _distinct(entries)
+    if max(len(row_firsts) * states, len(function_firsts) * width) > DOUBLE_ENTRIES:
+        return None
+    kinds = np.resize(column_kinds, 256)
+    return [
+        np.resize(state_kinds, 256).astype(np.uint8),
+        (states * row_kinds[kinds[:, None] * columns + kinds]).ravel().astype(np.uint16),
+        np.resize(entries[row_firsts], DOUBLE_ENTRIES).astype(np.uint32),
+        np.resize(functions[function_firsts], DOUBLE_ENTRIES).astype(np.uint32),
+    ]

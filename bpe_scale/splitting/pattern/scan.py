@@ -8,6 +8,8 @@ right, takes the first branch that can match, and marks where chunks start. For 
     backward: matches here   .      .      abc, .   bc, .   c, .
     forward: starts a chunk  yes    yes    yes      no      no       so the chunks are "a", "b" and "abc"
 
+In a long text, both DFAs take two bytes a step, with tables that `dfa.py` composes from those for one.
+
 A *segment* is a span that the pattern sees as a whole text: a piece, or a chunk of the pattern before.
 """
 
@@ -17,17 +19,18 @@ from bpe_scale.native.intrinsics import (
     bit_count,
     bytes_at_least,
     copy,
+    load64,
     lowest_bit,
     window,
     without_lowest_bit,
 )
-from bpe_scale.native.kernels import I32, U8, inline, kernel
+from bpe_scale.native.kernels import I32, U8, U16, U32, inline, kernel
 from bpe_scale.splitting.chunks import Chunks, Scratch
 from bpe_scale.splitting.utf8 import REPLACEMENT, decode
 
 CONTINUATION = 128  # the column of a character's later bytes; an ASCII byte is its own column
 CHUNK_START = 128  # the bit of a forward state that marks the first byte of a chunk
-LANES = 8
+LANES, LANE = 8, 1000  # a constant length in bytes leaves the registers to the lanes' states
 
 
 class CompiledPattern(NamedTuple):
@@ -35,6 +38,11 @@ class CompiledPattern(NamedTuple):
     restart: U8  # [column] -> the column that says the same and also that a segment starts here
     backward: U8  # [column << 8 | state at the next byte] -> state; 0 is the state at the text's end
     forward: U8  # [backward state << 8 | state at the byte before] -> state; a text starts in state 0
+    # For two bytes a step; empty if they would be too large. An entry is the next state << 16 | an output.
+    double_states: U8  # [backward state] -> the state of `double_backward` that acts like it
+    double_rows: U16  # [second column << 8 | first column] -> a row of `double_backward`
+    double_backward: U32  # [row + state] -> an entry whose output is a row of `double_forward`
+    double_forward: U32  # [row + state] -> an entry whose output is the forward states of both bytes
 
 
 @inline
@@ -47,9 +55,10 @@ def _classify(text: U8, size: int, column_of: U8, columns: U8) -> None:
             at = max(block + lowest_bit(high), done)
             while at < size and text[at] >= 0x80:
                 point, length = decode(text, at, size)
+                # These three places are all of a character's later bytes, whatever its length.
+                columns[at + length - 1] = columns[at + (length >> 1)] = CONTINUATION
+                columns[at + (length >> 2)] = CONTINUATION
                 columns[at] = column_of[point]
-                for later in range(1, length):
-                    columns[at + later] = CONTINUATION
                 at += length
             done = at
             high = high >> (at - block) << (at - block) if at - block < 64 and at < size else 0
@@ -75,58 +84,72 @@ def _mark_segments(pattern: CompiledPattern, ends: I32, size: int, columns: U8) 
 
 
 @inline
-def _step(table: U8, state: int, source: U8, target: U8, at: int) -> int:
-    state = int(window(table, source[at] << 8, 256)[state])
-    target[at] = state
-    return state
+def _step(pattern: CompiledPattern, scratch: Scratch, step: int, at: int, state: int) -> int:
+    """Over the two bytes from `at` on. `step` is 2 for the forward DFA and -2 for the backward one."""
+    if step < 0:
+        row, target = pattern.double_rows[load64(scratch.text, at) & 0xFFFF], scratch.states
+        entry = pattern.double_backward[row + state]
+    else:
+        entry, target = pattern.double_forward[(load64(scratch.states, at) & 0xFFFF) + state], scratch.text
+    target[at], target[at + 1] = entry, entry >> 8
+    return int(entry >> 16)
 
 
 @inline
-def _run_lanes(table: U8, state: int, source: U8, target: U8, first: int, step: int, lane: int) -> int:
+def _run_lanes(pattern: CompiledPattern, scratch: Scratch, step: int, first: int, state: int) -> int:
     """Run LANES spans of the text at once, which hides the latency of the look-ups.
 
     All but the first start from a guess, and are then redone until they meet the states that they had.
     """
     a, b, c, d, e, f, g, h = state, 0, 0, 0, 0, 0, 0, 0
-    gap = lane * step
-    for count in range(lane):
+    gap = LANE // 2 * step
+    for count in range(LANE // 2):
         at = first + count * step
-        a = _step(table, a, source, target, at)
-        b = _step(table, b, source, target, at + gap)
-        c = _step(table, c, source, target, at + 2 * gap)
-        d = _step(table, d, source, target, at + 3 * gap)
-        e = _step(table, e, source, target, at + 4 * gap)
-        f = _step(table, f, source, target, at + 5 * gap)
-        g = _step(table, g, source, target, at + 6 * gap)
-        h = _step(table, h, source, target, at + 7 * gap)
-    for number in range(1, LANES):
-        start = first + number * gap
-        state = target[start - step]
-        for count in range(lane):
-            guess = target[start + count * step]
-            state = _step(table, state, source, target, start + count * step)
-            if state == guess:
-                break
-    return int(target[first + LANES * gap - step])
+        a = _step(pattern, scratch, step, at, a)
+        b = _step(pattern, scratch, step, at + gap, b)
+        c = _step(pattern, scratch, step, at + 2 * gap, c)
+        d = _step(pattern, scratch, step, at + 3 * gap, d)
+        e = _step(pattern, scratch, step, at + 4 * gap, e)
+        f = _step(pattern, scratch, step, at + 5 * gap, f)
+        g = _step(pattern, scratch, step, at + 6 * gap, g)
+        h = _step(pattern, scratch, step, at + 7 * gap, h)
+    state = a
+    for _ in range(LANES - 1):
+        first += gap
+        at, guess = first, 0
+        while state != guess and at != first + gap:
+            guess = _step(pattern, scratch, step, at, guess)
+            state = _step(pattern, scratch, step, at, state)
+            at += step
+        state = b if state == guess else state
+        b, c, d, e, f, g = c, d, e, f, g, h
+    return state
 
 
 @inline
-def _run(table: U8, source: U8, target: U8, first: int, step: int, size: int) -> None:
-    state = done = 0
-    while size - done >= LANES * 1000:  # a constant lane length leaves the registers to the states
-        state = _run_lanes(table, state, source, target, first + done * step, step, 1000)
-        done += LANES * 1000
-    for count in range(done, size):
-        state = _step(table, state, source, target, first + count * step)
+def _run_dfas(pattern: CompiledPattern, scratch: Scratch, size: int) -> None:
+    """Replace the columns by the forward states. What does not fill the lanes goes a byte a step."""
+    columns, states = scratch.text, scratch.states
+    in_lanes = size - size % (LANES * LANE) if len(pattern.double_rows) else 0
+    state = 0
+    for at in range(size - 1, in_lanes - 1, -1):
+        states[at] = state = window(pattern.backward, columns[at] << 8, 256)[state]
+    state = pattern.double_states[state] if in_lanes else 0
+    for end in range(in_lanes, 0, -LANES * LANE):
+        state = _run_lanes(pattern, scratch, -2, end - 2, state)
+    state = 0
+    for start in range(0, in_lanes, LANES * LANE):
+        state = _run_lanes(pattern, scratch, 2, start, state)
+    for at in range(in_lanes, size):
+        columns[at] = state = window(pattern.forward, states[at] << 8, 256)[state]
 
 
 @inline
 def _split(pattern: CompiledPattern, chunks: Chunks, scratch: Scratch, size: int) -> None:
     """From the text's columns, which are in `scratch.text`, to the starts of its chunks."""
-    starts, columns, states = chunks.starts, scratch.text, scratch.states
+    starts, columns = chunks.starts, scratch.text
     _mark_segments(pattern, window(starts, 1, chunks.sizes.chunks), size, columns)
-    _run(pattern.backward, columns, states, size - 1, -1, size)
-    _run(pattern.forward, states, columns, 0, 1, size)  # the forward states replace the columns
+    _run_dfas(pattern, scratch, size)
     for at in range(64):
         columns[size + at] = 0
     found = 0

@@ -1,5 +1,6 @@
 import random
 import re
+import string
 from itertools import pairwise
 
 import pytest
@@ -56,6 +57,23 @@ def test_a_lane_that_never_meets_its_guess_is_redone(size):
     threes = [digits[at : at + 3] for at in range(0, size, 3)]
     assert scan_texts(compile_pattern(REAL["llama3"]), [digits]) == threes
     assert scan_texts(compile_pattern(REAL["thousands"]), [digits]) == threes[::-1]
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_two_bytes_a_step_split_as_one_does(name):
+    """One byte a step is what a pattern gets if its tables for two would be too large."""
+    compiled = compile_pattern(REAL[name])
+    single = compiled._replace(double_rows=compiled.double_rows[:0])
+    texts = random_texts(random.Random(name), 300, 300)
+    assert len(compiled.double_rows) and scan_texts(compiled, texts) == scan_texts(single, texts)
+
+
+def test_a_pattern_too_large_for_two_bytes_a_step_still_compiles():
+    source, letters = random.Random(0), string.ascii_letters + string.digits
+    words = ["".join(source.choices(letters, k=2)) for _ in range(60)]
+    pattern, texts = "|".join(words), ["".join(source.choices([*words, *letters], k=9000))]
+    assert not len(compile_pattern(pattern).double_rows)
+    assert scan_texts(compile_pattern(pattern), texts) == split_texts(pattern, texts)
 
 
 @pytest.mark.parametrize("run", [" ", "\u3000", "A", "٣", "😀"])
