@@ -134,7 +134,7 @@ def add_chunks(table: Table, keys: Keys, chunks: Chunks, chunk: int) -> int:
         while starts[chunk] < end:
             if chunk >= last:
                 first, last = chunk, min(chunk + BLOCK, chunks.sizes.chunks)
-                fill_block(keys, table.slots, text, starts, first, last)
+                fill_block(keys, table.slots, 1, text, starts, first, last)
             stop = min(end, starts[last])
             while starts[chunk] < stop:
                 if not add_one(table, keys.block[chunk - first], text, starts[chunk], 1):

@@ -38,7 +38,7 @@ from bpe_scale.tokens.stream import write_tokens
 if TYPE_CHECKING:
     from bpe_scale.jobs.encode_chat import Chat
 
-LEAST_CACHE, MOST_CACHE = 52 * MIB, 224 * MIB  # half a million chunks, and two million
+LEAST_CACHE, MOST_CACHE = 52 * MIB, 224 * MIB  # a million chunks, and four million
 Facts = dict[str, Any]  # how documents are stored; they go into the manifest and the fingerprint
 
 log = logging.getLogger(__name__)

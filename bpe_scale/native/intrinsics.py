@@ -144,13 +144,17 @@ def least_of(b: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @_gives_nothing
-def unpack_ids(b: Any, target: Any, at: Any, first: Any, second: Any, bits: Any) -> None:
-    """Spread three fields of `bits` from each of two words over target[at : at + 6], and spoil two more."""
-    words = b.insert_element(_splat(b, first, 2), second, b.half(1))
-    spread = b.shuffle_vector(words, words, b.vector(b.half, 8)([0, 0, 0, 1, 1, 1, 1, 1]))
-    shifts = b.mul(b.vector(b.word, 8)([0, 1, 2, 0, 1, 2, 2, 2]), _splat(b, bits, 8))
-    mask = _splat(b, b.trunc(b.sub(b.shl(b.word(1), bits), b.word(1)), b.half), 8)
-    target.store(at, b.and_(b.trunc(b.lshr(spread, shifts), mask.type), mask), 32)
+def unpack_ids(b: Any, target: Any, at: Any, first: Any, second: Any) -> None:
+    """Spread three ids of 21 bits from each of two words over target[at : at + 6], and spoil two more.
+
+    Each lane takes the four bytes that its id starts in, which needs no vector wider than the result.
+    """
+    words = b.bitcast(b.insert_element(_splat(b, first, 2), second, b.half(1)), b.vector(b.byte, 16))
+    bits = [64 * (lane // 3) + 21 * (lane % 3) for lane in (*range(6), 0, 0)]
+    places = b.vector(b.half, 32)([min(bit // 8 + byte, 15) for bit in bits for byte in range(4)])
+    kind = b.vector(b.half, 8)
+    lanes = b.lshr(b.bitcast(b.shuffle_vector(words, words, places), kind), kind([bit % 8 for bit in bits]))
+    target.store(at, b.and_(lanes, kind([(1 << 21) - 1] * 8)), 32)
 
 
 # Atomic operations on a 64-bit field of a record, which `records.offset_of` names. Each also orders the

@@ -81,7 +81,7 @@ def add_rows(table: Table, keys: Keys, rows: Rows, row: int) -> int:
     """Add the rows from `row` on. Return the first that found no room, or the end."""
     for first in range(row, len(rows.counts), BLOCK):
         last = min(first + BLOCK, len(rows.counts))
-        fill_block(keys, table.slots, rows.data, rows.offsets, first, last)
+        fill_block(keys, table.slots, 1, rows.data, rows.offsets, first, last)
         for at in range(first, last):
             if not add_one(table, keys.block[at - first], rows.data, rows.offsets[at], rows.counts[at]):
                 return at

@@ -1,4 +1,4 @@
-"""The hash table of chunks under both the counts and the encoder's cache: open addressing, linear probing.
+"""The hash table of chunks: open addressing, linear probing. The encoder's cache has the same slots and keys.
 
 Most chunks are short, so a slot holds the chunk itself and a look-up reads one cache line. The key is two
 words, little-endian:
@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.native.intrinsics import fold, likely, load64, prefetch
+from bpe_scale.native.intrinsics import fold, likely, load64, prefetch, window
 from bpe_scale.native.kernels import I32, U8, inline, kernel
 from bpe_scale.native.memory import allocate
 from bpe_scale.native.records import Records, record
 
 SHORT = 1 << 56  # `high` is at least this for a chunk of up to 15 bytes
-KEY_BITS = (1 << 60) - 1  # of `high`; the cache keeps its own facts in the bits above
 SLOT_BYTES = 32
 BLOCK = 128  # chunks whose slots are all prefetched before any is read
 SALT_LOW, SALT_HIGH = 0x2D358DCCAA6C78A5, 0x4B33A62ED433D4A3
@@ -35,11 +34,10 @@ class Slot:
 class Usage:
     entries: int = 0
     arena_bytes: int = 0
-    overflowed: int = 0  # 1 once an entry has found no room in the cache
 
 
 class Table(NamedTuple):
-    slots: Records[Slot]  # a power of two of them, at most half in use
+    slots: Records[Slot]  # a power of two of them; linear probing fills at most half
     arena: U8
     used: Usage
 
@@ -98,7 +96,7 @@ def chunk_size(high: int) -> int:
 
 @inline
 def home_slot(slots: Records[Slot], low: int, high: int) -> int:
-    return hash_key(low, high) >> 2 & len(slots) - 1
+    return hash_key(low, high) & len(slots) - 1
 
 
 @inline
@@ -119,16 +117,41 @@ def free_slot(slots: Records[Slot], home: int) -> int:
 
 
 @inline
-def fill_block(keys: Keys, slots: Records[Slot], text: U8, starts: I32, first: int, last: int) -> None:
-    """Make the keys of chunks `first` to `last`, and prefetch their home slots."""
+def fill_block(
+    keys: Keys, slots: Records[Slot], ways: int, text: U8, starts: I32, first: int, last: int
+) -> None:
+    """Make the keys of chunks `first` to `last`, and prefetch their home slots: multiples of `ways`.
+
+    The short chunks have a loop of their own, since LLVM optimises only innermost loops well.
+    """
+    block, homes = window(starts, first, last - first + 1), len(slots) - ways
+    index = 0
+    while index < last - first:
+        index = _fill_short(keys, slots, homes, text, block, index)
+        if index < last - first:
+            low, high = key_of(keys, text, block[index], block[index + 1] - block[index])
+            _set_key(keys.block[index], slots, homes, low, high)
+            index += 1
+
+
+@inline
+def _fill_short(keys: Keys, slots: Records[Slot], homes: int, text: U8, starts: I32, first: int) -> int:
     start = starts[first]
-    for index in range(last - first):
-        end, key = starts[first + index + 1], keys.block[index]
+    for index in range(first, len(starts) - 1):
+        end = starts[index + 1]
+        if not likely(end - start < 16):
+            return index
         low, high = key_of(keys, text, start, end - start)
-        home = home_slot(slots, low, high)
-        prefetch(slots, home)
-        key.low, key.high, key.home = low, high, home
+        _set_key(keys.block[index], slots, homes, low, high)
         start = end
+    return len(starts) - 1
+
+
+@inline
+def _set_key(key: Key, slots: Records[Slot], homes: int, low: int, high: int) -> None:
+    home = hash_key(low, high) & homes
+    prefetch(slots, home)
+    key.low, key.high, key.home = low, high, home
 
 
 @inline
@@ -147,7 +170,7 @@ def find(table: Table, text: U8, start: int, low: int, high: int) -> int:
     slot = home_slot(slots, low, high)
     while slots[slot].high and not (
         slots[slot].low == low
-        and slots[slot].high & KEY_BITS == high
+        and slots[slot].high == high
         and (high >= SHORT or same_bytes(text, start, table.arena, slots[slot].stored_at, high))
     ):
         slot = next_slot(slots, slot)
@@ -159,5 +182,5 @@ def _rehash(old: Records[Slot], slots: Records[Slot]) -> int:
     for index in range(len(old)):
         entry = old[index]
         if entry.high:
-            slots[free_slot(slots, home_slot(slots, entry.low, entry.high & KEY_BITS))] = entry
+            slots[free_slot(slots, home_slot(slots, entry.low, entry.high))] = entry
     return 0

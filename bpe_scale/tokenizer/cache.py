@@ -22,11 +22,16 @@ Misses are encoded thousands at a time, which is several times faster than one b
 Here a slot holds up to 6 ids itself, packed into `value` and `stored_at`, with their number in bits 60 to 62
 of `high`. With more ids or a long chunk, bit 63 is set and `value` is their number. The arena then holds the
 chunk's bytes, if it is long, and the ids.
+
+Unlike a table of counts, the cache is never full. A chunk may be in either slot of one bucket, which is a
+line of the processor's cache. A new entry replaces the second slot's, and a hit there swaps the two, so
+chunks that come only once do not push out those that recur. The arena is a ring: `stored_at` counts all the
+bytes ever stored, and an entry lapses when the ring has come round to it.
 """
 
 from typing import NamedTuple
 
-from bpe_scale.native.intrinsics import copy, likely, prefetch, swap, unpack_ids
+from bpe_scale.native.intrinsics import copy, likely, prefetch, swap, unpack_ids, window
 from bpe_scale.native.kernels import I32, I64, U8, U32, inline, kernel
 from bpe_scale.native.records import Records, record
 from bpe_scale.splitting.chunks import Chunks
@@ -40,12 +45,13 @@ from bpe_scale.tables.table import (
     Table,
     chunk_size,
     fill_block,
-    find,
-    free_slot,
+    hash_key,
     same_bytes,
 )
 
 IDS_IN_SLOT = 6
+WAYS = 2  # slots in a bucket
+KEY_BITS = (1 << 60) - 1
 NUMBER_BITS = 7 << 60
 IN_ARENA = -1 << 63
 MOST_GAPS = 4096  # `look_up` pauses at about this many
@@ -105,6 +111,7 @@ class Encoded(NamedTuple):
     gaps: Records[Gap]
     misses: Misses
     missed_keys: Records[Key]
+    recent: I32  # [hash] -> the last miss that had it, so that a repeated miss is encoded once
 
 
 @kernel
@@ -130,18 +137,15 @@ def look_up(cache: Table, keys: Keys, chunks: Chunks, out: Encoded) -> int:
                     if pending.gaps > MOST_GAPS or out.misses.starts[pending.misses] > MOST_MISSED_BYTES:
                         return _pause(cursor, document, piece, chunk, at)
                     first, last = chunk, min(chunk + BLOCK, chunks.sizes.chunks)
-                    fill_block(keys, cache.slots, chunks.text, starts, first, last)
-                stop = min(end, starts[last])
-                while starts[chunk] < stop:
-                    key = keys.block[chunk - first]
-                    slot = cache.slots[key.home]
-                    difference = slot.high ^ key.high
-                    if likely((slot.low ^ key.low) | (difference & ~NUMBER_BITS) == 0):
-                        unpack_ids(ids, at, slot.value, slot.stored_at, ID_BITS)
-                        at += difference >> 60
-                    else:
-                        at += _probe(cache, key, chunks.text, starts[chunk], out, at)
-                    chunk += 1
+                    fill_block(keys, cache.slots, WAYS, chunks.text, starts, first, last)
+                stop = last if starts[last] <= end else _chunk_at(starts, chunk, end)
+                while chunk < stop:
+                    left = window(keys.block, chunk - first, stop - chunk)
+                    hits, at = _write_hits(cache.slots, left, ids, at)
+                    chunk += hits
+                    if chunk < stop:
+                        at += _probe(cache, keys.block[chunk - first], chunks.text, starts[chunk], out, at)
+                        chunk += 1
             piece += 1
         ids[at] = out.delimiters.eos
         at += has_text & (out.delimiters.eos >= 0)
@@ -160,34 +164,66 @@ def _pause(cursor: Cursor, document: int, piece: int, chunk: int, written: int) 
 
 
 @inline
-def _probe(cache: Table, key: Key, text: U8, start: int, out: Encoded, at: int) -> int:
-    """For a chunk that is not plainly in its home slot: write its ids or leave a gap. Return the length."""
-    index = find(cache, text, start, key.low, key.high)
-    slot = cache.slots[index]
-    if slot.high == 0:
-        return _leave_gap(slot, key, text, start, out, at)
-    if slot.high & IN_ARENA:
-        ids_at = slot.stored_at + (key.high if key.high < SHORT else 0)
-        for step in range(0, slot.value, 16):
-            copy(out.ids, at + step, cache.arena, ids_at + 4 * step, 64)
-        return slot.value
-    count = slot.high >> 60
-    unpack_ids(out.ids, at, slot.value, slot.stored_at, ID_BITS)
-    swap(cache.slots, index, key.home)  # next time it is found at the first try
-    return count
+def _chunk_at(starts: I32, chunk: int, start: int) -> int:
+    while starts[chunk] < start:
+        chunk += 1
+    return chunk
 
 
 @inline
-def _leave_gap(empty: Slot, key: Key, text: U8, start: int, out: Encoded, at: int) -> int:
-    """An empty slot's `value` names the last miss that ended there, so a repeated miss is encoded once."""
+def _write_hits(slots: Records[Slot], keys: Records[Key], ids: U32, at: int) -> tuple[int, int]:
+    """Go on while the ids are in a bucket's first slot. Return the number of chunks, and the ids' end."""
+    for index in range(len(keys)):
+        key = keys[index]
+        slot = slots[key.home]
+        difference = slot.high ^ key.high
+        if not likely((slot.low ^ key.low) | (difference & ~NUMBER_BITS) == 0):
+            return index, at
+        unpack_ids(ids, at, slot.value, slot.stored_at)
+        at += difference >> 60
+    return len(keys), at
+
+
+@inline
+def _probe(cache: Table, key: Key, text: U8, start: int, out: Encoded, at: int) -> int:
+    """For any other chunk: write its ids or leave a gap. Return the length."""
+    slot = cache.slots[key.home]
+    if not _holds(cache, slot, key, text, start):
+        if not _holds(cache, cache.slots[key.home + 1], key, text, start):
+            return _leave_gap(key, text, start, out, at)
+        swap(cache.slots, key.home, key.home + 1)
+    if slot.high & IN_ARENA:
+        ids_at = (slot.stored_at & len(cache.arena) - 1) + (key.high if key.high < SHORT else 0)
+        for step in range(0, slot.value, 16):
+            copy(out.ids, at + step, cache.arena, ids_at + 4 * step, 64)
+        return slot.value
+    unpack_ids(out.ids, at, slot.value, slot.stored_at)
+    return slot.high >> 60
+
+
+@inline
+def _holds(cache: Table, slot: Slot, key: Key, text: U8, start: int) -> bool:
+    if (slot.low ^ key.low) | (slot.high & KEY_BITS ^ key.high):
+        return False
+    if not slot.high & IN_ARENA:
+        return True
+    arena = cache.arena
+    if slot.stored_at < cache.used.arena_bytes - len(arena):
+        return False
+    return key.high >= SHORT or same_bytes(text, start, arena, slot.stored_at & len(arena) - 1, key.high)
+
+
+@inline
+def _leave_gap(key: Key, text: U8, start: int, out: Encoded, at: int) -> int:
     misses, pending, size = out.misses, out.misses.pending, chunk_size(key.high)
-    miss = empty.value
+    place = hash_key(key.low, key.high) & len(out.recent) - 1
+    miss = out.recent[place]
     if not (
         miss < pending.misses
         and (out.missed_keys[miss].low, out.missed_keys[miss].high) == (key.low, key.high)
         and (key.high >= SHORT or same_bytes(text, start, misses.text, misses.starts[miss], size))
     ):
-        miss = empty.value = pending.misses
+        miss = out.recent[place] = pending.misses
         pending.misses += 1
         out.missed_keys[miss] = key
         copy(misses.text, misses.starts[miss], text, start, 16)  # a fixed size needs no call
@@ -231,20 +267,31 @@ def _remember(cache: Table, key: Key, misses: Misses, miss: int) -> None:
     needed = size + 4 * count + 64  # `_probe` reads 64 bytes at a time
     if needed > len(arena) >> 2:
         return  # it would push out too many others
-    if 2 * used.entries >= len(slots) or used.arena_bytes + needed > len(arena):
-        used.overflowed = 1
-        return
     used.entries += 1
-    slot = slots[free_slot(slots, key.home)]
+    slot = slots[key.home + (slots[key.home].high != 0)]
     slot.low = key.low
     if count <= IDS_IN_SLOT and not size:
         slot.high = key.high | count << 60
         slot.value, slot.stored_at = _pack(misses.ids, at), _pack(misses.ids, at + 3)
-    else:
-        slot.high, slot.value, slot.stored_at = key.high | IN_ARENA, count, used.arena_bytes
-        copy(arena, used.arena_bytes, misses.text, misses.starts[miss], size)
-        copy(arena, used.arena_bytes + size, misses.ids, at, count)
-        used.arena_bytes += size + 4 * count
+        return
+    place = used.arena_bytes & len(arena) - 1
+    if place + needed > len(arena):
+        used.arena_bytes, place = used.arena_bytes + len(arena) - place, 0
+    slot.high, slot.value, slot.stored_at = key.high | IN_ARENA, count, used.arena_bytes
+    copy(arena, place, misses.text, misses.starts[miss], size)
+    copy(arena, place + size, misses.ids, at, count)
+    used.arena_bytes += size + 4 * count
+
+
+@kernel
+def rehash(old: Records[Slot], slots: Records[Slot]) -> int:
+    """Into more slots. A new bucket takes its entries from one old bucket, so all find room."""
+    for index in range(len(old)):
+        entry = old[index]
+        if entry.high:
+            home = hash_key(entry.low, entry.high & KEY_BITS) & len(slots) - WAYS
+            slots[home + (slots[home].high != 0)] = entry
+    return 0
 
 
 @inline

@@ -1,6 +1,7 @@
 """Turn chunks into ids: the memory around the kernels of `cache`, which explains the steps."""
 
 import copy
+import sys
 from array import array
 from collections.abc import Callable
 from itertools import pairwise
@@ -12,7 +13,7 @@ from bpe_scale.native.kernels import I64, U32
 from bpe_scale.native.memory import allocate
 from bpe_scale.native.records import Records
 from bpe_scale.splitting.chunks import Chunks
-from bpe_scale.tables.table import BLOCK, SLOT_BYTES, Key, Table, new_keys, new_table, resized
+from bpe_scale.tables.table import BLOCK, SLOT_BYTES, Key, Slot, Table, new_keys, new_table
 from bpe_scale.tokenizer import cache
 from bpe_scale.tokenizer.cache import PAUSED, Cursor, Delimiters, Encoded, Gap, Misses, Pending
 from bpe_scale.tokenizer.families import Pipeline
@@ -24,7 +25,7 @@ MOST_CACHE = 1024 * MIB
 
 
 class Encoder:
-    """For one thread at a time. The cache grows within `cache_size` bytes, and empties when full."""
+    """For one thread at a time. The cache grows within `cache_size` bytes, and then replaces entries."""
 
     def __init__(self, model: Model, cache_size: int) -> None:
         self._byte_ids, self._drops_missing = model.byte_ids, model.drops_missing
@@ -45,7 +46,7 @@ class Encoder:
         `parse_special` is what the splitter was told. Here the chunks show it already; a pipeline needs it.
         """
         while len(self._cache.slots) < min(chunks.sizes.chunks, self._most_slots):
-            self._make_room()
+            self._grow()
         self._delimiters.bos, self._delimiters.eos = bos, eos
         try:
             count = self._run(chunks)
@@ -62,8 +63,8 @@ class Encoder:
         return len(missing_places(self._byte_ids, chunks)) if self._drops_missing else 0
 
     def _run(self, chunks: Chunks) -> int:
-        if self._used.overflowed:
-            self._make_room()
+        if self._used.entries > self._grows_at:
+            self._grow()
         if chunks is not self._bound_to:
             self._bind(chunks)
         try:
@@ -80,26 +81,25 @@ class Encoder:
     def _start(self, cache_size: int) -> None:
         self.cache_size = cache_size
         fitting = min(cache_size, MOST_CACHE) // (SLOT_BYTES + ARENA_PER_SLOT)
-        self._most_slots = 1 << max(fitting.bit_length() - 1, 0)
+        self._most_slots = 1 << max(fitting.bit_length() - 1, 1)
         self._keys, self._delimiters, self._capacity = new_keys(), Delimiters(-1, -1), (0, 0)
         self._set_cache(new_table(min(4096, self._most_slots), ARENA_PER_SLOT * self._most_slots))
 
     def _set_cache(self, table: Table) -> None:
         self._cache, self._used = table, table.used
+        self._grows_at = len(table.slots) // 2 if len(table.slots) < self._most_slots else sys.maxsize
         self._bound_to: Chunks | None = None
         self._look_up: Callable[[], int] = int  # these two let go of the old arrays
         self._fill_gaps: Callable[[], int] = int
 
-    def _make_room(self) -> None:
-        """Keep the entries if more slots are what is lacking, and the old and new slots fit side by side."""
-        old, used = len(self._cache.slots), self._used
-        slots = min(4 * old, self._most_slots)
-        fits = (slots + old) * SLOT_BYTES + used.arena_bytes <= self.cache_size
-        if slots > old and fits and (not used.overflowed or 2 * used.entries >= old):
-            used.overflowed = 0
-            self._set_cache(resized(self._cache, slots))
-        else:
-            self._set_cache(new_table(slots, ARENA_PER_SLOT * self._most_slots))
+    def _grow(self) -> None:
+        """Keep the entries if the old and new slots fit side by side."""
+        old = self._cache
+        slots = Records(Slot, min(4 * len(old.slots), self._most_slots))
+        arena_bytes = min(old.used.arena_bytes, len(old.arena))
+        if (len(slots) + len(old.slots)) * SLOT_BYTES + arena_bytes <= self.cache_size:
+            cache.rehash(old.slots, slots)
+        self._set_cache(old._replace(slots=slots))
 
     def _bind(self, chunks: Chunks) -> None:
         capacity = len(chunks.text), len(chunks.document_ends)
@@ -155,4 +155,5 @@ def _new_encoded(size: int, documents: int, delimiters: Delimiters) -> Encoded:
         gaps=Records(Gap, gaps),
         misses=Misses(Pending(), allocate(size, np.uint8), starts, allocate(size, np.uint32), offsets),
         missed_keys=Records(Key, gaps),
+        recent=allocate(4 * cache.MOST_GAPS, np.int32),
     )

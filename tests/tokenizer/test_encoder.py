@@ -74,7 +74,7 @@ def test_merges_from_any_ranks_act_as_tiktoken_does(words, texts):
 
 
 @pytest.mark.parametrize("cache_size", [0, 20_000, 1 << 22])
-def test_a_cache_that_grows_and_empties_changes_no_id(cache_size):
+def test_a_cache_that_grows_and_replaces_entries_changes_no_id(cache_size):
     draw = random.Random(0)
     model = dataclasses.replace(random_model(draw, b"abcdef", 60), rules=Rules(NAMED["gpt2"]))
     words = [b" " + bytes(draw.choices(b"abcdef", k=draw.randint(1, 20))) for _ in range(6000)]
@@ -85,6 +85,26 @@ def test_a_cache_that_grows_and_empties_changes_no_id(cache_size):
         assert encoder.encode_one(splitter.split_one(b"".join(sample))) == [
             i for w in sample for i in known[w]
         ]
+
+
+def test_a_full_cache_keeps_the_chunks_that_recur():
+    splitter = Splitter(Rules(NAMED["gpt2"]), False)
+    model, missed = model_from_pairs([], ()), []
+
+    class Watched(type(model.family)):
+        def miss_handler(self, model):
+            def watching(misses):
+                encode = handler(misses)
+                return lambda: missed.append(misses.pending.misses) or encode()
+
+            handler = super().miss_handler(model)
+            return watching
+
+    encoder = Encoder(dataclasses.replace(model, family=Watched()), 48 << 10)  # 1,024 slots
+    for start in range(1000, 9000, 100):
+        text = b" the" * 2 + b"".join(b" %d" % number for number in range(start, start + 100))
+        assert encoder.encode_one(splitter.split_one(text)) == [*text]
+    assert sum(missed) == 1 + 8000
 
 
 def test_delimiters_go_around_every_document_that_is_not_empty():
