@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-WIDTH, LABELS, BAR, LINE = 760, 210, 370, 22  # pixels
+WIDTH, LABELS, BAR, LINE = 790, 240, 370, 22  # pixels
 OURS, THEIRS = "#1f6feb", "#9aa4af"
 
 

@@ -7,6 +7,7 @@ import re
 import shutil
 from bisect import bisect
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.metadata import distribution
 from itertools import accumulate
 from pathlib import Path
@@ -55,7 +56,7 @@ def _made_once(make: Callable[..., None]) -> Callable[..., Path]:
     """`make` fills a folder that is named after it and its arguments. Callers get the folder."""
 
     @functools.wraps(make)
-    def folder_of(self: "Inputs", *arguments: Path) -> Path:
+    def folder_of(self: "Inputs", *arguments: Path | str) -> Path:
         folder = self.work / "-".join([make.__name__, *(Path(argument).name for argument in arguments)])
         if not folder.exists():
             unfinished = folder.with_suffix(".partial")
@@ -155,6 +156,33 @@ class Inputs:
     def short_lines(self, folder: Path, shards: Path) -> None:
         lines = [line for text in _texts(min(shards.iterdir())) for line in text.split("\n") if line.strip()]
         (folder / "lines.txt").write_bytes("\n".join(lines[:SHORT_LINES]).encode())
+
+    @_made_once
+    def ranks_as_json(self, folder: Path, ranks: Path) -> None:
+        """Without the special tokens, since some peers refuse the gaps between their ids."""
+        from bpe_scale import Tokenizer
+
+        Tokenizer.load(ranks).save(folder)
+        content = json.loads((folder / "tokenizer.json").read_bytes())
+        for token in content["added_tokens"]:
+            del content["model"]["vocab"][token["content"]]
+        (folder / "tokenizer.json").write_text(json.dumps(content | {"added_tokens": []}))
+
+    @_made_once
+    def prebuilt(self, folder: Path, library: str, model: str) -> None:
+        """snaptokens and tokie each have a binary format, which loads 3 to 20 times as fast as JSON."""
+        path = self.model(model)
+        source = self.ranks_as_json(path) / "tokenizer.json" if model in RANK_MODELS else path
+        copy, peer = shutil.copy(source, folder / "tokenizer.json"), import_module(library).Tokenizer
+        if library == "tokie":
+            peer.from_json(str(copy)).save(str(folder / "tokenizer.tkz"))
+        else:
+            peer.from_file(str(copy), tkz_cache=True)
+
+    def model_for(self, library: str, model: str) -> Path:
+        if library in ("snaptokens", "tokie"):
+            return self.prebuilt(library, model) / "tokenizer.tkz"
+        return self.model(model)
 
     @_made_once
     def gpt2_pair(self, folder: Path) -> None:

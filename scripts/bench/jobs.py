@@ -12,7 +12,48 @@ from bench.inputs import BERT, HUB_MODELS, RANK_MODELS, Inputs, MissingInput
 
 DATA = Path(__file__).resolve().parents[2] / "data"
 
-Command = tuple[object, ...]
+Command = tuple[object, ...]  # a callable in it makes an input, and stands for its path
+
+
+class Way(NamedTuple):
+    """One way to make a peer encode a corpus to files."""
+
+    library: str
+    unit: str  # what one call takes: the "corpus", a "shard", or a "batch" of rows that pyarrow has read
+    processes: bool = False  # one on each core, in place of the library's threads
+    text: bool = False  # it reads text files, with a special token between documents, in place of Parquet
+
+    @property
+    def name(self) -> str:
+        unit = "text file" if self.text else self.unit
+        return f"{self.library}, by {unit}" + ", processes" * self.processes
+
+
+WAYS = [
+    Way("gigatoken", "corpus"),
+    *(
+        Way(library, unit, processes, text)
+        for library, unit, text in (
+            ("gigatoken", "shard", False),
+            ("gigatoken", "shard", True),
+            ("gigatoken", "batch", False),
+            ("fastokens", "batch", False),
+            ("snaptokens", "batch", False),
+            ("tokie", "batch", False),
+            ("tokie", "shard", True),
+        )
+        for processes in (False, True)
+    ),
+]
+# gigatoken has three: which of them wins depends on the machine, and only the first reads Parquet.
+BEST_WAYS = [
+    Way("gigatoken", "shard"),
+    Way("gigatoken", "shard", text=True),
+    Way("gigatoken", "shard", processes=True, text=True),
+    Way("fastokens", "batch", processes=True),
+    Way("snaptokens", "batch", processes=True),
+    Way("tokie", "shard", processes=True, text=True),
+]
 
 
 class Rival(NamedTuple):
@@ -21,13 +62,23 @@ class Rival(NamedTuple):
     digest: Callable[[Path], str] | None = None
     twin: Command | None = None  # our untimed command that must give this output, if the job's first does not
     slow: bool = False
+    outdone: bool = False  # another way to call this peer is faster
     cold: bool = False  # runs with an empty compile cache
     released: bool = False  # an earlier version of ours
     exact: bool = True  # False for a peer that is known to give other ids than the model's own library
 
     @property
-    def is_ours(self) -> bool:
-        return self.command[1] == "-m" or self.name.startswith("bpe_scale")
+    def library(self) -> str:
+        """The name of a peer's row starts with its library."""
+        return "bpe_scale" if self.command[1] == "-m" else self.name.split()[0].removesuffix(",")
+
+    def prepared(self) -> "Rival":
+        """With its inputs made. Those of a rival that is left out cost nothing."""
+
+        def made(command: Command) -> Command:
+            return tuple(word() if callable(word) else word for word in command)
+
+        return self._replace(command=made(self.command), twin=self.twin and made(self.twin))
 
     @property
     def is_command(self) -> bool:
@@ -43,7 +94,7 @@ class Job(NamedTuple):
     ratios: bool = True
 
 
-def _ours(command: str, shards: Path, workers: int, *flags: object) -> Command:
+def _ours(command: str, shards: object, workers: int, *flags: object) -> Command:
     common = "--shards", shards, "--out", "out", "--workers", workers
     return sys.executable, "-m", f"bpe_scale.{command}", *common, *flags
 
@@ -67,22 +118,23 @@ def _our_encode(inputs: Inputs, shards: Path, workers: int, model: str) -> Comma
 
 
 def _reading(shards: Path) -> Rival:
-    return Rival("reading the Parquet alone", program(programs.read_parquet, shards))
+    return Rival("pyarrow, only reading", program(programs.read_parquet, shards))
 
 
 def train(inputs: Inputs, shards: Path, workers: int, size: int) -> list[Rival]:
     learned = partial(digests.learned, count=size - 257)
 
-    def ours(documents: Path, *flags: object) -> Command:
+    def ours(documents: object, *flags: object) -> Command:
         return _ours("train", documents, workers, "--vocab-size", size, *flags)
 
-    def peer(name: str, function: Callable[..., None], source: Path, **facts: Any) -> Rival:
+    def peer(name: str, function: Callable[..., None], source: object, **facts: Any) -> Rival:
         return Rival(name, program(function, source, size), learned, **facts)
 
     ties = "--byte-order", "gpt2"  # how all but rustbpe break them
+    text, lines = partial(inputs.text, shards), partial(inputs.lines, shards)
     return [
         Rival("bpe_scale", ours(shards), learned),
-        peer("gigabpe", programs.train_gigabpe, inputs.text(shards), twin=ours(inputs.lines(shards), *ties)),
+        peer("gigabpe", programs.train_gigabpe, text, twin=ours(lines, *ties)),
         peer("gigatoken", programs.train_gigatoken, shards, twin=ours(shards, *ties), slow=True),
         peer("rustbpe", programs.train_rustbpe, shards, slow=True),
         peer("tokenizers", programs.train_tokenizers, shards, twin=ours(shards, *ties), slow=True),
@@ -90,22 +142,33 @@ def train(inputs: Inputs, shards: Path, workers: int, size: int) -> list[Rival]:
     ]
 
 
-def encode(inputs: Inputs, shards: Path, workers: int, model: str) -> list[Rival]:
-    def peer(name: str, *call: Any, slow: bool = False) -> Rival:
-        return Rival(name, program(*call), digests.tokens, slow=slow)
+def _fast_peer(inputs: Inputs, shards: Path, model: str, way: Way, **facts: Any) -> Rival:
+    function = programs.encode_in_processes if way.processes else programs.encode_on_threads
+    source = partial(inputs.separated, shards) if way.text else shards
+    command = program(function, way.library, source, partial(inputs.model_for, way.library, model), way.unit)
+    return Rival(way.name, command, digests.tokens, **facts)
 
-    path, giga = inputs.model(model), programs.encode_gigatoken
-    rivals = [
-        Rival("bpe_scale", _our_encode(inputs, shards, workers, model), digests.tokens),
-        peer("gigatoken", giga, shards, path, "one"),
-        peer("gigatoken, a call a shard", giga, shards, path, "many"),
-        peer("gigatoken, from text files", giga, inputs.separated(shards), path, "many"),
-    ]
+
+def encode(inputs: Inputs, shards: Path, workers: int, model: str) -> list[Rival]:
+    rivals = [Rival("bpe_scale", _our_encode(inputs, shards, workers, model), digests.tokens)]
+    for way in WAYS:
+        facts = {"outdone": way not in BEST_WAYS, "exact": way.library != "tokie"}
+        rivals.append(_fast_peer(inputs, shards, model, way, **facts))
     if model == "gpt2":
-        ranks = inputs.gpt2_ranks() / "gpt2.tiktoken"
-        rivals.append(peer("tiktoken", programs.encode_tiktoken, shards, ranks, slow=True))
-        rivals.append(peer("tokenizers", programs.encode_tokenizers, shards, path, slow=True))
+        for name, function, path in (
+            ("tiktoken", programs.encode_tiktoken, lambda: inputs.gpt2_ranks() / "gpt2.tiktoken"),
+            ("tokenizers", programs.encode_tokenizers, inputs.model(model)),
+        ):
+            rivals.append(Rival(name, program(function, shards, path), digests.tokens, slow=True))
     return [*rivals, _reading(shards)]
+
+
+def first_call(inputs: Inputs, shards: Path, workers: int, returns: str) -> list[Rival]:
+    arguments = inputs.model("gpt2"), returns, inputs.sample(shards)
+    return [
+        Rival(library, program(programs.first_call, library, *arguments), digests.tokens)
+        for library in ("bpe_scale", "gigatoken")
+    ]
 
 
 def train_characters(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
@@ -113,15 +176,14 @@ def train_characters(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     sample, flags = inputs.sample(shards), ("--vocab-size", 32000, "--alphabet", "characters")
     return [
         Rival("bpe_scale", _ours("train", sample, workers, *flags)),
-        Rival("sentencepiece", program(programs.train_sentencepiece, inputs.text(sample), 32000)),
+        Rival("sentencepiece", program(programs.train_sentencepiece, partial(inputs.text, sample), 32000)),
     ]
 
 
 def encode_characters(inputs: Inputs, shards: Path, workers: int, model: str) -> list[Rival]:
-    giga = program(programs.encode_gigatoken, shards, inputs.model(model), "many")
     return [
         Rival("bpe_scale", _our_encode(inputs, shards, workers, model), digests.tokens),
-        Rival("gigatoken, a call a shard", giga, digests.tokens, exact=model != "mistral"),
+        _fast_peer(inputs, shards, model, Way("gigatoken", "shard"), exact=model != "mistral"),
     ]
 
 
@@ -132,7 +194,7 @@ def encode_bert(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     path = inputs.model(BERT)
     return [
         Rival("bpe_scale", _our_encode(inputs, shards, workers, BERT), digests.tokens),
-        Rival("tokie", program(programs.encode_tokie, shards, path), digests.tokens, exact=False),
+        _fast_peer(inputs, shards, BERT, Way("tokie", "batch"), exact=False),
         Rival(
             "tokenizers 1.0",
             (python, *program(programs.encode_tokenizers_1, shards, path)[1:]),
@@ -145,7 +207,7 @@ def encode_chat(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     chats, model = inputs.chats(shards), inputs.chat_model()
     return [
         Rival("bpe_scale", _ours("encode", chats, workers, "--tokenizer", model, "--chat"), digests.tokens),
-        Rival("apply_chat_template", program(programs.encode_chats, chats, model), digests.tokens),
+        Rival("transformers", program(programs.encode_chats, chats, model), digests.tokens),
     ]
 
 
@@ -156,18 +218,16 @@ def models(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     ]
 
 
-def warm_calls(inputs: Inputs, shards: Path, workers: int, work: str) -> list[Rival]:
+def warm_calls(inputs: Inputs, shards: Path, workers: int, work: str, way: str) -> list[Rival]:
     lines = inputs.short_lines(shards) / "lines.txt"
 
-    def rival(name: str, way: str) -> Rival:
-        library = name.partition(",")[0]
+    def rival(library: str) -> Rival:
         model = inputs.gpt2_ranks() / "gpt2.tiktoken" if library == "tiktoken" else inputs.gpt2_pair()
-        return Rival(name, program(programs.warm_calls, library, model, way, work, lines), digests.returned)
+        return Rival(
+            library, program(programs.warm_calls, library, model, way, work, lines), digests.returned
+        )
 
-    if work == "sentence":
-        return [rival("bpe_scale", "each"), rival("tiktoken", "each")]
-    batches = [rival(name, "batch") for name in ("bpe_scale", "tiktoken", "transformers")]
-    return [*batches, rival("bpe_scale, a call a line", "each"), rival("tiktoken, a call a line", "each")]
+    return [rival("bpe_scale"), rival("tiktoken"), *([rival("transformers")] if way == "batch" else [])]
 
 
 def scale_count(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
@@ -196,15 +256,26 @@ JOBS = {
     "train-chars": Job("Train 32,000 character tokens on 100 MB of mix", train_characters),
     "encode": Job("Encode mix to files with GPT-2", partial(encode, model="gpt2")),
     "encode-o200k": Job("Encode mix to files with o200k", partial(encode, model="o200k")),
+    "encode-prose": Job("Encode prose to files with GPT-2", partial(encode, model="gpt2"), "prose"),
     "encode-cjk": Job("Encode cjk with GPT-2, start-up aside", partial(encode, model="gpt2"), "cjk", True),
     "encode-mistral": Job("Encode mix to files with Mistral", partial(encode_characters, model="mistral")),
     "encode-gemma": Job("Encode mix to files with Gemma 3", partial(encode_characters, model="gemma3")),
     "encode-bert": Job("Encode mix to files with uncased BERT", encode_bert),
     "encode-chat": Job("Encode 100 MB of mix as conversations with SmolLM2", encode_chat),
     "models": Job("Encode mix with other models", models),
-    "lines": Job("Encode 198,000 short lines in a warm process", partial(warm_calls, work="encode")),
-    "lines-decode": Job("Decode 198,000 short lines in a warm process", partial(warm_calls, work="decode")),
-    "sentence": Job("Encode one sentence 200,000 times", partial(warm_calls, work="sentence")),
+    "encode-arrow": Job(
+        "Encode 100 MB of mix to an array, in one call", partial(first_call, returns="array")
+    ),
+    "encode-batch": Job("Encode 100 MB of mix to lists, in one call", partial(first_call, returns="lists")),
+    "line": Job("Encode 198,000 short lines, a call each", partial(warm_calls, work="encode", way="each")),
+    "line-decode": Job(
+        "Decode 198,000 short lines, a call each", partial(warm_calls, work="decode", way="each")
+    ),
+    "lines": Job("Encode 198,000 short lines in one call", partial(warm_calls, work="encode", way="batch")),
+    "lines-decode": Job(
+        "Decode 198,000 short lines in one call", partial(warm_calls, work="decode", way="batch")
+    ),
+    "sentence": Job("Encode one sentence 200,000 times", partial(warm_calls, work="sentence", way="each")),
     "scale-count": Job("Count mix, start-up aside", scale_count, less_tiny=True),
     "scale-encode": Job("Encode mix, start-up aside", scale_encode, less_tiny=True),
     "start-up": Job("Start-up, and small jobs on data/", start_up, ratios=False),

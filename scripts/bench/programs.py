@@ -6,11 +6,13 @@ Each runs in a process of its own, in an empty folder where it leaves its output
 needs. RAYON_NUM_THREADS holds the number of cores.
 """
 
+import importlib
 import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ SENTENCE = "The quick brown fox didn't jump over 13 lazy dogs, but it thought ab
 SENTENCE_CALLS = 200_000
 
 Call = Callable[[Any], Any]
+Flat = tuple[Any, Any]  # all ids, and the length of each document
 
 
 def _threads() -> int:
@@ -129,11 +132,11 @@ def train_sentencepiece(texts: str, size: str) -> None:
 # Encoding leaves what we leave: uint32 ids, and 64-bit offsets from 0.
 
 
-def _save_tokens(number: int, ids: Any, lengths: Any) -> None:
+def _save_tokens(stem: str, ids: Any, lengths: Any) -> None:
     import numpy as np
 
-    np.asarray(ids, np.uint32).tofile(f"{number:05}.bin")
-    np.concatenate(([0], np.cumsum(lengths))).astype(np.int64).tofile(f"{number:05}.offsets")
+    np.asarray(ids, np.uint32).tofile(f"{stem}.bin")
+    np.concatenate(([0], np.cumsum(lengths))).astype(np.int64).tofile(f"{stem}.offsets")
 
 
 def _encode_batches(shards: str, encode: Callable[[list[str]], Iterable[Any]], column: str = "text") -> None:
@@ -142,24 +145,86 @@ def _encode_batches(shards: str, encode: Callable[[list[str]], Iterable[Any]], c
 
     for number, batch in enumerate(batch for shard in _files(shards) for batch in _batches(shard, column)):
         rows = [np.asarray(row, np.uint32) for row in encode(batch.to_pylist())]
-        _save_tokens(number, np.concatenate(rows), [len(row) for row in rows])
+        _save_tokens(f"{number:05}", np.concatenate(rows), [len(row) for row in rows])
 
 
-def encode_gigatoken(folder: str, model: str, calls: str) -> None:
-    """`calls` is "one" for all files at once, or "many" for a call a file, which holds less."""
+def _fast_peer(library: str, model: str) -> Any:
+    """`model` is a file in a format that the library reads."""
+    peer, suffix = importlib.import_module(library).Tokenizer, Path(model).suffix
+    if suffix == ".tiktoken":
+        named = {"encoding": Path(model).stem} if library == "fastokens" else {}
+        return peer.from_tiktoken(model, **named)
+    if library == "gigatoken":
+        return peer.from_sentencepiece(model) if suffix == ".v1" else peer(model)
+    return peer.from_json(model) if (library, suffix) == ("tokie", ".json") else peer.from_file(model)
+
+
+def _awkward_texts(column: Any) -> Any:
+    """gigatoken reads an Arrow column in this form with no copy."""
     import awkward
+    import pyarrow as pa
+
+    return awkward.from_arrow(column.cast(pa.large_string()))
+
+
+def _flat(rows: Any) -> Flat:
+    import awkward
+
+    return awkward.flatten(rows).to_numpy(), awkward.num(rows).to_numpy()
+
+
+def _encode_column(library: str, tokenizer: Any, column: Any) -> Flat:
+    import numpy as np
+
+    if library == "gigatoken":
+        return _flat(tokenizer.encode_batch(_awkward_texts(column)))
+    ids, sizes = tokenizer.encode_batch_flat(column.to_pylist(), add_special_tokens=False)
+    if library == "tokie":
+        return ids, sizes
+    return np.frombuffer(ids, np.uint32), np.diff(np.frombuffer(sizes, np.int64))
+
+
+def _encode_files(library: str, tokenizer: Any, files: list[str]) -> Flat:
+    import numpy as np
+
+    if library == "tokie":
+        ids, offsets = tokenizer.encode_files(files, SPECIAL.encode())
+        return ids, np.diff(offsets.astype(np.int64))
     import gigatoken
 
-    loaders = {".tiktoken": gigatoken.Tokenizer.from_tiktoken, ".v1": gigatoken.Tokenizer.from_sentencepiece}
-    tokenizer = loaders.get(Path(model).suffix, gigatoken.Tokenizer)(model)
-    files = _files(folder)
-    for number, group in enumerate([files] if calls == "one" else [[file] for file in files]):
-        if group[0].endswith(".parquet"):
-            rows = tokenizer.encode_files(gigatoken.ParquetFileSource(group))
+    if files[0].endswith(".parquet"):
+        return _flat(tokenizer.encode_files(gigatoken.ParquetFileSource(files)))
+    return _flat(tokenizer.encode_files(gigatoken.TextFileSource(files, separator=SPECIAL.encode())))
+
+
+def _encode_share(library: str, folder: str, model: str, unit: str, rank: int = 0, ranks: int = 1) -> None:
+    tokenizer, files = _fast_peer(library, model), _files(folder)
+    if unit == "corpus":
+        _save_tokens("all", *_encode_files(library, tokenizer, files))
+        return
+    for file in files[rank::ranks]:
+        if unit == "shard":
+            _save_tokens(Path(file).stem, *_encode_files(library, tokenizer, [file]))
         else:
-            rows = tokenizer.encode_files(gigatoken.TextFileSource(group, separator=SPECIAL.encode()))
-        _save_tokens(number, awkward.flatten(rows).to_numpy(), awkward.num(rows).to_numpy())
-        del rows
+            for number, batch in enumerate(_batches(file)):
+                _save_tokens(f"{Path(file).stem}-{number:05}", *_encode_column(library, tokenizer, batch))
+
+
+def encode_on_threads(library: str, folder: str, model: str, unit: str) -> None:
+    """Each call takes one `unit`, a "corpus", "shard" or "batch", and runs on the library's own threads."""
+    _encode_share(library, folder, model, unit)
+
+
+def encode_in_processes(library: str, folder: str, model: str, unit: str) -> None:
+    """Each core has a process with one thread, so reading and writing run in parallel too."""
+    from concurrent.futures import ProcessPoolExecutor
+
+    ranks, os.environ["RAYON_NUM_THREADS"] = _threads(), "1"
+    with ProcessPoolExecutor(ranks) as pool:
+        for call in [
+            pool.submit(_encode_share, library, folder, model, unit, r, ranks) for r in range(ranks)
+        ]:
+            call.result()
 
 
 def encode_tokenizers(shards: str, model: str) -> None:
@@ -186,14 +251,6 @@ def encode_chats(shards: str, model: str) -> None:
     _encode_batches(shards, lambda chats: encode(chats, **options), "messages")
 
 
-def encode_tokie(shards: str, model: str) -> None:
-    import tokie
-
-    encode = tokie.Tokenizer.from_json(model).encode_batch_flat
-    for number, batch in enumerate(batch for shard in _files(shards) for batch in _batches(shard)):
-        _save_tokens(number, *encode(batch.to_pylist(), add_special_tokens=False))
-
-
 def encode_tiktoken(shards: str, ranks: str) -> None:
     from concurrent.futures import ThreadPoolExecutor
     from functools import partial
@@ -203,7 +260,40 @@ def encode_tiktoken(shards: str, ranks: str) -> None:
         _encode_batches(shards, lambda texts: pool.map(encode, texts))
 
 
-# Calls in a warm process time themselves, and leave their seconds and their result.
+# The rest time a call themselves, and leave its seconds and its result.
+
+
+def _timed(call: Call, argument: Any) -> Any:
+    start = time.perf_counter()
+    result = call(argument)
+    Path("seconds").write_text(str(time.perf_counter() - start))
+    return result
+
+
+def first_call(library: str, model: str, returns: str, shards: str) -> None:
+    """A fresh process's first call, on all of the shards. It `returns` an "array" or "lists".
+
+    Imports, loading the model and reading the texts come before it.
+    """
+    import numpy as np
+    import pyarrow as pa
+
+    column = pa.concat_arrays([batch for shard in _files(shards) for batch in _batches(shard)])
+    if library == "bpe_scale":
+        from bpe_scale import Tokenizer
+
+        tokenizer = Tokenizer.load(model)
+    else:
+        tokenizer = _fast_peer(library, model)
+    if returns == "lists":
+        call = tokenizer.encode_batch if library == "bpe_scale" else tokenizer.encode_batch_list
+        rows = _timed(call, column.to_pylist())
+        _save_tokens("all", np.fromiter(chain.from_iterable(rows), np.uint32), [*map(len, rows)])
+    elif library == "bpe_scale":
+        rows = _timed(tokenizer.encode_arrow, column)
+        _save_tokens("all", rows.values.to_numpy(), np.diff(rows.offsets.to_numpy()))
+    else:
+        _save_tokens("all", *_flat(_timed(tokenizer.encode_batch, _awkward_texts(column))))
 
 
 def _each(function: Call) -> Call:
@@ -248,10 +338,7 @@ def warm_calls(library: str, model: str, way: str, work: str, lines: str) -> Non
     if work == "sentence":
         texts = [SENTENCE] * SENTENCE_CALLS
     call, argument = (decode, encode(texts)) if work == "decode" else (encode, texts)
-    start = time.perf_counter()
-    result = call(argument)
-    Path("seconds").write_text(str(time.perf_counter() - start))
-    Path("result.json").write_text(json.dumps(result))
+    Path("result.json").write_text(json.dumps(_timed(call, argument)))
 
 
 if __name__ == "__main__":

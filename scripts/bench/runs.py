@@ -86,7 +86,7 @@ def run_job(
     """A row for each rival. One that fails gets an "error", and the others go on."""
 
     def rivals_on(shards: Path) -> list[Rival]:
-        rivals = [rival for rival in job.rivals(inputs, shards, workers) if takes_part(rival)]
+        rivals = [rival.prepared() for rival in job.rivals(inputs, shards, workers) if takes_part(rival)]
         return with_release(rivals, *release) if release else rivals
 
     runner, shards = Runner(inputs.work, workers), inputs.shards(job.corpus)
