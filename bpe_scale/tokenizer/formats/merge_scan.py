@@ -123,7 +123,7 @@ def _look_up(table: Table, keys: Keys, data: U8, offsets: I32, places: I32) -> i
     """A string that the table lacks gets the place -1."""
     for first in range(0, len(places), BLOCK):
         last = min(first + BLOCK, len(places))
-        fill_block(keys, table.slots, data, offsets, first, last)
+        fill_block(keys, table.slots, 1, data, offsets, first, last)
         for at in range(first, last):
             key = keys.block[at - first]
             slot = table.slots[find(table, data, offsets[at], key.low, key.high)]
