@@ -133,12 +133,12 @@ class Inputs:
 
     @_made_once
     def chats(self, folder: Path, shards: Path) -> None:
-        """A sample, cut into conversations: one to three questions of 200 characters, and answers of 800."""
+        """A fifth of a sample, as chats: one to three questions of 200 characters, and answers of 800."""
         for shard in self.encodable(self.sample(shards)).iterdir():
             text = "".join(_texts(shard)).replace("<|", "")  # transformers would parse special tokens
             messages = [
                 {"role": role, "content": text[at + start : at + stop]}
-                for at in range(0, len(text), 1000)
+                for at in range(0, len(text) // 5, 1000)
                 for role, start, stop in (("user", 0, 200), ("assistant", 200, 1000))
             ]
             rows = [

@@ -261,7 +261,7 @@ JOBS = {
     "encode-mistral": Job("Encode mix to files with Mistral", partial(encode_characters, model="mistral")),
     "encode-gemma": Job("Encode mix to files with Gemma 3", partial(encode_characters, model="gemma3")),
     "encode-bert": Job("Encode mix to files with uncased BERT", encode_bert),
-    "encode-chat": Job("Encode 100 MB of mix as conversations with SmolLM2", encode_chat),
+    "encode-chat": Job("Encode 20 MB of mix as conversations with SmolLM2", encode_chat),
     "models": Job("Encode mix with other models", models),
     "encode-arrow": Job(
         "Encode 100 MB of mix to an array, in one call", partial(first_call, returns="array")
