@@ -108,7 +108,7 @@ def print_rows(rows: list[Row]) -> None:
     for row in rows:
         if "phases" in row:
             phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in row["phases"].items())
-            print(f"  {row['name']}: {phases} s; {row['serial_share']:.0%} serial")
+            print(f"  {row['name']}: {phases} s; {row['serial_share']:.0%} outside parallel phases")
 
 
 def main() -> int:

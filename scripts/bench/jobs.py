@@ -65,6 +65,7 @@ class Rival(NamedTuple):
     outdone: bool = False  # another way to call this peer is faster
     cold: bool = False  # runs with an empty compile cache
     released: bool = False  # an earlier version of ours
+    phase: str | None = None  # only this phase of our command is timed
     exact: bool = True  # False for a peer that is known to give other ids than the model's own library
 
     @property
@@ -104,7 +105,7 @@ def with_release(rivals: list[Rival], ref: str, python: Command) -> list[Rival]:
     first = rivals[0]
     if first.name != "bpe_scale" or not first.is_command:
         return rivals
-    release = Rival(f"release {ref}", (*python, *first.command[1:]), first.digest, released=True)
+    release = first._replace(name=f"release {ref}", command=(*python, *first.command[1:]), released=True)
     return [first, release, *rivals[1:]]
 
 
@@ -140,6 +141,22 @@ def train(inputs: Inputs, shards: Path, workers: int, size: int) -> list[Rival]:
         peer("tokenizers", programs.train_tokenizers, shards, twin=ours(shards, *ties), slow=True),
         _reading(shards),
     ]
+
+
+def merging(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
+    learned = partial(digests.learned, count=32768 - 257)
+    return [
+        Rival(name, _ours("train", shards, n, "--vocab-size", 32768, "--verbose"), learned, phase="merging")
+        for name, n in (("bpe_scale", workers), ("--workers 1", 1))
+    ]
+
+
+def train_crowded(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
+    right = train(inputs, shards, workers, 32768)[0]
+    crowded = program(
+        programs.crowded, 4 * workers, *_ours("train", shards, 4 * workers, *right.command[-2:])[2:]
+    )
+    return [right, Rival(f"bpe_scale, {4 * workers} threads", crowded, right.digest)]
 
 
 def _fast_peer(inputs: Inputs, shards: Path, model: str, way: Way, **facts: Any) -> Rival:
@@ -254,6 +271,8 @@ JOBS = {
     "train-large": Job("Train 131,072 tokens on mix", partial(train, size=131072)),
     "train-cjk": Job("Train 32,768 tokens on cjk", partial(train, size=32768), "cjk"),
     "train-chars": Job("Train 32,000 character tokens on 100 MB of mix", train_characters),
+    "train-crowded": Job("Train 32,768 tokens on mix, with four threads for each core", train_crowded),
+    "merging": Job("The merging phase of training 32,768 tokens on mix", merging),
     "encode": Job("Encode mix to files with GPT-2", partial(encode, model="gpt2")),
     "encode-o200k": Job("Encode mix to files with o200k", partial(encode, model="o200k")),
     "encode-prose": Job("Encode prose to files with GPT-2", partial(encode, model="gpt2"), "prose"),

@@ -62,6 +62,16 @@ def verbosely(module: str, *flags: str) -> None:
     runpy.run_module(module, run_name="__main__")
 
 
+def crowded(cores: str, module: str, *flags: str) -> None:
+    """One of our commands, whose learner takes it that `cores` are free, as when other jobs hold them."""
+    import runpy
+    from unittest.mock import patch
+
+    sys.argv[1:] = flags
+    with patch("bpe_scale.jobs.learn.usable_cores", lambda: int(cores)):
+        runpy.run_module(module, run_name="__main__")
+
+
 def read_parquet(shards: str) -> None:
     from concurrent.futures import ThreadPoolExecutor
 

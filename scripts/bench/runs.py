@@ -20,7 +20,8 @@ from bench.inputs import Inputs
 from bench.jobs import Command, Job, Rival, program, with_release
 from bench.programs import verbosely
 
-PARALLEL_PHASES = {"counting", "joining", "pairs", "ranking", "cutting", "encoding"}
+# Merging has serial steps too, which estimate_merging.py measures.
+PARALLEL_PHASES = {"counting", "joining", "pairs", "ranking", "cutting", "merging", "encoding"}
 
 Row = dict[str, Any]  # a rival's results
 
@@ -49,8 +50,10 @@ class Runner:
         return result
 
     def seconds(self, rival: Rival) -> float:
-        """The wall time of the process, unless it timed a call itself."""
+        """The wall time of the process, unless it timed a call or a phase itself."""
         seconds, own = self.run(rival.command, cold=rival.cold).seconds, self.folder / "seconds"
+        if rival.phase:
+            return self._logged_phases()[rival.phase]
         return float(own.read_text()) if own.exists() else seconds
 
     def inspect(self, rival: Rival) -> Row:
@@ -64,10 +67,15 @@ class Runner:
             facts["agrees"] = facts["digest"] == rival.digest(self.folder)
         return facts
 
-    def phases(self, rival: Rival) -> Row:
-        seconds, phases = self.run(program(verbosely, *rival.command[2:])).seconds, Counter()
+    def _logged_phases(self) -> Counter[str]:
+        phases = Counter()
         for name, took in re.findall(r"^Phase (.+) took ([\d.]+) s\.$", self.log.read_text(), re.MULTILINE):
             phases[name] += float(took)
+        return phases
+
+    def phases(self, rival: Rival) -> Row:
+        seconds = self.run(program(verbosely, *rival.command[2:])).seconds
+        phases = self._logged_phases()
         parallel = sum(phases[name] for name in PARALLEL_PHASES)
         return {
             "phases": {**phases, "other": seconds - phases.total()},
@@ -113,7 +121,7 @@ def run_job(
             row["ratio"] = row["seconds"] / rows[0]["seconds"]
         if place and rival.digest and "digest" in rows[0]:
             row.setdefault("agrees", row["digest"] == rows[0]["digest"])
-        if rival.is_command:
+        if rival.is_command and not rival.phase:
             row |= runner.phases(rival)
 
     for_each(lambda _, rival, row: row.update(runner.inspect(rival)))
