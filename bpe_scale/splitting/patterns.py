@@ -1,10 +1,13 @@
 """The split patterns that have names."""
 
+import logging
 import re
 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import Patterning
+
+log = logging.getLogger(__name__)
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -66,7 +69,10 @@ def _checked(pattern: object) -> str:
     if not isinstance(pattern, str) or not pattern:
         raise BpeError(f"--regex is {pattern!r}. Give a pattern as text, or --pattern none for no splitting.")
     if pattern in NAMED:
-        raise BpeError(f"--regex {pattern} would match only that word. Write --pattern {pattern}.")
+        mistake = f"--regex {pattern} would match only that word. Write --pattern {pattern}."
+        if pattern != "words":  # released programs may pass this one as a regex
+            raise BpeError(mistake)
+        log.warning(mistake)
     if any("\ud800" <= letter <= "\udfff" for letter in pattern):
         raise BpeError(f"--regex {syntax.quoted(pattern)} is not valid text. Give it in UTF-8.")
     syntax.check_length(pattern)

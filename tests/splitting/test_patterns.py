@@ -19,6 +19,11 @@ def test_a_name_leads_to_its_patterns_and_back(name):
     assert name_of(resolve(Patterning(pattern=name))) == name
 
 
+def test_words_as_a_regex_is_taken_literally_with_a_warning(caplog):
+    assert resolve(Patterning(regex="words")) == ("words",)
+    assert "Write --pattern words" in caplog.text
+
+
 def test_settings_without_a_name():
     assert resolve(Patterning()) is None
     assert resolve(Patterning(regex=r"\d+")) == (r"\d+",)
