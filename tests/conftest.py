@@ -1,5 +1,6 @@
 """Fixtures that several test folders share."""
 
+import gc
 import logging
 import os
 from importlib import metadata
@@ -15,6 +16,7 @@ LONGER = 20  # times as many examples under --hypothesis-profile long
 
 os.environ["TIKTOKEN_CACHE_DIR"] = ""  # it would serve stale copies of local files
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command that a test starts compiles the package
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -46,6 +48,11 @@ def pytest_configure(config):
             plain(self, *parent, **options)
 
         settings.__init__ = longer
+
+
+def pytest_collection_finish():
+    """The peers' modules are millions of objects, which every full garbage collection would walk."""
+    gc.freeze()
 
 
 @pytest.fixture

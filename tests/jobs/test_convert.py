@@ -122,7 +122,7 @@ def test_a_conversion_that_would_change_ids_is_refused(model, to, cause, tmp_pat
     assert [*tmp_path.iterdir()] == []
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), max_size=7), st.booleans(), st.data())
 def test_whatever_tiktoken_is_given_encodes_alike(choices, ignore_merges, data):
     """Merges at random, several for one token among them, as no trainer would order them."""

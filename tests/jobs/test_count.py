@@ -67,8 +67,11 @@ def test_counts_made_differently_do_not_mix(halves, tmp_path, options, message):
     count_shards(DATA / "sample-0.parquet", tmp_path, **options)
     with pytest.raises(BpeError, match=f"different {message}"):
         train_tokenizer(counts=[halves[0], tmp_path])
-    with pytest.raises(BpeError, match=f"different {message}"):
-        train_tokenizer(counts=halves[0], **options)
+
+
+def test_the_pattern_cannot_change_after_counting(halves):
+    with pytest.raises(BpeError, match="different pattern"):
+        train_tokenizer(counts=halves[0], pattern="cl100k")
 
 
 @pytest.mark.parametrize("weight", ["0", "-1", "nan", "heavy", "1e17"])

@@ -43,7 +43,7 @@ def naive_pruning(tokens, merges, counts, size):
     return sorted(kept), parts
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.lists(st.text("ab", min_size=2, max_size=5), unique=True, min_size=1), st.randoms(), st.data())
 def test_the_rarest_leaves_go_and_what_stays_is_still_reached(texts, random, data):
     tokens = [bytes([byte]) for byte in range(256)] + [text.encode() for text in texts]

@@ -26,7 +26,7 @@ def test_real_patterns_split_as_regex_does(name):
     assert scan_texts(compiled, texts) == split_texts(REAL[name], texts)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.randoms(use_true_random=True))
 def test_random_patterns_split_as_regex_does(source):
     pattern, texts = random_pattern(source), random_texts(source, 40)

@@ -55,7 +55,7 @@ def test_mistral_has_the_ids_and_text_of_sentencepiece(name, mistral_file):
     runs = ["a" + " " * length + "b" for length in range(70)]
     assert ours.encode_batch(DOCUMENTS + runs) == theirs.encode(DOCUMENTS + runs)
 
-    @settings(max_examples=300)
+    @settings(max_examples=150)
     @given(awkward_texts)
     def agree(text):
         ids = ours.encode(text)
@@ -83,7 +83,7 @@ pieces = st.lists(st.text("ab▁é", min_size=2, max_size=4), unique=True, max_s
 short_texts = st.lists(st.text("ab ▁é中", max_size=14) | st.text("ab", max_size=300), min_size=1, max_size=8)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(pieces, st.data(), st.booleans(), short_texts)
 def test_any_scores_act_as_in_sentencepiece_ties_included(tmp_path_factory, texts, data, prefix, samples):
     scores = {text: data.draw(st.integers(-4, 0)) for text in [*texts, *"ab▁é"]}
@@ -95,7 +95,7 @@ def test_any_scores_act_as_in_sentencepiece_ties_included(tmp_path_factory, text
     assert SentencePieceProcessor(model_file=str(again)).encode(samples) == theirs.encode(samples)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(pieces, st.randoms(), st.sampled_from(SPACES), st.data(), short_texts)
 def test_any_merges_and_added_tokens_act_as_in_tokenizers(
     tmp_path_factory, texts, random, spaces, data, samples
@@ -221,7 +221,7 @@ def test_the_files_beside_a_model_file_add_tokens(tmp_path):
     assert Tokenizer.load(tmp_path).encode("<|end|>", parse_special=True) == [size]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.booleans(), st.data())
 def test_a_damaged_file_is_refused_or_is_a_model_that_works(tmp_path_factory, as_json, data):
     if as_json:

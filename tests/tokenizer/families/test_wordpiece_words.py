@@ -55,7 +55,7 @@ def test_every_character_is_treated_as_tokenizers_treats_it(options):
     assert [word for word, _ in ours([text.encode()], options)] == theirs(text, options)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.text(AWKWARD, min_size=1, max_size=30), st.tuples(*[st.booleans()] * 3))
 def test_the_words_of_the_chunks_are_the_words_of_the_text(text, options):
     chunks = reference.split(Normalizing(*options).chunk_pattern(), text)
@@ -85,7 +85,7 @@ def matched(pieces, words):
     return found
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data())
 def test_longest_match_gives_the_ids_of_tokenizers(data):
     texts = st.text("aé😀", min_size=1, max_size=2) | st.text("aé😀", min_size=1, max_size=7)

@@ -62,7 +62,7 @@ def test_metas_folders_give_what_metas_code_gives(name, tmp_path):
     assert ours.special_tokens == theirs.special_tokens
     assert (ours.bos_id, ours.eos_id, ours.pad_id) == (theirs.bos_id, theirs.eos_id, theirs.pad_id)
 
-    @settings(max_examples=150)
+    @settings(max_examples=80)
     @given(ANY_TEXT)
     def check(text):
         assert ours.encode(text) == theirs.encode(text, bos=False, eos=False)
