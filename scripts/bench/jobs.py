@@ -101,12 +101,14 @@ def _ours(command: str, shards: object, workers: int, *flags: object) -> Command
 
 
 def with_release(rivals: list[Rival], ref: str, python: Command) -> list[Rival]:
-    """If the first rival is a command of ours, the release runs it too, straight after."""
-    first = rivals[0]
-    if first.name != "bpe_scale" or not first.is_command:
-        return rivals
-    release = first._replace(name=f"release {ref}", command=(*python, *first.command[1:]), released=True)
-    return [first, release, *rivals[1:]]
+    """The release runs each of our commands that has a row named after us, straight after that row."""
+    rows = []
+    for rival in rivals:
+        rows.append(rival)
+        if rival.name.startswith("bpe_scale") and rival.is_command:
+            name = rival.name.replace("bpe_scale", f"release {ref}")
+            rows.append(rival._replace(name=name, command=(*python, *rival.command[1:]), released=True))
+    return rows
 
 
 def program(function: Callable[..., None], *arguments: object) -> Command:
@@ -147,7 +149,7 @@ def merging(inputs: Inputs, shards: Path, workers: int) -> list[Rival]:
     learned = partial(digests.learned, count=32768 - 257)
     return [
         Rival(name, _ours("train", shards, n, "--vocab-size", 32768, "--verbose"), learned, phase="merging")
-        for name, n in (("bpe_scale", workers), ("--workers 1", 1))
+        for name, n in (("bpe_scale", workers), ("bpe_scale, 1 thread", 1))
     ]
 
 
