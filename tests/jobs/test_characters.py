@@ -85,6 +85,7 @@ def model(tmp_path_factory):
 PARTS = [*"ab é中😀▁\0\n1\ufffd\udcff\udce4", "<unk>", "<0x0A>"]
 
 
+@pytest.mark.kernels
 @settings(max_examples=30)
 @given(
     st.lists(st.lists(st.sampled_from(PARTS), min_size=1, max_size=25).map("".join), min_size=1, max_size=6),

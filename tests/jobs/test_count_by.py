@@ -59,6 +59,7 @@ def alone(rows, tmp_path_factory):
     return out
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("tight", [False, True])
 def test_each_folder_is_the_count_of_its_group_alone(shards, alone, tmp_path, monkeypatch, tight):
     if tight:  # the buffer and the table overflow, and one document is larger than the buffer

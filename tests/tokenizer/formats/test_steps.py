@@ -72,6 +72,7 @@ def test_steps_after_byte_level_see_the_spelling_of_bytes():
     assert_same_chunks(steps(byte_level(prefix=True), split(r"Ġ|Ð\p{L}", "MergedWithNext"), digits(True)))
 
 
+@pytest.mark.kernels
 def test_falcon_splits_as_in_tokenizers_and_long_documents_can_be_cut(tmp_path):
     assert assert_same_chunks(FALCON) > 300
     assert_read_as_tokenizers_does(written(tmp_path, document(trained("none")) | FALCON), SAMPLES)
