@@ -142,10 +142,12 @@ def _count_task(feed: Feed, stem: Path, rules: Rules, known: KnownBytes | None, 
 
     def split(batch: Batch) -> Chunks:
         chunks = splitter.split(batch.data, batch.offsets)
-        if known and (count := len(missing.missing_places(known.byte_ids, chunks))):
-            if not known.drops_missing:
-                return split(feed.without(batch, missing.refusal(known.byte_ids, chunks)))
-            feed.dropped_bytes += count
+        while known and (count := len(missing.missing_places(known.byte_ids, chunks))):
+            if known.drops_missing:
+                feed.dropped_bytes += count
+                break
+            batch = feed.without(batch, missing.refusal(known.byte_ids, chunks))
+            chunks = splitter.split(batch.data, batch.offsets)
         return chunks
 
     expected = feed.task.size // BYTES_PER_DISTINCT_CHUNK

@@ -1,11 +1,14 @@
 """Whole commands under --memory, measured as the summed PSS of their processes."""
 
+import gc
 import json
 import re
 import sys
 
+import numpy as np
 import pytest
 
+import bpe_scale
 from bpe_scale import BpeError, TokenDataset, count_shards, encode_shards, train_tokenizer
 from bpe_scale.native.library import CHECKED
 from scripts.measure import measure
@@ -79,3 +82,31 @@ def test_a_document_too_long_for_any_worker_names_the_remedy(tmp_path):
         count_shards(
             write_shards(tmp_path / "shards", ["word " * 4_000_000]), tmp_path / "out", memory="400M"
         )
+
+
+JOBS = {
+    "count_shards": {"out": "out"},
+    "train_tokenizer": {"out": "out", "vocab_size": 300},
+    "encode_shards": {"out": "out", "tokenizer": "model"},
+    "evaluate_tokenizers": {"tokenizer": "model"},
+    "extend_tokenizer": {"out": "out", "tokenizer": "model", "add": 9},
+    "prune_tokenizer": {"out": "out", "tokenizer": "model", "vocab_size": 300},
+    "shard_corpus": {"out": "out"},
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_no_buffer_waits_for_the_garbage_collector(job, unlimited, tmp_path, monkeypatch):
+    """It seldom runs in a worker, so a buffer in a reference cycle would pile up with each task."""
+    monkeypatch.chdir(tmp_path)
+    unlimited.save("model")
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        getattr(bpe_scale, job)(shards=DATA, workers=1, **JOBS[job])
+        gc.collect()
+        held = gc.get_referents(*gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not [each.nbytes for each in held if isinstance(each, np.ndarray) and each.nbytes > 1 << 16]
