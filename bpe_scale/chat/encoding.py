@@ -29,7 +29,8 @@ from bpe_scale.model.model import Model
 from bpe_scale.runner.task_input import TaskInput
 from bpe_scale.settings import PathLike, Reading
 from bpe_scale.store.buckets import StoredPath, stored_path
-from bpe_scale.store.files import STATE, fingerprint, write_once
+from bpe_scale.store.files import STATE, fingerprint
+from bpe_scale.store.locks import write_once
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.tokens.batch import TokenBatch
 from bpe_scale.tokens.layout import MASKED_TOKENS, read_layout

@@ -17,8 +17,7 @@ from bpe_scale.formats.transformers.config import CONFIG, Config, read_config, r
 from bpe_scale.model.model import Model
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import name_of
-from bpe_scale.store.buckets import BucketPath, StoredPath, stored_path
-from bpe_scale.store.fetch import unchanged
+from bpe_scale.store.buckets import BucketPath, StoredPath, stored_path, unchanged
 from bpe_scale.store.files import STATE, checksum, explained
 from bpe_scale.store.tokenizer_outputs import has_unfinished_save
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bpe_scale.encoding.families.byte_bpe import ByteBPE
 from bpe_scale.errors import BpeError
-from bpe_scale.formats import folder, gguf, gpt2, neighbors, sentencepiece, sidecar, zbpe
+from bpe_scale.formats import folder, gguf, gpt2, load_model, neighbors, sentencepiece, sidecar, zbpe
 from bpe_scale.formats.checks import about, family_of, shown
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.tiktoken import rank_file
@@ -113,7 +112,7 @@ def _require_gpt2_pattern(model: Model) -> None:
 def _as_gpt2(model: Model, out: StoredPath) -> Converted:
     files = {out / name: content for name, content in gpt2.write(model).items()}
     if (other := out / tokenizer_json.TOKENIZER).exists():
-        if model_of(other if isinstance(other, Path) else other.uri).fingerprint != model.fingerprint:
+        if load_model(other).fingerprint != model.fingerprint:
             raise BpeError(
                 f"{other} is another model, and it would load in place of this one. Pick another --out."
             )

@@ -15,7 +15,7 @@ import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ from bpe_scale.store.files import (
     remove_tree,
     write_sealed,
 )
-from bpe_scale.store.locks import scratch_folder, workspace
+from bpe_scale.store.locks import local_folder, workspace
 from bpe_scale.store.outputs import Output, Receipt
 from bpe_scale.store.paths import parse_path
 from bpe_scale.store.task_outputs import padded
@@ -218,7 +218,7 @@ def _kept(path: StoredPath) -> Receipt | None:
 
 
 def _with_receipt(write: Callable[..., Receipt], work: str | None, path: StoredPath, *rest: Any) -> Receipt:
-    with nullcontext(path.parent) if isinstance(path, Path) else scratch_folder(work) as folder:
+    with local_folder(path.parent, work) as folder:
         receipt = write(local := folder / path.name, *rest) | {"file": describe_file(local)}
         if isinstance(path, BucketPath):
             path.upload(local)

@@ -7,17 +7,18 @@ With --workers 3, a machine whose workers A and B have 4 threads each has the sl
 its slot takes the next. If a poll finds B gone, B's call returns to the queue and the slots are A, A, A.
 """
 
+import functools
 import logging
 import os
 import queue
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.progress import Advance
@@ -41,26 +42,27 @@ log = logging.getLogger(__name__)
 @contextmanager
 def connect(cluster: Any) -> Iterator[Backend]:
     """`cluster` is a scheduler's address or a `distributed.Client`, which is left open."""
-    if isinstance(cluster, distributed.Client):
-        if cluster.asynchronous or cluster.status != "running":
+    with ExitStack() as opened:
+        if not isinstance(client := cluster, distributed.Client):
+            opened.callback(_close, client := _open(cluster))
+        elif client.asynchronous or client.status != "running":
             raise BpeError("The Dask client is closed or asynchronous. Give an open, ordinary one.")
-        yield _Dask(cluster)
-        return
+        warn_once = functools.cache(log.warning)
+        yield lambda calls, workers, advance: _Phase(client, calls, workers).run(advance, warn_once)
+
+
+def _open(cluster: object) -> Any:
     if not isinstance(cluster, str) or not cluster.strip():  # given nothing, Client starts a cluster
         raise BpeError(f"--cluster is {cluster!r}. Give a scheduler's address or a distributed.Client.")
     if "@" in cluster:  # Dask's error would repeat a part of the password
         raise BpeError("--cluster has a user or password, which Dask does not take. Give tcp://HOST:PORT.")
     try:
-        client = distributed.Client(cluster, timeout=CONNECT_TIMEOUT, set_as_default=False)
+        return distributed.Client(cluster, timeout=CONNECT_TIMEOUT, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise BpeError(
             f"Cannot reach a Dask scheduler at {cluster}: {str(error).rstrip('.')}. "
             "Check that it runs, and give its address as tcp://HOST:PORT."
         ) from None
-    try:
-        yield _Dask(client)
-    finally:
-        _close(client)
 
 
 def _close(client: Any) -> None:
@@ -72,24 +74,6 @@ def _close(client: Any) -> None:
             client.close()
     finally:
         dask_log.removeFilter(silence)
-
-
-class _Dask:
-    def __init__(self, client: Any) -> None:
-        self._client, self._warned = client, False
-
-    def __call__(self, calls: Sequence[Call], workers: int, advance: Advance) -> list[Any]:
-        with _markers(calls) as markers:
-            phase = _Phase(self._client, calls, workers, markers)
-            phase.poll_workers()
-            if phase.most_threads > workers and len(calls) > workers and not self._warned:
-                self._warned = True
-                log.warning(
-                    "A machine of the cluster has %d threads; --workers and --memory let it use %d.",
-                    phase.most_threads,
-                    workers,
-                )
-            return phase.run(advance)
 
 
 @contextmanager
@@ -104,35 +88,35 @@ def _markers(calls: Sequence[Call]) -> Iterator[list[str]]:
         yield [*map(str, markers)]
 
 
-class _Assignment(NamedTuple):
-    call: int
-    worker: str  # its address
-
-
 class _Phase:
-    def __init__(self, client: Any, calls: Sequence[Call], workers: int, markers: list[str]) -> None:
-        self._client, self._calls, self._workers, self._markers = client, calls, workers, markers
+    def __init__(self, client: Any, calls: Sequence[Call], workers: int) -> None:
+        self._client, self._calls, self._workers = client, calls, workers
         self._queue = CallQueue(calls)
-        self._running: dict[Any, _Assignment] = {}  # by future
+        self._running: dict[Any, tuple[int, str]] = {}  # each future's call and worker
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads: dict[str, int] = {}  # of each worker
         self._free_slots: deque[str] = deque()  # a worker's address for each further call that it may take
         self._last_poll = self._last_worker_seen = time.monotonic()
-        self.most_threads = 0  # on one machine
+        self._most_threads = 0  # on one machine
 
-    def run(self, advance: Advance) -> list[Any]:
-        try:
-            while self._queue.waiting or self._running:
-                while self._queue.waiting and self._free_slots:
-                    self._submit(_Assignment(self._queue.waiting.popleft(), self._free_slots.popleft()))
-                with suppress(queue.Empty):
-                    if (future := self._ended.get(timeout=POLL_SECONDS)) in self._running:
-                        self._collect(future, advance)
-                if time.monotonic() - self._last_poll >= POLL_SECONDS:
-                    self.poll_workers()
-        finally:  # Dask forgets what has not started. What has, ends when it misses the markers.
-            for future in self._running:
-                future.release()
+    def run(self, advance: Advance, warn: Callable[..., None]) -> list[Any]:
+        self.poll_workers()
+        if min(self._most_threads, len(self._calls)) > self._workers:
+            idle = "A machine of the cluster has %d threads; --workers and --memory let it use %d."
+            warn(idle, self._most_threads, self._workers)
+        with _markers(self._calls) as markers:
+            try:
+                while self._queue.waiting or self._running:
+                    while self._queue.waiting and self._free_slots:
+                        self._submit(self._queue.waiting.popleft(), self._free_slots.popleft(), markers)
+                    with suppress(queue.Empty):
+                        if (future := self._ended.get(timeout=POLL_SECONDS)) in self._running:
+                            self._collect(future, advance)
+                    if time.monotonic() - self._last_poll >= POLL_SECONDS:
+                        self.poll_workers()
+            finally:  # Dask forgets what has not started. What has, ends when it misses the markers.
+                for future in self._running:
+                    future.release()
         return self._queue.results
 
     def poll_workers(self) -> None:
@@ -149,13 +133,13 @@ class _Phase:
             )
         if threads != self._threads:
             self._threads = threads
-            for worker in {assigned.worker for assigned in self._running.values()} - threads.keys():
+            for worker in {worker for _, worker in self._running.values()} - threads.keys():
                 self._requeue(worker)
             self._find_slots()
 
     def _find_slots(self) -> None:
         """A machine's slots go to its workers in turn, since threads of one process share the GIL."""
-        busy = Counter(assigned.worker for assigned in self._running.values())
+        busy = Counter(worker for _, worker in self._running.values())
         load, threads = Counter(map(get_address_host, busy.elements())), Counter[str]()
         self._free_slots.clear()
         for thread, worker in sorted((n, w) for w, count in self._threads.items() for n in range(count)):
@@ -164,22 +148,22 @@ class _Phase:
             if thread >= busy[worker] and load[machine] < self._workers:
                 load[machine] += 1
                 self._free_slots.append(worker)
-        self.most_threads = max(threads.values(), default=0)
+        self._most_threads = max(threads.values(), default=0)
 
     def _requeue(self, worker: str) -> None:
-        lost = [future for future, assigned in self._running.items() if assigned.worker == worker]
-        self._queue.retry([self._running[future].call for future in lost], f"Dask lost {worker}")
+        lost = {future: index for future, (index, place) in self._running.items() if place == worker}
+        self._queue.retry([*lost.values()], f"Dask lost {worker}")
         for future in lost:
             future.release()
             del self._running[future]
 
-    def _submit(self, assigned: _Assignment) -> None:
-        call = self._calls[assigned.call]
-        arguments = dask_worker.SOURCE_CHECKSUM, self._markers, call.name, bytes(ForkingPickler.dumps(call))
+    def _submit(self, index: int, worker: str, markers: list[str]) -> None:
+        call = self._calls[index]
+        arguments = dask_worker.SOURCE_CHECKSUM, markers, call.name, bytes(ForkingPickler.dumps(call))
         key = f"bpe_scale-{os.urandom(16).hex()}"
         with self._calling_scheduler():
-            future = self._client.submit(dask_worker.attempt, *arguments, key=key, workers=[assigned.worker])
-        self._running[future] = assigned
+            future = self._client.submit(dask_worker.attempt, *arguments, key=key, workers=[worker])
+        self._running[future] = index, worker
         future.add_done_callback(self._ended.put)
 
     def _collect(self, future: Any, advance: Advance) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bpe_scale.forks import no_fork
 from bpe_scale.progress import progress_bar
+from bpe_scale.runner import pool
 from bpe_scale.runner.calls import Backend, Call
 from bpe_scale.settings import Running
 from bpe_scale.store.buckets import BucketPath, StoredPath
@@ -26,7 +27,7 @@ class Engine(NamedTuple):
 
     def near(self, out: StoredPath | None) -> "Engine":
         """For a pass over the job's workspace. With `out` in a bucket, only this machine sees that."""
-        return self._replace(backend=_pool(), local=True) if isinstance(out, BucketPath) else self
+        return self._replace(backend=pool.run_in_pool, local=True) if isinstance(out, BucketPath) else self
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def open_engine(running: Running) -> Iterator[Engine]:
     given = running.work_dir
     work_dir = None if given is None else str(local_path(given, "--work-dir").absolute())
     if running.cluster is None:
-        yield Engine(_pool(), running.quiet, True, work_dir)
+        yield Engine(pool.run_in_pool, running.quiet, True, work_dir)
         return
     with no_fork():
         from bpe_scale.runner.cluster import connect
@@ -46,14 +47,4 @@ def open_engine(running: Running) -> Iterator[Engine]:
 
 def forks_workers(running: Running) -> bool:
     """Whether every worker starts with a copy of this process's memory."""
-    with no_fork():
-        from bpe_scale.runner.pool import START_METHOD
-
-    return running.cluster is None and START_METHOD == "fork"
-
-
-def _pool() -> Backend:
-    with no_fork():
-        from bpe_scale.runner.pool import run_in_pool
-
-    return run_in_pool
+    return running.cluster is None and pool.START_METHOD == "fork"

@@ -9,7 +9,7 @@ cannot hold the document, it is refused; under --on-bad-record skip it is skippe
 import heapq
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from bpe_scale.runner.task_input import ReusedReceipt, TaskInput, least_memory, 
 from bpe_scale.settings import Reading
 from bpe_scale.store.buckets import UPLOAD_MEMORY, BucketPath, StoredPath
 from bpe_scale.store.files import STATE, remove_tree
-from bpe_scale.store.locks import scratch_folder
+from bpe_scale.store.locks import local_folder
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, publish_task
 
@@ -137,7 +137,7 @@ def _shared(arguments: tuple[Any, ...], output: TaskOutput, engine: Engine) -> I
 def _run_task(
     function: Callable[..., Receipt], task_input: TaskInput, stem: StoredPath, work: str | None, *rest: Any
 ) -> Receipt:
-    with nullcontext(stem.parent) if isinstance(stem, Path) else scratch_folder(work) as folder:
+    with local_folder(stem.parent, work) as folder:
         written = function(task_input, folder / stem.name, *rest)
         return publish_task(stem, task_input.receipt() | written, folder / stem.name)
 

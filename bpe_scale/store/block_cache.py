@@ -9,8 +9,6 @@ the last use of a block no guide to the next.
 """
 
 import fcntl
-import functools
-import logging
 import os
 import resource
 from collections.abc import Callable, Iterator
@@ -20,18 +18,15 @@ from typing import BinaryIO
 
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import parse_size
-from bpe_scale.store.cache import cache_folder
+from bpe_scale.store.cache import PAGE, cache_folder, evict, on_disk, warn_once
 from bpe_scale.store.files import temporary_beside
 
 DEFAULT_SIZE = "10G"
-PAGE = 4096  # bytes; files take whole ones on disk
 KEPT_SHARE = 0.9  # of the limit, after an eviction
 FIRST_DESCRIPTOR = 1024  # the lower ones stay free, since `select` takes no others
 OPEN_BLOCKS = min((resource.getrlimit(resource.RLIMIT_NOFILE)[0] - FIRST_DESCRIPTOR) // 4, 8192)
 LEDGER = "used"
 READING = os.O_RDONLY | getattr(os, "O_NOATIME", 0)  # a read then writes nothing to the disk
-
-log = logging.getLogger(__name__)
 
 
 class _OpenBlock:
@@ -78,7 +73,7 @@ class BlockCache:
         return None
 
     def add(self, name: str, content: bytes | memoryview) -> None:
-        if _on_disk(len(content)) > self._limit:
+        if on_disk(len(content)) > self._limit:
             return
         draft = temporary_beside(self._folder / name)
         try:
@@ -91,7 +86,10 @@ class BlockCache:
                 with self._locked():  # an eviction must see each file under one name
                     draft.replace(self._folder / name)
         except OSError as error:
-            _warn_once(self._folder, error.strerror)
+            warn_once(
+                f"Cannot write to {self._folder} ({error.strerror}), so what is read from buckets is fetched "
+                "each time. Set BPE_SCALE_CACHE to a folder with room, or lower BPE_SCALE_CACHE_SIZE."
+            )
             with suppress(OSError):
                 draft.unlink()
 
@@ -108,34 +106,9 @@ class BlockCache:
         with self._locked() as ledger:
             stated = ledger.read().strip()
             used = int(stated) if stated.isdigit() else self._limit
-            if used + _on_disk(size) > self._limit:
-                used = self._evict(int(self._limit * KEPT_SHARE) - _on_disk(size))
-            os.pwrite(ledger.fileno(), b"%20d" % (used + _on_disk(size)), 0)
+            if used + on_disk(size) > self._limit:
+                blocks = (path for path in self._folder.iterdir() if path.name != LEDGER)
+                used = evict(blocks, int(self._limit * KEPT_SHARE) - on_disk(size))
+            os.pwrite(ledger.fileno(), b"%20d" % (used + on_disk(size)), 0)
             with draft.open("xb") as file:
                 file.truncate(size)
-
-    def _evict(self, room: int) -> int:
-        """Keep the newest blocks that fit in `room` bytes, and return what they take."""
-        blocks = {name: os.stat(self._prefix + name) for name in os.listdir(self._folder) if name != LEDGER}
-        used = sum(_on_disk(block.st_size) for block in blocks.values())
-        for name in sorted(blocks, key=lambda name: blocks[name].st_mtime_ns):
-            if used <= room:
-                break
-            if not name.startswith("."):  # a draft may be written to yet, which would leave zeros in it
-                os.truncate(self._prefix + name, 0)
-            os.unlink(self._prefix + name)
-            used -= _on_disk(blocks[name].st_size)
-        return used
-
-
-def _on_disk(size: int) -> int:
-    return -(-size // PAGE) * PAGE
-
-
-@functools.cache
-def _warn_once(folder: Path, cause: str) -> None:
-    log.warning(
-        "Cannot write to %s (%s), so what is read from buckets is fetched each time. "
-        "Set BPE_SCALE_CACHE to a folder with room, or lower BPE_SCALE_CACHE_SIZE.",
-        *(folder, cause),
-    )

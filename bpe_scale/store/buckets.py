@@ -1,11 +1,10 @@
 """A path in a bucket, with the part of `pathlib.Path` that a bucket can offer. Each request is retried."""
 
-import functools
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -30,10 +29,8 @@ Result = TypeVar("Result")
 
 class Status(NamedTuple):
     st_size: int
-    st_mtime: int  # by the store's clock
 
 
-@functools.total_ordering
 class BucketPath:
     """It has no `__fspath__`, so nothing opens it as a local file. Its text and pickle hold no secret."""
 
@@ -61,20 +58,12 @@ class BucketPath:
     def __truediv__(self, name: str) -> "BucketPath":
         return BucketPath(self.file.child(name))
 
-    joinpath = __truediv__
-
     @property
     def address(self) -> str:
         """The URI with the options that say where the store is, and no credentials."""
         options = self.file.store.partition("?")[2].split("&")
         query = "&".join(option for option in options if option.partition("=")[0] in PUBLIC_OPTIONS)
         return f"{self}?{query}" if query else str(self)
-
-    @property
-    def uri(self) -> str:
-        """With its credentials, for `stored_path` alone."""
-        root, mark, query = self.file.store.partition("?")
-        return "/".join([root, *str(self).split("/", 3)[3:]]) + mark + query
 
     @property
     def name(self) -> str:
@@ -115,14 +104,17 @@ class BucketPath:
     def stat(self) -> Status:
         if (found := remote.look_up(self.file)) is None:
             raise self._missing()
-        return _status(found)
+        return Status(found.size)
 
-    def listing(self) -> dict[str, Status]:
-        """What the folder holds, by name. A folder in it has the size -1."""
-        return {file.base: _status(file) for file in remote.list_folder(self.file)}
+    def version(self) -> str:
+        """Its ETag or the like. For a store that has none, the size and time stand in."""
+        if version := remote.version_of(self.file):
+            return version
+        found = remote.look_up(self.file)
+        return str(found and (found.size, found.times))
 
     def iterdir(self) -> list["BucketPath"]:
-        return [self / name for name in self.listing()]
+        return [*map(BucketPath, remote.list_folder(self.file))]
 
     def glob(self, pattern: str) -> list["BucketPath"]:
         first, _, rest = pattern.partition("/")
@@ -144,12 +136,9 @@ class BucketPath:
             raise self._missing()
         return content
 
-    def read_text(self) -> str:
-        return self.read_bytes().decode()
-
     def download(self, local: Path) -> None:
         with local.open("wb") as file:
-            file.writelines(_blocks([self]))
+            file.writelines(read_blocks(self))
 
     def write_bytes(self, content: bytes) -> None:
         self._put(lambda: iter([content]))
@@ -162,7 +151,7 @@ class BucketPath:
         if isinstance(only, BucketPath) and only.file.store == self.file.store and size < MOST_COPY_BYTES:
             self._request(lambda system, path: system.copy_file(remote.resolve(only.file)[1], path))
         else:
-            self._put(lambda: _blocks(sizes))
+            self._put(lambda: read_blocks(*sizes))
 
     def require_room(self, size: int) -> None:
         if size > MOST_S3_BYTES and self.file.path.startswith("s3:"):
@@ -204,7 +193,7 @@ class BucketPath:
 
     def rmdir(self) -> None:
         """If the folder is empty, delete the marker that pyarrow leaves in place of its last object."""
-        if not self.listing():
+        if not self.iterdir():
             self.remove_tree()
 
     def remove_tree(self) -> None:
@@ -222,15 +211,11 @@ class BucketPath:
 StoredPath = Path | BucketPath
 
 
-def _blocks(files: Iterable[StoredPath]) -> Iterator[bytes]:
+def read_blocks(*files: StoredPath) -> Iterator[bytes]:
     for path in files:
         with path.open("rb") as file:
             while block := file.read(BLOCK_BYTES):
                 yield block
-
-
-def _status(file: FileInfo) -> Status:
-    return Status(file.size, file.times[0] if file.times else 0)
 
 
 def stored_path(given: "PathLike | BucketPath", flag: str = "--out") -> StoredPath:
@@ -281,3 +266,25 @@ def for_each(folder: StoredPath, action: Callable[[Item], Result], items: Iterab
         return [*map(action, items)]
     with ThreadPoolExecutor(THREADS) as threads:
         return [*threads.map(action, items)]
+
+
+def listed_sizes(folder: StoredPath) -> dict[str, int]:
+    """The sizes of files by name, where one listing is cheaper than asking for each. Else it is empty."""
+    if isinstance(folder, Path):
+        return {}
+    return {file.base: file.size for file in remote.list_folder(folder.file)}
+
+
+@contextmanager
+def unchanged(*paths: StoredPath) -> Iterator[None]:
+    """Refuse what the block read, if one of these objects came, went or changed meanwhile."""
+
+    def versions() -> list[str | None]:
+        return [path.version() if path.is_file() else None for path in paths if isinstance(path, BucketPath)]
+
+    before = versions()
+    try:
+        yield
+    finally:  # an error of the block would only be a symptom
+        if versions() != before:
+            raise BpeError(f"{paths[0].parent} was replaced while it was read. Try again.")

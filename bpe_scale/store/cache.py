@@ -3,7 +3,7 @@
 import functools
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from bpe_scale.errors import BpeError
 from bpe_scale.store.files import checksum, write_atomically
 
 LIMIT = 64 << 20  # bytes for each kind of entry: about 50 patterns
+PAGE = 4096  # bytes; files take whole ones on disk
 
-log = logging.getLogger(__name__)
+warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 def cache_folder() -> Path:
@@ -39,22 +40,28 @@ def cached(name: str, make: Callable[[], bytes], limit: int = LIMIT) -> bytes:
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(path, checksum(content).encode() + b"\n" + content)
     except (OSError, BpeError):
-        _warn_once(folder)
+        warn_once("%s is not writable, so every run compiles again. Set BPE_SCALE_CACHE to a folder.", folder)
     with suppress(OSError):  # another process may be evicting too
-        _evict(folder, name.partition("-")[0], limit)
+        evict(folder.glob(f"{name.partition('-')[0]}-*.cached"), limit)
     return content
 
 
-def _evict(folder: Path, kind: str, limit: int) -> None:
-    """Keep the most recently used entries that fit in `limit` bytes."""
-    entries = {path: path.stat() for path in folder.glob(f"{kind}-*.cached")}
-    kept = 0
-    for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
-        kept += entries[path].st_size
-        if kept > limit:
-            path.unlink()
+def evict(entries: Iterable[Path], room: int) -> int:
+    """Keep the newest files that fit in `room` bytes, and return what they take.
+
+    The others are emptied first, which frees their space even if a reader has them open.
+    """
+    found = {path: path.stat() for path in entries}
+    used = sum(on_disk(status.st_size) for status in found.values())
+    for path in sorted(found, key=lambda path: found[path].st_mtime_ns):
+        if used <= room:
+            break
+        if not path.name.startswith("."):  # a draft may be written to yet, which would leave zeros in it
+            os.truncate(path, 0)
+        path.unlink()
+        used -= on_disk(found[path].st_size)
+    return used
 
 
-@functools.cache
-def _warn_once(folder: Path) -> None:
-    log.warning("%s is not writable, so every run compiles again. Set BPE_SCALE_CACHE to a folder.", folder)
+def on_disk(size: int) -> int:
+    return -(-size // PAGE) * PAGE

@@ -13,7 +13,8 @@ from contextlib import suppress
 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
-from bpe_scale.store.buckets import BucketPath
+from bpe_scale.store import remote
+from bpe_scale.store.buckets import BucketPath, StoredPath
 
 RENEW_SECONDS = 4.0
 LAPSE_SECONDS = 30.0
@@ -54,11 +55,16 @@ class Claim:
         with suppress(BpeError):  # it lapses by itself
             self._path.unlink()
 
-    def require_held(self) -> None:
-        """Call it around each step that would harm another job's output."""
+    def require_held(self, *written: StoredPath) -> None:
+        """Call it before each step that would harm another job's output, and after it with what it wrote.
+
+        A write that ended after the claim was lost may lie among another job's files, so it is undone.
+        """
         if time.time() - self._renewed > LAPSE_SECONDS / 2:
             self._renew()
         if self._lost:
+            for path in written:
+                path.unlink()
             raise Claimed(
                 f"Another job took over {self._shown} while this one was stalled. Wait for it, or pick "
                 "another --out."
@@ -68,9 +74,11 @@ class Claim:
         """Write the claim, delete lapsed ones, and return when each rival was last renewed."""
         self._renewed = time.time()
         self._path.write_bytes(b"claimed\n")
-        claims = self._path.parent.listing()
-        now, rivals = max((status.st_mtime for status in claims.values()), default=0), {}
-        for name, (_, written) in claims.items():
+        claims = {
+            file.base: file.times[0] for file in remote.list_folder(self._path.parent.file) if file.times
+        }
+        now, rivals = max(claims.values(), default=0), {}  # by the store's clock
+        for name, written in claims.items():
             if name.rpartition("-")[0] == self._job:
                 continue
             if now - written > LAPSE_SECONDS:

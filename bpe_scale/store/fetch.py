@@ -1,4 +1,4 @@
-"""Reading stored files, on this machine or in a bucket.
+"""Reading objects in a bucket through the cache of blocks.
 
 A bucket has no snapshot, and pyarrow no conditional read. So an object's version (S3's ETag) is asked for
 before and after its bytes are, and bytes count only if the two agree. The version is part of each cached
@@ -6,8 +6,6 @@ block's name, so a changed object never finds the blocks of the old one.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -27,7 +25,7 @@ class CachedObject:
     def __init__(self, path: BucketPath, size: int, checksum: str) -> None:
         """`size` and `checksum` are what its manifest states."""
         self.path, self.file = path, path.file._replace(size=size)
-        self._version, self._cache = _version(path), BlockCache()
+        self._version, self._cache = path.version(), BlockCache()
         self._key = fingerprint(path.address, self._version, size, checksum, BLOCK_BYTES)
         self._idle: dict[int, remote.RemoteFile] = {}  # by process, since a fork must not use its parent's
 
@@ -51,7 +49,7 @@ class CachedObject:
         reader.seek(first * BLOCK_BYTES)
         content = reader.read(-(-(skipped + count) // BLOCK_BYTES) * BLOCK_BYTES)
         self._idle[os.getpid()] = reader
-        if _version(self.path) != self._version:
+        if self.path.version() != self._version:
             raise BpeError(f"{self.path} was replaced after it was opened. Open it again.")
         for block, at in enumerate(range(0, len(content), BLOCK_BYTES), first):
             self._cache.add(f"{self._key}-{block}", memoryview(content)[at : at + BLOCK_BYTES])
@@ -81,33 +79,3 @@ def open_stored(path: StoredPath, size: int, checksum: str, cache: bool) -> Bina
     if cache:
         return cast(BinaryIO, _CachedFile(CachedObject(path, size, checksum)))
     return cast(BinaryIO, remote.RemoteFile(path.file._replace(size=size)))
-
-
-def listed_sizes(folder: StoredPath) -> dict[str, int]:
-    """The sizes of files by name, where one listing is cheaper than asking for each. Else it is empty."""
-    if isinstance(folder, Path):
-        return {}
-    return {file.base: file.size for file in remote.list_folder(folder.file)}
-
-
-@contextmanager
-def unchanged(*paths: StoredPath) -> Iterator[None]:
-    """Refuse what the block read, if one of these objects came, went or changed meanwhile."""
-
-    def versions() -> list[str | None]:
-        return [_version(path) if path.is_file() else None for path in paths if isinstance(path, BucketPath)]
-
-    before = versions()
-    try:
-        yield
-    finally:  # an error of the block would only be a symptom
-        if versions() != before:
-            raise BpeError(f"{paths[0].parent} was replaced while it was read. Try again.")
-
-
-def _version(path: BucketPath) -> str:
-    """For a store that has no versions, the size and time stand in."""
-    if version := remote.version_of(path.file):
-        return version
-    found = remote.look_up(path.file)
-    return str(found and (found.size, found.times))

@@ -14,8 +14,7 @@ import xxhash
 
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike
-from bpe_scale.store.buckets import BLOCK_BYTES, BucketPath, StoredPath
-from bpe_scale.store.claims import Claim, Claimed
+from bpe_scale.store.buckets import BLOCK_BYTES, BucketPath, StoredPath, read_blocks
 
 STATE = ".bpe_scale"  # the hidden folder in an output, for its locks, journals and receipts
 TEMPORARY = re.compile(r"\..+\.[0-9a-f]{12}\.partial")
@@ -30,10 +29,14 @@ def checksum(content: bytes) -> str:
 
 
 def file_checksum(path: StoredPath) -> str:
-    digest, size = xxhash.xxh3_64(), BLOCK_BYTES if isinstance(path, BucketPath) else 1 << 18
     with path.open("rb") as file:
-        while block := file.read(size):
-            digest.update(block)
+        return stream_checksum(file, BLOCK_BYTES if isinstance(path, BucketPath) else 1 << 18)
+
+
+def stream_checksum(file: BinaryIO, block_bytes: int) -> str:
+    digest = xxhash.xxh3_64()
+    while block := file.read(block_bytes):
+        digest.update(block)
     return digest.hexdigest()
 
 
@@ -114,22 +117,18 @@ def write_atomically(path: StoredPath, content: bytes) -> None:
         file.write(content)
 
 
-def write_once(path: StoredPath, text: str) -> str:
-    """Write the file unless it exists, and return what it holds. Of ranks that try together, one wins."""
-    if isinstance(path, BucketPath):
-        while not path.exists():
-            with suppress(Claimed), Claim(path.with_suffix(".claims"), os.urandom(8).hex()):
-                if not path.exists():
-                    path.write_bytes(text.encode())
-        return path.read_text()
-    with explained(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.urandom(6).hex()}")  # not TEMPORARY, which another job may delete
-        draft.write_text(text)
-        with suppress(FileExistsError):
-            os.link(draft, path)
-        draft.unlink()
-        return path.read_text()
+def duplicate(source: StoredPath, target: StoredPath) -> None:
+    """Give a file a second name in its own store, as a hard link or else a copy. It appears whole."""
+    if isinstance(target, BucketPath):
+        target.upload(source)
+        return
+    with suppress(OSError):  # some file systems have no hard links
+        if not (target.exists() and target.samefile(str(source))):
+            os.link(str(source), temporary := temporary_beside(target))
+            temporary.replace(target)
+        return
+    with atomic_file(target) as file:
+        file.writelines(read_blocks(source))
 
 
 def remove_tree(folder: StoredPath) -> None:

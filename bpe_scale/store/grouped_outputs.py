@@ -7,9 +7,7 @@ A name depends on the other values, which no one task or rank knows. So tasks wr
 hidden folder, and the rank that completes it makes the counts folders.
 """
 
-import os
 import re
-import shutil
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,12 +20,11 @@ from bpe_scale.settings import Ranks
 from bpe_scale.store.buckets import BucketPath, StoredPath, for_each
 from bpe_scale.store.files import (
     STATE,
-    atomic_file,
+    duplicate,
     explained,
     fingerprint,
     read_sealed,
     remove_tree,
-    temporary_beside,
     write_sealed,
 )
 from bpe_scale.store.locks import locked
@@ -55,17 +52,8 @@ class GroupedOutput(TaskOutput):
 
     def __init__(self, out: StoredPath, counts: Format, keys: Sequence[str], ranks: Ranks) -> None:
         super().__init__(out / HIDDEN, GROUPS, keys, ranks)
-        self._out, self._counts = out, counts
+        self._out, self._counts, self._locked_folder = out, counts, out
         self.values_met = self.folder / f"met-{self.job['job']}"  # where all tasks note the values so far
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        if isinstance(self._out, BucketPath):
-            with self._claimed(self._out, self.rank):
-                yield
-        else:
-            with locked(self._out, shared=True), super().locked():
-                yield
 
     @contextmanager
     def finished_groups(self) -> Iterator[list[GroupRuns] | None]:
@@ -100,7 +88,7 @@ class GroupedOutput(TaskOutput):
             output = TaskOutput(out / name, self._counts, keys)
             with output.claim(overwrite):
                 for index, run in enumerate(group.runs):
-                    _link(run, output.stem(index).with_suffix(".parquet"))
+                    duplicate(run, output.stem(index).with_suffix(".parquet"))
                 output.commit_tasks(facts | {"value": group.value}, dict(enumerate(group.receipts)))
 
         for_each(out, commit, groups)
@@ -184,20 +172,3 @@ def _withdraw(out: StoredPath, names: Iterable[str], counts: Format) -> None:
             remove_tree(folder / STATE)
             with suppress(OSError):  # it holds other files
                 folder.rmdir()
-
-
-def _link(run: StoredPath, path: StoredPath) -> None:
-    if isinstance(path, BucketPath):
-        path.upload(run)
-        return
-    assert isinstance(run, Path)
-    with explained(path):
-        if path.exists() and path.samefile(run):
-            return
-        try:
-            os.link(run, temporary := temporary_beside(path))
-        except OSError:  # some file systems have no hard links
-            with run.open("rb") as source, atomic_file(path) as target:
-                shutil.copyfileobj(source, target)
-        else:
-            temporary.replace(path)

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
-import xxhash
 
 from bpe_scale.errors import BpeError
 from bpe_scale.store import remote
-from bpe_scale.store.files import explained
+from bpe_scale.store.files import explained, stream_checksum
 from bpe_scale.store.paths import FileInfo
 
 REQUEST_BYTES = 8 << 20  # a request to a store costs about as much as this many bytes
@@ -57,11 +56,8 @@ def with_version(file: FileInfo) -> FileInfo:
 
 
 def content_checksum(file: FileInfo) -> str:
-    digest = xxhash.xxh3_64()
     with open_file(file) as stream, explained(file.name, "read"):
-        while block := stream.read(REQUEST_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
+        return stream_checksum(stream, REQUEST_BYTES)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Locks that keep two jobs out of one local folder, and the locked folders where jobs and tasks work."""
+"""Locks that keep two jobs out of one folder, and the locked folders where jobs and tasks work."""
 
 import errno
 import fcntl
@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +22,29 @@ from bpe_scale.store.paths import local_path
 LOCK_TIMEOUT = 3.0  # seconds; a job that was just killed holds its lock for a moment
 
 _lock_files: WeakSet[BinaryIO] = WeakSet()
+
+
+@contextmanager
+def holding(
+    folder: StoredPath, job: str, rank: int = 0, world_size: int = 1
+) -> Iterator[Callable[..., None]]:
+    """Keep out all but the job's other ranks. It gives `Claim.require_held`, as a claim can be lost."""
+    with ExitStack() as held:
+        if isinstance(folder, BucketPath):
+            with no_fork():
+                from bpe_scale.store.claims import Claim
+
+            claim = Claim(folder / STATE / "claims", job, rank, given_folder(folder))
+            yield held.enter_context(claim).require_held
+            return
+        held.enter_context(locked(folder, shared=world_size > 1))
+        if world_size > 1:
+            held.enter_context(locked(folder, name := f"ranks-{job}", shared=True))
+            for other in {path.name for path in (folder / STATE).glob("ranks-*")} - {name}:
+                with locked(folder, other, holder="job, with other shards, settings or --world-size,"):
+                    pass
+            held.enter_context(locked(folder, f"lock-{rank}", holder=f"job with --rank {rank}"))
+        yield lambda *written: None
 
 
 @contextmanager
@@ -70,6 +93,27 @@ def _close_lock_files() -> None:
 os.register_at_fork(after_in_child=_close_lock_files)
 
 
+def write_once(path: StoredPath, text: str) -> str:
+    """Write the file unless it exists, and return what it holds. Of ranks that try together, one wins."""
+    if isinstance(path, BucketPath):
+        with no_fork():
+            from bpe_scale.store.claims import Claim, Claimed
+
+        while not path.exists():
+            with suppress(Claimed), Claim(path.with_suffix(".claims"), os.urandom(8).hex()):
+                if not path.exists():
+                    path.write_bytes(text.encode())
+        return path.read_bytes().decode()
+    with explained(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(6).hex()}")  # not TEMPORARY, which another job may delete
+        draft.write_text(text)
+        with suppress(FileExistsError):
+            os.link(draft, path)
+        draft.unlink()
+        return path.read_text()
+
+
 @contextmanager
 def workspace(out: StoredPath | None, running: Running, name: str) -> Iterator[Path]:
     """Where a job keeps what it needs to resume, until it succeeds.
@@ -100,10 +144,13 @@ def workspace(out: StoredPath | None, running: Running, name: str) -> Iterator[P
 
 
 @contextmanager
-def scratch_folder(work_dir: PathLike | None = None) -> Iterator[Path]:
-    """A new local folder, for files on their way to a bucket. Those that killed processes left go first."""
+def local_folder(target: StoredPath, work_dir: PathLike | None = None) -> Iterator[Path]:
+    """Where to write files for that folder: itself, or for one in a bucket a new folder on this machine."""
+    if isinstance(target, Path):
+        yield target
+        return
     root = _local_root(work_dir)
-    for other in root.glob("bpe_scale-upload-*"):
+    for other in root.glob("bpe_scale-upload-*"):  # killed processes have left those that are not locked
         with suppress(OSError), no_fork(), (other / STATE / "lock").open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(other)

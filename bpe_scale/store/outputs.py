@@ -16,15 +16,14 @@ copy, which shows the whole object or none of it.
 
 import os
 import re
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import no_fork
 from bpe_scale.store.buckets import BucketPath, StoredPath, for_each
-from bpe_scale.store.claims import Claim, Claimed
 from bpe_scale.store.files import (
     SEAL,
     STATE,
@@ -41,8 +40,7 @@ from bpe_scale.store.files import (
     write_atomically,
     write_json,
 )
-from bpe_scale.store.locks import given_folder, locked, scratch_folder
-from bpe_scale.store.staged_files import StagedFile
+from bpe_scale.store.locks import given_folder, holding, local_folder
 
 TASK_FILE = re.compile(r"\d{5,}-([0-9a-f]{16})((?:\.\d+)?\.[a-z]+)")
 MANIFEST_FILE = re.compile(r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json")  # of any Format
@@ -161,26 +159,25 @@ class Output:
         self.old: set[str] = set()  # the names of the output that is being replaced
         self.staged: dict[str, StoredPath] = {}  # the new files, in the order in which they get those names
         self._open_files = ExitStack()
-        self._claim: Claim | None = None
-        self._uploads: dict[str, StagedFile] = {}  # by name, for a bucket
+        self._uploads: dict[str, Any] = {}  # each name's StagedFile, for a bucket
+        self._require_held: Callable[..., None] = lambda *written: None  # that of `holding`, once locked
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        if isinstance(self.folder, BucketPath):
-            claim = self._claimed(self.folder)
-            with claim, scratch_folder() as self.staging, explained(self.staging), self._open_files:
-                remove_tree(pieces := self.folder / STATE / "staged")
-                yield
-                remove_tree(pieces)
-            return
-        self.staging = self.folder / STATE / "staged"
-        with locked(self.folder), explained(self.folder), self._open_files:
-            shutil.rmtree(self.staging, ignore_errors=True)
-            self.staging.mkdir()
-            try:
-                yield
-            finally:
-                shutil.rmtree(self.staging, ignore_errors=True)
+        staged = self.folder / STATE / "staged"
+        with holding(self.folder, fingerprint(self.format.name, self.job)) as self._require_held:
+            remove_tree(staged)
+            with (
+                local_folder(staged) as self.staging,
+                explained(given_folder(self.staging)),
+                self._open_files,
+            ):
+                self.staging.mkdir(exist_ok=True)
+                try:
+                    yield
+                finally:
+                    remove_tree(self.staging)
+            remove_tree(staged)  # not after an error, when a bucket's may be another job's
 
     @contextmanager
     def claim(self, overwrite: bool) -> Iterator[None]:
@@ -194,17 +191,19 @@ class Output:
     def create(self, name: str) -> BinaryIO:
         """Open a new file, which `commit` closes. Refuse to take the name of someone else's."""
         path = self.folder / name
-        if (
-            os.path.lexists(path) if isinstance(path, Path) else path.exists()
-        ) and name not in self.old | self._journalled():
+        exists = os.path.lexists(path) if isinstance(path, Path) else path.exists()
+        if exists and name not in self.old | self._journalled():
             raise BpeError(
-                f"{self.folder / name} exists and is not from an earlier {self.format.name} job. "
+                f"{path} exists and is not from an earlier {self.format.name} job. "
                 "Move it, or pick another --out."
             )
         # No reader's pattern matches this name, and no other job takes it, even where locks do not work.
         self.staged[name] = staged = self.staging / os.urandom(8).hex()
         if isinstance(self.folder, Path):
             return self._open_files.enter_context(staged.open("xb"))
+        with no_fork():
+            from bpe_scale.store.staged_files import StagedFile
+
         for earlier in self._uploads.values():
             earlier.make_room()
         self._uploads[name] = StagedFile(staged, self.folder / STATE / "staged")
@@ -224,16 +223,17 @@ class Output:
         if clear_first:
             self.manifest_path.unlink(missing_ok=True)
             self._delete(self._journalled())
+        self._require_held()
         for name, path in self.staged.items():
-            with self._replacing(target := self.folder / name):
-                if isinstance(target, BucketPath):
-                    target.upload(*(self._uploads[name].pieces if name in self._uploads else [path]))
-                else:
-                    assert isinstance(path, Path)
-                    target.parent.mkdir(exist_ok=True)
-                    path.replace(target)
-        with self._replacing(self.manifest_path):
-            write_atomically(self.manifest_path, manifest)
+            if isinstance(target := self.folder / name, BucketPath):
+                target.upload(*(self._uploads[name].pieces if name in self._uploads else [path]))
+            else:
+                assert isinstance(path, Path)
+                target.parent.mkdir(exist_ok=True)
+                path.replace(target)
+            self._require_held(self.manifest_path, target)
+        write_atomically(self.manifest_path, manifest)
+        self._require_held(self.manifest_path)
         self.clear(keep={*self.staged})
 
     def clear(self, keep: set[str]) -> None:
@@ -242,27 +242,6 @@ class Output:
         ours = {*keep, self.manifest_path.name}
         self._remove(path for path in self.folder.glob(".*.partial") if real_name(path) in ours)
         self._remove(self._journals())
-
-    def _claimed(self, folder: BucketPath, rank: int = 0) -> Claim:
-        job = fingerprint(self.format.name, self.job)
-        self._claim = Claim(folder / STATE / "claims", job, rank, given_folder(folder))
-        return self._claim
-
-    def _require_held(self) -> None:
-        if self._claim:
-            self._claim.require_held()
-
-    @contextmanager
-    def _replacing(self, path: StoredPath) -> Iterator[None]:
-        """A write that ends after the claim was lost may lie among another job's files, so it is undone."""
-        self._require_held()
-        yield
-        try:
-            self._require_held()
-        except Claimed:
-            self.manifest_path.unlink(missing_ok=True)
-            path.unlink(missing_ok=True)
-            raise
 
     def _read_previous(self, path: StoredPath, overwrite: bool) -> dict[str, Any] | None:
         try:

@@ -73,9 +73,9 @@ class FileInfo(NamedTuple):
 
 def parse_path(text: str) -> FileInfo:
     if not (uri := WEB_URI.fullmatch(text) or URI.fullmatch(text)):
-        return _local(os.path.expanduser(text))
+        return FileInfo(_absolute(os.path.expanduser(text)))
     if uri["scheme"] == "file://":
-        return _local(unquote(uri["path"]))
+        return FileInfo(_absolute(unquote(uri["path"])))
     if re.search(r":(?!\d*$)", uri["host"].rpartition("]")[2]) and "@" in text:
         raise BpeError(
             f"A {uri['scheme']} address seems to have a password with / or ? in it. "
@@ -87,12 +87,12 @@ def parse_path(text: str) -> FileInfo:
     return FileInfo(uri["scheme"] + host + uri["path"].rstrip("/"), store)
 
 
-def _local(path: str) -> FileInfo:
+def _absolute(path: PathLike, shown: str = "") -> str:
     try:
-        return FileInfo(os.path.abspath(path))
+        return os.path.abspath(path)
     except FileNotFoundError:
         raise BpeError(
-            f"{path} is relative, and the working folder is gone. Give an absolute path."
+            f"{shown or path} is relative, and the working folder has been deleted. Give an absolute path."
         ) from None
 
 
@@ -104,12 +104,7 @@ def local_path(path: PathLike, flag: str = "--out") -> Path:
         remedy = "Give a local or mounted path" if "://" in str(path) else "Give it as a string, with ://"
         raise BpeError(f"{flag} {path} is a URI. {remedy}.")
     local = Path(os.path.expanduser(path))  # Path.expanduser raises on a name such as ~$draft.txt
-    try:
-        local.absolute()
-    except FileNotFoundError:
-        raise BpeError(
-            f"{flag} {path} is relative, and the working folder has been deleted. Give an absolute path."
-        ) from None
+    _absolute(local, f"{flag} {path}")
     return local
 
 

@@ -16,6 +16,7 @@ from bpe_scale.store.paths import WEB_URI, FileInfo
 VERSION_FIELDS = "etag", "generation", "content-md5", "digest", "last-modified"  # the best first
 QUERY = re.compile(r"\?[\w.-]+=[^\s'\"]*")  # an error may give one after a bare path, with a secret in it
 ON_JAVA = "hdfs", "viewfs"
+IN_PYARROW = "s3", "gs", "gcs", "abfs", "abfss", *ON_JAVA
 RETRY_PAUSES = 0.5, 2.0  # seconds
 
 log = logging.getLogger(__name__)
@@ -124,14 +125,8 @@ def _connect(store: str, process: int) -> tuple[Any, str]:
             "Give --workers 1, or mount the store."
         )
     try:
-        if scheme in ("s3", "gs", "gcs", "abfs", "abfss", *ON_JAVA):
-            system, root = fs.FileSystem.from_uri(store)
-        else:
-            with no_fork():
-                import fsspec
-
-            other, root = fsspec.url_to_fs(store)
-            system = fs.PyFileSystem(fs.FSSpecHandler(other))
+        with no_fork():  # it may import fsspec
+            system, root = fs.FileSystem.from_uri(store if scheme in IN_PYARROW else f"fsspec+{store}")
     except (ImportError, ValueError, NotImplementedError) as error:
         cause = str(error).replace(store, f"{scheme}://...")  # it may hold a secret
         raise BpeError(

@@ -13,9 +13,8 @@ For a bucket, a task writes on its own machine's disk and uploads its files, the
 stand in for hard links. The receipt also has the objects' ETags, so a later run checks them with no download.
 """
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from bpe_scale.store.buckets import BucketPath, StoredPath, for_each
 from bpe_scale.store.files import (
     STATE,
     TEMPORARY,
+    duplicate,
     explained,
     fingerprint,
     is_intact,
@@ -33,7 +33,7 @@ from bpe_scale.store.files import (
     real_name,
     write_sealed,
 )
-from bpe_scale.store.locks import locked
+from bpe_scale.store.locks import holding
 from bpe_scale.store.outputs import TASK_FILE, Format, Output, Receipt, read_manifest
 
 ONE_RANK = Ranks()
@@ -60,13 +60,14 @@ def matches_receipt(stem: StoredPath, receipt: Receipt) -> bool:
     return all(_is_known(path, receipt) or is_intact(path, entry) for path, entry in files.items())
 
 
-def _version(path: BucketPath) -> str:
-    version = remote.version_of(path.file)
+def _version(path: StoredPath) -> str:
+    """Empty for a local file, and in a store that has none."""
+    version = remote.version_of(path.file) if isinstance(path, BucketPath) else ""
     return version and f"{path.name.partition('.')[2]} {version}"
 
 
 def _is_known(path: StoredPath, receipt: Receipt) -> bool:
-    return isinstance(path, BucketPath) and _version(path) in filter(None, receipt.get(VERSIONS, ()))
+    return _version(path) in filter(None, receipt.get(VERSIONS, ()))
 
 
 class TaskOutput(Output):
@@ -80,34 +81,23 @@ class TaskOutput(Output):
         self.job["world_size"] = self.world_size
         self._rank_suffix = f".{self.rank:05}-of-{self.world_size:05}" if self.world_size > 1 else ""
         self.manifest_path = self.folder / f"{format.stem}{self._rank_suffix}.json"
+        self._locked_folder = self.folder
         self._stems = {self.stem(index).name for index in range(len(keys))}
-        self._files: dict[tuple[str, str], StoredPath] = {}  # by key and suffix
         self._receipts: dict[str, Receipt] = {}  # by key, from the manifests that are there
         self._own_keys: set[str] = set()  # of the tasks that this rank has asked about
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Ranks share the folder, but only with the other ranks of their own job."""
-        if isinstance(self.folder, BucketPath):
-            with self._claimed(self.folder, self.rank):
-                yield
-            return
-        with ExitStack() as locks:
-            locks.enter_context(locked(self.folder, shared=self.world_size > 1))
-            if self.world_size > 1:
-                name = f"ranks-{fingerprint(self.job['job'], self.world_size)}"
-                locks.enter_context(locked(self.folder, name, shared=True))
-                for other in {path.name for path in (self.folder / STATE).glob("ranks-*")} - {name}:
-                    holder = "job, with other shards, settings or --world-size,"
-                    with locked(self.folder, other, holder=holder):
-                        pass
-                holder = f"job with --rank {self.rank}"
-                locks.enter_context(locked(self.folder, f"lock-{self.rank}", holder=holder))
+        """Ranks share the folder, but only with the other ranks of their own job. Nothing is staged."""
+        job = fingerprint(self.format.name, self.job)
+        with holding(self._locked_folder, job, self.rank, self.world_size) as self._require_held:
             yield
 
     @contextmanager
     def claim(self, overwrite: bool) -> Iterator[None]:
         with super().claim(overwrite):
+            with explained(self.folder):
+                (self.folder / STATE).mkdir(parents=True, exist_ok=True)
             self._journal(self._stems)
             self._journal(self.old - self._stems)
             try:
@@ -128,10 +118,10 @@ class TaskOutput(Output):
         self._delete_temporaries()
         with explained(self.folder, "read"):
             paths = [*self.folder.iterdir()] if indices else []
-        self._files = {(m[1], m[2]): path for path in paths if (m := TASK_FILE.fullmatch(path.name))}
-        present = {key for key, _ in self._files}
+        files = {(m[1], m[2]): path for path in paths if (m := TASK_FILE.fullmatch(path.name))}
+        present = {key for key, _ in files}
         indices = [index for index in indices if self.keys[index] in present]
-        receipts = zip(indices, for_each(self.folder, self._reuse, indices), strict=True)
+        receipts = zip(indices, for_each(self.folder, lambda i: self._reuse(i, files), indices), strict=True)
         return {index: receipt for index, receipt in receipts if receipt}
 
     def commit_tasks(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> None:
@@ -141,8 +131,9 @@ class TaskOutput(Output):
             task.pop(VERSIONS, None)
         place = {"job": self.job["job"], "rank": self.rank, "world_size": self.world_size}
         manifest = {**self.format.header(), **facts, **place, "task_count": len(self.keys), "tasks": tasks}
-        with self._replacing(self.manifest_path):
-            self._write_manifest(manifest)
+        self._require_held()
+        self._write_manifest(manifest)
+        self._require_held(self.manifest_path)
         manifests = self.format.manifests(self.folder)
         peers = {path for path in manifests if _world_size_of(path) == _world_size_of(self.manifest_path)}
         self._remove({*manifests} - peers)  # a peer replaces its own
@@ -164,14 +155,18 @@ class TaskOutput(Output):
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
         write_sealed(self.manifest_path, manifest)
 
-    def _reuse(self, index: int) -> Receipt | None:
+    def _reuse(self, index: int, files: dict[tuple[str, str], StoredPath]) -> Receipt | None:
+        """`files` has those in the folder, by key and suffix."""
         key, stem = self.keys[index], self.stem(index)
         with suppress(BpeError, OSError, KeyError, TypeError, ValueError):
             receipt = self._receipt(key)
             for suffix, entry in dict(receipt["files"]).items():
-                path, earlier = stem.with_suffix(suffix), self._files[key, suffix]
+                path, earlier = stem.with_suffix(suffix), files[key, suffix]
                 if path != earlier and not path.exists():
-                    _duplicate(earlier, path, receipt)
+                    duplicate(earlier, path)
+                    if _is_known(earlier, receipt) and not _is_known(path, receipt):
+                        receipt[VERSIONS].append(_version(path))  # a copy may get another ETag
+                        publish_task(path, receipt)
                 if path.stat().st_size != entry["bytes"]:
                     return None
             return receipt if receipt["files"] else None
@@ -213,16 +208,6 @@ class TaskOutput(Output):
                     stem = real_name(path).rpartition(".")[0]
                     if stem.endswith(self._rank_suffix) or _key_of(stem) in self._own_keys:
                         path.unlink(missing_ok=True)
-
-
-def _duplicate(earlier: StoredPath, path: StoredPath, receipt: Receipt) -> None:
-    if isinstance(path, Path):
-        os.link(str(earlier), path)
-        return
-    path.upload(earlier)
-    if _is_known(earlier, receipt) and not _is_known(path, receipt):  # a copy may get another ETag
-        receipt[VERSIONS].append(_version(path))
-        publish_task(path, receipt)
 
 
 def _world_size_of(manifest: StoredPath) -> str:

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike
-from bpe_scale.store.buckets import StoredPath, stored_path
-from bpe_scale.store.fetch import listed_sizes, open_stored
+from bpe_scale.store.buckets import StoredPath, listed_sizes, stored_path
+from bpe_scale.store.fetch import open_stored
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.outputs import Format, checking_manifest, read_manifest
 from bpe_scale.store.paths import resolve_recorded

@@ -14,8 +14,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.runner.budget import Budget
 from bpe_scale.runner.engine import Engine
 from bpe_scale.settings import PathLike, Paths
-from bpe_scale.store.buckets import StoredPath, stored_path
-from bpe_scale.store.fetch import listed_sizes
+from bpe_scale.store.buckets import StoredPath, listed_sizes, stored_path
 from bpe_scale.store.files import explained, file_checksum, fingerprint
 from bpe_scale.store.grouped_outputs import published
 from bpe_scale.store.outputs import Receipt, checking_manifest, read_manifest

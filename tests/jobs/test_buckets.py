@@ -29,7 +29,7 @@ from bpe_scale import (
 from bpe_scale.runner import tasks
 from bpe_scale.store import claims, staged_files
 from bpe_scale.store.buckets import BucketPath, stored_path
-from bpe_scale.store.files import write_once
+from bpe_scale.store.locks import write_once
 from bpe_scale.store.outputs import Format, Output, read_manifest
 from bpe_scale.tokens.layout import TOKENS
 from tests.jobs.test_s3 import SECRET, server, store  # noqa: F401
@@ -235,7 +235,7 @@ def test_an_export_leaves_the_local_disk_piece_by_piece(to, store, out, tmp_path
     for place in tmp_path / "out", out:
         export_tokens(store.folder / "tokens", to=to, out=place, val_fraction=0.1, quiet=True)
     assert contents(out) == contents(tmp_path / "out") and max(map(len, sources)) > 2
-    assert not stored_path(out).joinpath(".bpe_scale/staged").exists()
+    assert not (stored_path(out) / ".bpe_scale/staged").exists()
 
 
 def test_ranks_of_two_jobs_never_open_together(store, corpus, out):

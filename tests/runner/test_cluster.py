@@ -51,7 +51,7 @@ def test_the_limit_is_for_each_machine_and_spreads_over_its_workers():
         def nthreads(self):
             return {"tcp://a:1": 4, "tcp://a:2": 4, "tcp://b:1": 2}
 
-    phase = cluster._Phase(Listing(), [], 3, [])
+    phase = cluster._Phase(Listing(), [], 3)
     phase.poll_workers()
     assert sorted(phase._free_slots) == ["tcp://a:1", "tcp://a:1", "tcp://a:2", "tcp://b:1", "tcp://b:1"]
 

@@ -1,6 +1,7 @@
 import errno
 import fcntl
 import json
+import os
 import shutil
 import threading
 from contextlib import suppress
@@ -13,6 +14,7 @@ from bpe_scale import BpeError
 from bpe_scale.settings import Ranks, Running
 from bpe_scale.store import locks
 from bpe_scale.store.files import STATE, describe_file, fingerprint, temporary_beside, write_atomically
+from bpe_scale.store.grouped_outputs import GroupedOutput
 from bpe_scale.store.locks import locked, workspace
 from bpe_scale.store.outputs import Format, Output, read_manifest
 from bpe_scale.store.task_outputs import TaskOutput, matches_receipt, publish_task
@@ -192,6 +194,18 @@ def test_two_jobs_cannot_hold_one_folder(tmp_path, first, second, message):
     with output_for(tmp_path, *first).claim(False), pytest.raises(BpeError, match=message):
         write(tmp_path, *second, overwrite=True)
     assert write(tmp_path, *second)
+
+
+def test_a_rank_keeps_a_count_by_groups_out_of_its_folder(tmp_path):
+    grouped = GroupedOutput(tmp_path, NOTES, [fingerprint("x")], Ranks(rank=1, world_size=2))
+    with output_for(tmp_path, "ab", 0, 2).claim(False), pytest.raises(BpeError, match="Another job"):
+        grouped.claim(True).__enter__()
+
+
+def test_without_hard_links_tasks_that_get_new_numbers_are_copied(tmp_path, monkeypatch):
+    write(tmp_path, "bc")
+    monkeypatch.setattr(os, "link", lambda *_: os.stat(tmp_path / "no hard links here"))
+    assert (write(tmp_path, "abc", overwrite=True), read(tmp_path)) == ("a", "abc")
 
 
 def test_ranks_share_a_folder_and_sweep_only_their_own_files(tmp_path):

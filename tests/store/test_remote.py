@@ -87,5 +87,5 @@ def test_absolute_paths_need_no_working_folder(tmp_path, monkeypatch):
     (tmp_path / "gone").rmdir()
     for shards in path, path.parent, f"{tmp_path}/*/*.jsonl", "~/data/*", f"{tmp_path.as_uri()}/data/*":
         assert read(shards) == [b"a"]
-    with pytest.raises(BpeError, match="data is relative, and the working folder is gone"):
+    with pytest.raises(BpeError, match="data is relative, and the working folder has been deleted"):
         read("data")
