@@ -9,6 +9,9 @@ never uses. No message can hold one.
 Four more marks show where the template's loops are, and are gone before the text is encoded.
 """
 
+import re
+from collections.abc import Iterable
+
 BEGIN, END, TOKEN = "\udcfd", "\udcfe", "\udcff"
 BEGIN_BYTE, END_BYTE, TOKEN_BYTE = MARK_BYTES = b"\xfd\xfe\xff"
 TURN, OTHER = "\udcfc", "\udcfb"  # a pass of the loop over the messages starts: the assistant's, or not
@@ -18,6 +21,11 @@ REMEDY = "Give a --chat-template with {% generation %} and {% endgeneration %} a
 
 def unmarked(text: str) -> str:
     return text.replace(BEGIN, "").replace(END, "").replace(TOKEN, "")
+
+
+def any_of(texts: Iterable[str]) -> str:
+    """A pattern for the first of the texts that matches. Without texts, it matches nothing."""
+    return f"(?:{'|'.join(map(re.escape, texts)) or '(?!)'})"
 
 
 class BadConversation(Exception):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.chat.marks import BEGIN_BYTE, END_BYTE, MARK_BYTES, TOKEN, TOKEN_BYTE, BadConversation
+from bpe_scale.chat.marks import BEGIN_BYTE, END_BYTE, MARK_BYTES, TOKEN, TOKEN_BYTE, BadConversation, any_of
 from bpe_scale.documents.batch import Mask, joined, offsets_of
 from bpe_scale.encoding.encoder import Encoder
 from bpe_scale.encoding.missing import MissingByte
@@ -132,7 +132,7 @@ class MaskingEncoder:
     @lazy
     def _any_special(self) -> re.Pattern[str]:
         texts = sorted((token.text for token in self._special), key=len, reverse=True)
-        return re.compile(f"{TOKEN}?(?:{'|'.join(map(re.escape, texts)) or '(?!)'})")
+        return re.compile(f"{TOKEN}?{any_of(texts)}")
 
     @lazy
     def _space_after_special(self) -> re.Pattern[bytes]:

@@ -18,9 +18,9 @@ from itertools import pairwise
 from bpe_scale.chat.marks import BadConversation, Rejected
 from bpe_scale.chat.process import MEMORY, MEMORY_PER_BYTE, Rendered, RendererSetup, Stopped
 from bpe_scale.chat.rows.conversations import Conversation, RowParser
-from bpe_scale.chat.templates.dialect import Dialect
+from bpe_scale.chat.templates.dialect import Dialect, linked
 from bpe_scale.chat.templates.omissions import OmissionFinder, explain_rejection
-from bpe_scale.chat.templates.sandbox import SpecialTokens
+from bpe_scale.chat.templates.special import SpecialTokens
 from bpe_scale.chat.templates.template import ChatTemplate
 
 REPLY_BYTES = 512 << 10
@@ -93,61 +93,67 @@ class RowRenderer:
     def __init__(self, setup: RendererSetup) -> None:
         """Raises BadConversation if "default" is unusable. "tool_use" fails only the chats that need it."""
         self._parser = RowParser(setup.choices)
-        self._default = self._tool_use = _prepare(setup, "default")
+        self._default = self._tool_use = _CheckedTemplate(setup, setup.sources["default"])
         self._tool_fault = ""
         if "tool_use" in setup.sources:
             try:
-                self._tool_use = _prepare(setup, "tool_use")
+                self._tool_use = _CheckedTemplate(setup, setup.sources["tool_use"])
             except BadConversation as fault:
                 self._tool_fault = f'it has tools, and the template named "tool_use" cannot be used: {fault}'
-        self._is_random = any("random" in source or "lipsum" in source for source in setup.sources.values())
 
     def render(self, record: bytes, notes: Counter[str]) -> bytes:
         try:
             conversation, *other_side = self._parser.parse(record)
         except RecursionError:
             raise BadConversation("the conversation is nested too deeply. Repair it.") from None
-        text, without_reasoning = self._render(conversation, record)
+        if conversation.tools and self._tool_fault:
+            raise BadConversation(self._tool_fault)
+        template = self._tool_use if conversation.tools else self._default
+        text, without_reasoning = template.render(conversation, record)
         for other in other_side:  # a pair is skipped whole, so that both folders have the same pairs
             try:
-                self._render(other, record)
+                template.render(other, record)
             except BadConversation as fault:
                 raise BadConversation(f"on the other side of the pair, {fault}") from None
         if without_reasoning:
             notes["reasoning left out"] += without_reasoning
         return text
 
-    def _render(self, conversation: Conversation, record: bytes) -> tuple[bytes, int]:
+
+class _CheckedTemplate:
+    """A template that gets conversations in its dialect, and must write all of each."""
+
+    def __init__(self, setup: RendererSetup, source: str) -> None:
+        template = ChatTemplate(
+            source, setup.tokens, SpecialTokens(setup.special, setup.parse_special), setup.now
+        )
+        dialect = Dialect(template.plain, source)
+        self._marked, self._plain = (
+            partial(dialect.run, template.render),
+            partial(dialect.run, template.plain),
+        )
+        self._omissions = OmissionFinder(lambda stand_in: self._plain(linked(stand_in)), source)
+        self._is_random = "random" in source or "lipsum" in source
+
+    def render(self, conversation: Conversation, record: bytes) -> tuple[bytes, int]:
         """The text, and the number of earlier turns whose reasoning it lacks."""
-        if conversation.tools and self._tool_fault:
-            raise BadConversation(self._tool_fault)
-        template, dialect, omissions = self._tool_use if conversation.tools else self._default
         if self._is_random:
             random.seed(record)
         try:
-            rendered = dialect.run(template.render, conversation)
+            rendered = self._marked(conversation)
             text = rendered.encode(errors="surrogateescape")
         except UnicodeEncodeError:
             raise BadConversation("the template writes a lone surrogate. Repair it.") from None
         except Rejected as rejection:
-            raise explain_rejection(rejection, conversation, partial(dialect.run, template.plain)) from None
+            raise explain_rejection(rejection, conversation, self._plain) from None
         except BadConversation:  # that a field is omitted says more than that its mask cannot be placed
-            omissions.check(conversation, dialect.run(template.plain, conversation))
+            self._omissions.check(conversation, self._plain(conversation))
             raise
         if len(text) > GROWTH * len(record) + MOST_ADDED:
             raise BadConversation(
                 f"the template makes {len(text):,} bytes of a conversation of {len(record):,}. Repair it."
             )
-        return text, omissions.check(conversation, rendered)
-
-
-def _prepare(setup: RendererSetup, name: str) -> tuple[ChatTemplate, Dialect, OmissionFinder]:
-    source = setup.sources[name]
-    template = ChatTemplate(
-        source, setup.tokens, SpecialTokens(setup.special), setup.parse_special, setup.now
-    )
-    dialect = Dialect(template.plain, source)
-    return template, dialect, OmissionFinder(partial(dialect.run, template.plain), source)
+        return text, self._omissions.check(conversation, rendered)
 
 
 def _limit_memory(batch_bytes: int | None) -> None:

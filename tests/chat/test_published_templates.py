@@ -9,7 +9,7 @@ import pytest
 
 from bpe_scale.chat.marks import BEGIN, END, BadConversation, unmarked
 from bpe_scale.chat.rows.conversations import Conversation
-from bpe_scale.chat.templates.sandbox import SpecialTokens
+from bpe_scale.chat.templates.special import SpecialTokens
 from bpe_scale.chat.templates.template import ChatTemplate
 
 pytestmark = pytest.mark.outside("chat_templates")
@@ -71,7 +71,7 @@ def peer_texts(source, conversation, prompt=False):
 
 def template_of(source, has_tokens=True):
     markers = {*re.findall(MARKER, source), "<|user|>", "<|assistant|>", "<|system|>"} if has_tokens else ()
-    return ChatTemplate(source, TOKENS, SpecialTokens([*{*TOKENS.values(), *markers}]), False, datetime.now())
+    return ChatTemplate(source, TOKENS, SpecialTokens([*{*TOKENS.values(), *markers}]), datetime.now())
 
 
 def spans(rendered):

@@ -7,7 +7,7 @@ import pytest
 
 from bpe_scale.chat.marks import BEGIN, END, TOKEN, BadConversation
 from bpe_scale.chat.rows.conversations import Conversation
-from bpe_scale.chat.templates.sandbox import SpecialTokens
+from bpe_scale.chat.templates.special import SpecialTokens
 from bpe_scale.chat.templates.template import ChatTemplate
 from tests.chat.chats import chat
 
@@ -24,7 +24,7 @@ def by_role(user, assistant, after=PROMPT):
 
 def render(source, messages, **more):
     special = SpecialTokens(["<t>", "<e>", "<f>"])
-    template = ChatTemplate(source, {"eos_token": "<e>"}, special, False, datetime(2031, 2, 3))
+    template = ChatTemplate(source, {"eos_token": "<e>"}, special, datetime(2031, 2, 3))
     return template.render(Conversation(messages, **more)).translate(
         str.maketrans(BEGIN + END + TOKEN, "[]^")
     )

@@ -1,8 +1,9 @@
 """Respell a conversation's roles, reasoning and tool calls in the way that one template reads them."""
 
+import math
 import re
 from collections import deque
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count, product
 from typing import Any, NamedTuple
 
@@ -10,17 +11,31 @@ from bpe_scale.chat.marks import BadConversation
 from bpe_scale.chat.rows.conversations import Conversation
 from bpe_scale.chat.rows.messages import REASONING, REASONING_KEYS, SYSTEM_ROLES, TOOL_ROLES, Message
 from bpe_scale.chat.templates import probes
-from bpe_scale.chat.templates.omissions import Render, omitted_from_stand_in
+from bpe_scale.chat.templates.omissions import omitted_from_stand_in
+from bpe_scale.chat.templates.probes import Render
 
-_TOOL_SAMPLE = Conversation(probes.sample("user call tool assistant"), probes.TOOLS)
+_TOOL_SAMPLE = Conversation(  # its result does not say which call it answers
+    [*probes.sample("user call"), {"role": "tool", "content": "r"}, *probes.sample("assistant")], probes.TOOLS
+)
 _PLAIN_ROLES = "user", "assistant"
 
 
 class CallStyle(NamedTuple):
-    """The defaults are what most templates read."""
+    role: str  # of a result
+    flat: bool  # a call has its name and arguments at its top level too
+    needs_ids: bool
 
-    role: str = "tool"  # of a result
-    flat: bool = False  # a call has its name and arguments at its top level too
+    def fit(self, conversation: Conversation) -> Conversation:
+        messages = []
+        for message in (linked(conversation) if self.needs_ids else conversation).messages:
+            if message["role"] == "tool":
+                message = message | {"role": self.role}
+            if self.flat and "tool_calls" in message:
+                message = message | {
+                    "tool_calls": [call["function"] | call for call in message["tool_calls"]]
+                }
+            messages.append(message)
+        return conversation._replace(messages=messages)
 
 
 class Dialect:
@@ -30,76 +45,51 @@ class Dialect:
         self._plain = plain
         self._quoted = {*re.findall(r"""["'](\w+)["']""", source)} - {"function"}  # that is a key of calls
         self._reasoning = [name for name in REASONING_KEYS if name in source]
-        self._roles: dict[str, str] = {}
 
     def run(self, render: Render, conversation: Conversation) -> str:
         messages = conversation.messages
         if all(len(each) == 2 and each["role"] in _PLAIN_ROLES and "content" in each for each in messages):
             return render(conversation)
         conversation = conversation._replace(messages=[*map(self._respelled, messages)])
-        if not any("tool_calls" in message for message in conversation.messages):
+        if not any("tool_calls" in each or each["role"] == "tool" for each in conversation.messages):
             return render(conversation)
-        style = self._style._replace(role="")
         try:
-            return _render_calls(render, style, _linked(conversation) if self._needs_ids else conversation)
+            return render(self._style.fit(conversation))
         except BadConversation:  # Mistral's templates take only ids of nine characters
-            return _render_calls(render, style, _linked(conversation, renumber=True))
+            return render(self._style.fit(linked(conversation, renumber=True)))
 
     def _respelled(self, message: Message) -> Message:
-        if (role := message["role"]) not in self._roles:
-            self._roles[role] = self._role_for(role)
-        if self._roles[role] != role:
-            message = message | {"role": self._roles[role]}
+        if message["role"] in self._roles:
+            message = message | {"role": self._roles[message["role"]]}
         if REASONING in message:
             message = message | dict.fromkeys(self._reasoning, message[REASONING])
         return message
 
-    def _role_for(self, role: str) -> str:
-        """Many templates print any role, so a rare spelling stays only if the template names it."""
-        if role in TOOL_ROLES:
-            return role if role != "tool" and role in self._quoted else self._style.role
-        if role not in SYSTEM_ROLES:
-            return role
-        for spelling in role, *SYSTEM_ROLES:
-            sample = Conversation(probes.sample(f"{spelling} user assistant"))
-            is_known = spelling == "system" or spelling in self._quoted
-            if is_known and omitted_from_stand_in(sample, self._plain) == []:
-                return spelling
-        return "system"
+    @cached_property
+    def _roles(self) -> dict[str, str]:
+        """The roles to replace. Many templates print any role, so a rare one stays only if it is named."""
+        written = [
+            role
+            for role in SYSTEM_ROLES
+            if (role == "system" or role in self._quoted)
+            and omitted_from_stand_in(Conversation(probes.sample(f"{role} user assistant")), self._plain)
+            == []
+        ]
+        system = {role: written[0] if written else "system" for role in SYSTEM_ROLES if role not in written}
+        return system | dict.fromkeys({*TOOL_ROLES} - self._quoted, "tool")
 
     @cached_property
     def _style(self) -> CallStyle:
         """The first style in which the template loses least."""
-        best, fewest = CallStyle(), None
-        for style in map(CallStyle._make, product(TOOL_ROLES, (False, True))):
-            omitted = omitted_from_stand_in(_TOOL_SAMPLE, partial(_render_calls, self._plain, style))
-            if omitted is not None and (fewest is None or len(omitted) < fewest):
-                best, fewest = style, len(omitted)
-            if fewest == 0:
-                break
-        return best
 
-    @cached_property
-    def _needs_ids(self) -> bool:
-        """Whether the template loses more of a conversation whose calls have no ids."""
-        render = partial(_render_calls, self._plain, self._style)
-        with_ids = omitted_from_stand_in(_TOOL_SAMPLE, render)
-        return with_ids != omitted_from_stand_in(_TOOL_SAMPLE, lambda sample: render(_unlinked(sample)))
+        def losses(style: CallStyle) -> float:
+            omitted = omitted_from_stand_in(_TOOL_SAMPLE, lambda sample: self._plain(style.fit(sample)))
+            return math.inf if omitted is None else len(omitted)
+
+        return min(map(CallStyle._make, product(TOOL_ROLES, (False, True), (False, True))), key=losses)
 
 
-def _render_calls(render: Render, style: CallStyle, conversation: Conversation) -> str:
-    """A style without a role leaves the roles as they are."""
-    messages = []
-    for message in conversation.messages:
-        if style.role and message["role"] == "tool":
-            message = message | {"role": style.role}
-        if style.flat and "tool_calls" in message:
-            message = message | {"tool_calls": [call["function"] | call for call in message["tool_calls"]]}
-        messages.append(message)
-    return render(conversation._replace(messages=messages))
-
-
-def _linked(conversation: Conversation, renumber: bool = False) -> Conversation:
+def linked(conversation: Conversation, renumber: bool = False) -> Conversation:
     """Give each call an id, and each result the id and name of its call. Results without ids are in order."""
     messages: list[Message] = []
     numbers, waiting = count(1), deque[tuple[Any, dict[str, Any]]]()
@@ -119,15 +109,4 @@ def _linked(conversation: Conversation, renumber: bool = False) -> Conversation:
             call = entry[1]
             message = {"name": call["function"].get("name"), **message, "tool_call_id": call["id"]}
         messages.append(message)
-    return conversation._replace(messages=messages)
-
-
-def _unlinked(conversation: Conversation) -> Conversation:
-    def without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
-        return {key: value for key, value in mapping.items() if key not in keys}
-
-    messages = [without(message, "tool_call_id", "name") for message in conversation.messages]
-    for message in messages:
-        if "tool_calls" in message:
-            message["tool_calls"] = [without(call, "id") for call in message["tool_calls"]]
     return conversation._replace(messages=messages)

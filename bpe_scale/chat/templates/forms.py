@@ -1,16 +1,14 @@
 """Give each message the form that a template can read: text or parts, and arguments as an object or JSON."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 from bpe_scale.chat.marks import Rejected
 from bpe_scale.chat.rows.messages import Message, with_parts_joined
-from bpe_scale.chat.templates.probes import SECOND_PART, sample
+from bpe_scale.chat.templates.probes import SECOND_PART, RenderMessages, sample
 
-RenderMessages = Callable[[list[Message]], str]
 _SAMPLES = "user assistant", "system user assistant", "user call tool assistant"
 
 

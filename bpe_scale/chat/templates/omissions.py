@@ -7,7 +7,7 @@ ones depend on the text, as when a template cuts an answer at </think>, so each 
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -22,8 +22,7 @@ from bpe_scale.chat.rows.messages import (
     with_parts_joined,
 )
 from bpe_scale.chat.templates import probes
-
-Render = Callable[[Conversation], str]
+from bpe_scale.chat.templates.probes import Render
 
 MOST_OUTLINES = 10_000
 _KNOWN_KEYS = frozenset(("role", "content", "tool_calls", REASONING, "name", "id", "tool_call_id", "type"))

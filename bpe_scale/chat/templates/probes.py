@@ -4,12 +4,15 @@ Each text is a number of its own, since digits come through any change of case a
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
 from bpe_scale.chat.rows.conversations import Conversation
-from bpe_scale.chat.rows.messages import REASONING, TOOL_ROLES, Message
+from bpe_scale.chat.rows.messages import REASONING, Message
+
+Render = Callable[[Conversation], str]
+RenderMessages = Callable[[list[Message]], str]
 
 FUNCTION = "f739919"
 SECOND_PART = "759919"  # of a content that comes in two parts
@@ -21,8 +24,8 @@ def _tool(name: str, argument_type: str, **more: Any) -> dict[str, Any]:
     return {"type": "function", "function": {"name": name, "description": "d", "parameters": schema}}
 
 
-def _call(id: str, name: str, argument: int | str) -> dict[str, Any]:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": {"a": argument}}}
+def _call(name: str, argument: int | str) -> dict[str, Any]:
+    return {"type": "function", "function": {"name": name, "arguments": {"a": argument}}}
 
 
 TOOLS = [_tool(FUNCTION, "integer")]
@@ -35,7 +38,7 @@ def sample(kinds: str) -> list[Message]:
         text = f"73{number}19"
         message: Message = {"role": kind, "content": text}
         if kind == "call":
-            call = _call(f"1234567{number}", FUNCTION, int(text))
+            call = {"id": f"1234567{number}", **_call(FUNCTION, int(text))}
             message = {"role": "assistant", "content": "", "tool_calls": [call]}
         elif kind == "tool":
             message |= {"name": FUNCTION, "tool_call_id": f"1234567{number - 1}"}
@@ -55,18 +58,15 @@ def texts_of(message: Message) -> Iterator[str]:
 
 
 def stand_in(conversation: Conversation) -> Conversation:
-    """It has the same roles and fields, and nothing else of the conversation."""
+    """It has the same roles and fields, and nothing else of the conversation. Its calls have no ids."""
     numbers = (f"73{number:06}19" for number in count())
     tools = [_tool(next(numbers), "string", required=[]) for _ in conversation.tools or ()]
-    messages, ids, unanswered = [], count(), []
+    messages = []
     for message in conversation.messages:
-        keys = (key for key in ("content", REASONING, "name") if key in message)
+        keys = (key for key in ("content", REASONING, "name", "tool_call_id") if key in message)
         copy: Message = {key: next(numbers) if has_text(message[key]) else "" for key in keys}
-        for _ in message.get("tool_calls", ()):
-            unanswered.append(id := f"c{next(ids):08}")
-            copy.setdefault("tool_calls", []).append(_call(id, next(numbers), next(numbers)))
-        if message["role"] in TOOL_ROLES:
-            copy["tool_call_id"] = unanswered.pop(0) if unanswered else "c99999999"
+        if calls := message.get("tool_calls"):
+            copy["tool_calls"] = [_call(next(numbers), next(numbers)) for _ in calls]
         messages.append({"role": message["role"], **copy})
     return Conversation(messages, tools or None, conversation.variables)
 

@@ -4,79 +4,80 @@ Marks are added to the template's syntax tree and never to a message, so they do
 """
 
 import json
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import TemplateError, TemplateSyntaxError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from bpe_scale.chat.marks import BEGIN, END, OTHER, PAUSE, RESUME, TOKEN, TURN
+from bpe_scale.chat.marks import BEGIN, END, OTHER, PAUSE, RESUME, TURN, BadConversation, Rejected, unmarked
+from bpe_scale.chat.templates.special import SpecialTokens
 
-ROLE = re.compile("system|developer|user|assistant|tool|ipython|observation", re.IGNORECASE)
 CAPTURING = nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock  # their output is a value
 JOINING = nodes.Output, nodes.Add, nodes.Concat, nodes.Mod, nodes.Getattr
-NEVER = "(?!)"
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
-class SpecialTokens:
-    """Marks the special tokens in a template's own text."""
+class CompiledTemplate:
+    """A template in two forms: plain, as transformers runs it, and writing marks."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.texts = tuple(sorted(texts, key=len, reverse=True))
-        self.pattern = re.compile("|".join(map(re.escape, self.texts)) or NEVER)
-        # Some templates put a token together, as in '<|' + message.role + '|>'. Only a role's may be.
-        roles = {text: found.start() for text in self.texts if (found := ROLE.search(text))}
-        heads = "|".join(sorted({re.escape(text[:at]) for text, at in roles.items() if at})) or NEVER
-        self._head = re.compile(rf"(?:{heads})(?=\Z|%s|\{{)")
-        self._unfinished = re.compile(f"{TOKEN * 2}(?=({'|'.join(map(re.escape, roles)) or NEVER})?)")
+    def __init__(self, source: str, special: SpecialTokens, now: datetime) -> None:
+        self.special, self._source = special, source
+        environment = _Environment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+        )
+        environment.filters |= {"tojson": _to_json, "turn mark": _turn_mark, "pause mark": _pause_mark}
+        environment.globals |= {
+            "raise_exception": _raise_exception,
+            "strftime_now": lambda f: now.strftime(f),
+        }
+        try:
+            tree = environment.parse(source)
+            self.names = {node.name for node in tree.find_all(nodes.Name)}  # of all its variables
+            self.has_generation = bool(_generations(tree))  # then BEGIN and END are at those tags
+            # The template may work on text that holds those marks, as in `macro() | trim`.
+            self.captures_marks = any(map(_generations, tree.find_all(CAPTURING)))
+            _add_marks(tree, special)
+            self._marking = environment.from_string(tree.set_environment(environment))
+            self._plain = environment.from_string(source)
+        except TemplateSyntaxError as error:
+            raise BadConversation(
+                f"line {error.lineno} is not valid: {error.message!r}. Repair it."
+            ) from None
+        except (SyntaxError, RecursionError) as error:
+            raise BadConversation(f"Jinja cannot compile it: {error}. Repair it.") from None
 
-    def mark(self, text: str, is_joined: bool = False) -> str:
-        """A token's head at the end of text that is joined to more gets two marks, for `settle`."""
-        text = self.pattern.sub(TOKEN + r"\g<0>", text)
-        return self._head.sub(TOKEN * 2 + r"\g<0>", text) if is_joined else text
+    def inputs(self) -> set[str]:
+        """The variables that it reads without setting them."""
+        return meta.find_undeclared_variables(self._plain.environment.parse(self._source))
 
-    def settle(self, rendered: str) -> str:
-        """Keep one mark where a head became a role's token, and none where it did not."""
-        return self._unfinished.sub(lambda found: TOKEN if found[1] else "", rendered)
-
-
-class CompiledTemplate(NamedTuple):
-    plain: Template  # as transformers runs it
-    marking: Template
-    has_generation: bool  # then BEGIN and END are at those tags
-    captures_marks: bool  # the template may work on text that holds them, as in `macro() | trim`
-    names: set[str]  # of all its variables
+    def render(self, variables: Mapping[str, Any], marking: bool) -> str:
+        try:
+            text = (self._marking if marking else self._plain).render(variables)
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = unmarked(str(error))[:300]
+            raise Rejected(f"the template rejects the conversation: {cause!r}. Repair one of them.") from None
+        return self.special.settle(text)
 
 
-def compile_template(source: str, special: SpecialTokens | None, now: datetime) -> CompiledTemplate:
-    """With `special`, the template's special tokens are marked."""
-    environment = _Environment(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
-    environment.filters |= {"tojson": _to_json, "turn mark": _turn_mark, "pause mark": _pause_mark}
-    environment.globals |= {"raise_exception": _raise_exception, "strftime_now": lambda f: now.strftime(f)}
-    tree = environment.parse(source)
-    names = {node.name for node in tree.find_all(nodes.Name)}
-    if special:
-        _fold_constants(tree)
-        for parent in [*tree.find_all(nodes.Node)]:
-            for node in parent.iter_child_nodes():
-                if isinstance(node, nodes.TemplateData):
-                    node.data = special.mark(node.data, is_joined=True)
-                elif isinstance(node, nodes.Const) and isinstance(node.value, str):
-                    node.value = special.mark(node.value, isinstance(parent, JOINING))
-    captures = any(_generations(node) for node in tree.find_all(CAPTURING))
-    for block in (generations := _generations(tree)):
+def _add_marks(tree: nodes.Template, special: SpecialTokens) -> None:
+    _fold_constants(tree)
+    for parent in [*tree.find_all(nodes.Node)]:
+        for node in parent.iter_child_nodes():
+            if isinstance(node, nodes.TemplateData):
+                node.data = special.mark(node.data, is_joined=True)
+            elif isinstance(node, nodes.Const) and isinstance(node.value, str):
+                node.value = special.mark(node.value, isinstance(parent, JOINING))
+    for block in _generations(tree):
         block.body = [_writing(nodes.Const(BEGIN)), *block.body, _writing(nodes.Const(END))]
     tree.body = [*_with_loops_marked(tree.body)]
-    tree.set_environment(environment)
-    marking = environment.from_string(tree)
-    return CompiledTemplate(environment.from_string(source), marking, bool(generations), captures, names)
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -184,43 +185,27 @@ def _fold_constants(tree: nodes.Template) -> None:
     {% set suffix = ':v2' %}{% set eos = '<|end{}|>'.format(suffix) %}
     """
     times_set = Counter(name.name for name in tree.find_all(nodes.Name) if name.ctx != "load")
-    folder = _ConstantFolder()
+    known: dict[str, str] = {}
     for statement in tree.body:
-        folder.visit(statement)
-        match statement:
+        match _ConstantFolder().visit(statement, known):
             case nodes.Assign(target=nodes.Name(name=name), node=nodes.Const(value=str(text))):
                 if times_set[name] == 1:
-                    folder.known[name] = text
+                    known[name] = text
 
 
 class _ConstantFolder(NodeTransformer):
-    def __init__(self) -> None:
-        self.known: dict[str, str] = {}
-
-    def visit_Concat(self, node: nodes.Concat | nodes.Add) -> nodes.Node:
-        self.generic_visit(node)
-        texts = self._texts([*node.iter_child_nodes()])
-        return nodes.Const("".join(texts), lineno=node.lineno) if texts else node
-
-    visit_Add = visit_Concat
-
-    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+    def generic_visit(self, node: nodes.Node, known: dict[str, str]) -> nodes.Node:  # type: ignore[override]
         """Only a plain {} is filled in, since other fields can reach attributes outside the sandbox."""
-        self.generic_visit(node)
-        if isinstance(node.node, nodes.Getattr) and node.node.attr == "format" and len(node.args) == 1:
-            texts = self._texts([node.node.node, *node.args])
-            if texts and "{}" in texts[0] and texts[0].count("{") == texts[0].count("}") == 1:
-                return nodes.Const(texts[0].replace("{}", texts[1]), lineno=node.lineno)
+        match super().generic_visit(node, known):
+            case nodes.Name(name=name) if name in known:
+                return nodes.Const(known[name], lineno=node.lineno)
+            case nodes.Add() | nodes.Concat():
+                texts = [getattr(operand, "value", None) for operand in node.iter_child_nodes()]
+                if all(isinstance(text, str) for text in texts):
+                    return nodes.Const("".join(map(str, texts)), lineno=node.lineno)
+            case nodes.Call(
+                node=nodes.Getattr(node=nodes.Const(value=str(form)), attr="format"),
+                args=[nodes.Const(value=str(text))],
+            ) if "{}" in form and form.count("{") == form.count("}") == 1:
+                return nodes.Const(form.replace("{}", text), lineno=node.lineno)
         return node
-
-    def _texts(self, operands: list[nodes.Node]) -> list[str]:
-        """Empty unless all are constant texts."""
-        texts = []
-        for operand in operands:
-            if isinstance(operand, nodes.Name) and operand.name in self.known:
-                texts.append(self.known[operand.name])
-            elif isinstance(operand, nodes.Const) and isinstance(operand.value, str):
-                texts.append(operand.value)
-            else:
-                return []
-        return texts

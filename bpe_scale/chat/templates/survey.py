@@ -9,18 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from bpe_scale.chat.marks import TOKEN, Rejected, shown, unplaced
+from bpe_scale.chat.marks import Rejected, any_of, shown, unplaced
 from bpe_scale.chat.rows.messages import Message
 from bpe_scale.chat.templates.probes import SAMPLE_TEXT, sample, texts_of
-from bpe_scale.chat.templates.sandbox import NEVER, SpecialTokens
-from bpe_scale.chat.templates.turns import (
-    LATER_CALL,
-    NAME,
-    TurnEnding,
-    TurnShape,
-    own_and_paused,
-    without_loop_marks,
-)
+from bpe_scale.chat.templates.special import SpecialTokens
+from bpe_scale.chat.templates.turns import LATER_CALL, NAME, PAUSED, TurnEnding, TurnShape, without_loop_marks
 
 # The later ones are for templates that refuse the earlier ones.
 PLAIN = (
@@ -29,36 +22,6 @@ PLAIN = (
     "user assistant",
     "system user assistant",
 )
-_TAG = r"<\|[^<>\n]+\|>|<[^<>\s]+>|\[/?[A-Z_]+\]"  # what passes for a token where the tokenizer has none
-
-
-class TokenPatterns:
-    """The special tokens and the tags in a template's text."""
-
-    def __init__(self, special: SpecialTokens, mark: str) -> None:
-        """`mark` is what stands before the template's special tokens."""
-        self.texts = tuple(mark + text for text in special.texts)
-        self.special = f"{TOKEN}?(?:{special.pattern.pattern})"
-        self.marked = f"{mark}(?:{special.pattern.pattern})"
-        self.any = f"(?:{self.special}|{_TAG})"
-        self._units = re.compile(rf"(?s){self.any}|[^\W\d]+|\d+|.")
-
-    def shared(self, one: str, other: str) -> str:
-        """The start that two texts have in common, in whole tokens, tags and words."""
-        length = 0
-        for ours, theirs in zip(self._units.finditer(one), self._units.finditer(other), strict=False):
-            if ours[0] != theirs[0]:
-                break
-            length = ours.end()
-        return one[:length]
-
-    def first(self, text: str) -> str:
-        """The token or tag that a text starts with, white space aside, or else ""."""
-        return found[1] if (found := re.match(rf"\s*({self.any})", text)) else ""
-
-    def last(self, text: str) -> str:
-        found = re.findall(self.any, text)
-        return found[-1] if found and text.rstrip().endswith(found[-1]) else ""
 
 
 class _Turn(NamedTuple):
@@ -74,10 +37,10 @@ class TurnSurvey:
         self,
         cut: Callable[[list[Message]], list[str]],
         render: Callable[[list[Message], bool], str],
-        patterns: TokenPatterns,
+        special: SpecialTokens,
     ) -> None:
         """`cut` is one of the ways of `turns.py`. `render` can add the generation prompt."""
-        self._cut, self._render, self._patterns = cut, render, patterns
+        self._cut, self._render, self._special = cut, render, special
         self._intruders: set[str] = set()
         self._lead, self._answers = self._plain_turns()
 
@@ -99,7 +62,7 @@ class TurnSurvey:
             headers[LATER_CALL] = {*headers["user"], self._other_header(turn, headers["user"])}
         self._turns("system user assistant user assistant")  # to find intruders
         ordered = {role: sorted(each, key=len, reverse=True) for role, each in headers.items()}
-        return TurnShape(ordered, answer, call, self._patterns.texts, self._intruders)
+        return TurnShape(ordered, answer, call, self._special.marked, self._intruders)
 
     def _plain_turns(self) -> tuple[str, list[_Turn]]:
         """The role that the template wants first, if any, and the turns of a plain conversation."""
@@ -124,7 +87,7 @@ class TurnSurvey:
         messages[-1] |= fields
         with suppress(Rejected):
             cut = self._cut(messages)
-            own = "".join(text for turn in cut[1::2] for text in own_and_paused(turn)[::2])
+            own = "".join(text for turn in cut[1::2] for text in PAUSED.split(turn)[::2])
             others = [message for message in messages if message["role"] != "assistant"]
             self._intruders |= {message["role"] for message in others if message["content"] in own}
             if len(cut) // 2 == len(messages) - len(others):
@@ -134,7 +97,7 @@ class TurnSurvey:
     def _read(self, messages: list[Message], cut: list[str]) -> Iterator[_Turn]:
         indices = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
         for at, index in zip(range(1, len(cut), 2), indices, strict=True):
-            own, *rest = own_and_paused(cut[at])
+            own, *rest = PAUSED.split(cut[at])
             before = without_loop_marks("".join(cut[:at])).rpartition(messages[index - 1]["content"])[2]
             texts = "|".join(texts_of(messages[index]))
             opening, suffix = re.split(texts, own)[0], re.split(texts, own)[-1]
@@ -147,11 +110,11 @@ class TurnSurvey:
         if plain == prompted and turn.earlier[-1]["role"] == "user":
             return [self._answers[0].opening.lstrip()]  # with no prompt, all before a plain answer is header
         _, found, rest = prompted.rpartition(turn.earlier[-1]["content"] + turn.before.rstrip())
-        added = prompted.removeprefix(self._patterns.shared(prompted, plain))
+        added = prompted.removeprefix(self._special.shared(prompted, plain))
         return [rest.lstrip(), added.lstrip()] if found else [added.lstrip()]
 
     def _header(self, opening: str, prompt: str) -> str:
-        shared = self._patterns.shared(opening.lstrip(), prompt)
+        shared = self._special.shared(opening.lstrip(), prompt)
         return opening[: len(opening) - len(opening.lstrip())] + shared if shared else ""
 
     def _headers(self, turns: list[_Turn]) -> set[str]:
@@ -190,41 +153,39 @@ class TurnSurvey:
         tails.sort(key=lambda tail: -len(tail[0]))
         if closing:
             if last.suffix in suffixes:
-                return TurnEnding(tails, re.compile(NEVER), "", False)
-            closer = self._patterns.last(closing) or closing
-            return TurnEnding(tails, self._any_of(closer, self._patterns.first(last.after)), closer, False)
+                return TurnEnding(tails, _after_space(), "", False)
+            closer = self._special.last(closing) or closing
+            return TurnEnding(tails, _after_space(closer, self._special.first(last.after)), closer, False)
         turns = [first, last, *self._turns("user assistant system user assistant")[:1]]
-        followers = [self._patterns.first(turn.after) for turn in turns]
-        return TurnEnding(tails, self._any_of(*followers, or_special=True), followers[0], True)
+        followers = [self._special.first(turn.after) for turn in turns]
+        return TurnEnding(tails, _after_space(*followers, *self._special.marked), followers[0], True)
 
     def _call_ending(self, answer: TurnEnding, first: _Turn, last: _Turn) -> TurnEnding:
         """`first` has a result after it, and `last` ends its conversation."""
         if first.suffix.endswith(tuple(suffix for suffix, _ in answer.suffixes)):
             return answer
-        own, following = self._patterns.last(first.suffix), self._patterns.first(first.after)
+        own, following = self._special.last(first.suffix), self._special.first(first.after)
         suffixes = [*answer.suffixes]
-        if following and (answer.is_open or not own or following == self._patterns.last(last.suffix)):
-            follower = re.compile(f"{self._any_of(following).pattern}|{answer.follower.pattern}")
+        if following and (answer.is_open or not own or following == self._special.last(last.suffix)):
+            follower = re.compile(f"{_after_space(following).pattern}|{answer.follower.pattern}")
             return TurnEnding([*suffixes, (following, 0)], follower, following, answer.is_open)
         if own:
             suffix = first.suffix[first.suffix.rindex(own) :]
-            closer = "" if self._patterns.last(last.suffix) == own else own
+            closer = "" if self._special.last(last.suffix) == own else own
             return answer._replace(suffixes=[*suffixes, (suffix, len(suffix) - len(own))], closer=closer)
         return answer
 
     def _closing(self, suffix: str) -> str:
         """Of what follows an answer in its turn, the part up to the end tokens, or else one word."""
-        if tokens := re.search(f"{self._patterns.special}{self._patterns.any}*", suffix):
+        if tokens := re.search(f"{self._special.token}{self._special.token_or_tag}*", suffix):
             return suffix[: tokens.end()]
-        if tags := [*re.finditer(f"{self._patterns.any}+", suffix)]:
+        if tags := [*re.finditer(f"{self._special.token_or_tag}+", suffix)]:
             holds_next_header = len(self._answers) > 1 and not self._answers[0].after.strip()
             return suffix[: tags[0 if holds_next_header else -1].end()]
         if word := re.fullmatch(r"(\S*)\s*", suffix):
             return word[1]
         raise unplaced(f"the assistant's turn ends with {shown(suffix)}, and no end token")
 
-    def _any_of(self, *tokens: str, or_special: bool = False) -> re.Pattern[str]:
-        choices = [re.escape(token) for token in tokens if token]
-        if or_special:
-            choices.append(self._patterns.marked)
-        return re.compile(rf"\s*(?:{'|'.join(choices) or NEVER})")
+
+def _after_space(*tokens: str) -> re.Pattern[str]:
+    return re.compile(rf"\s*{any_of(filter(None, tokens))}")

@@ -8,15 +8,14 @@ from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, meta
-
-from bpe_scale.chat.marks import BEGIN, END, TOKEN, BadConversation, Rejected, unmarked, unplaced
+from bpe_scale.chat.marks import BEGIN, END, BadConversation, Rejected, unmarked, unplaced
 from bpe_scale.chat.rows.conversations import Conversation
 from bpe_scale.chat.rows.messages import Message
 from bpe_scale.chat.templates import probes
-from bpe_scale.chat.templates.forms import MessageForms, find_forms
-from bpe_scale.chat.templates.sandbox import CompiledTemplate, SpecialTokens, compile_template
-from bpe_scale.chat.templates.survey import PLAIN, TokenPatterns, TurnSurvey
+from bpe_scale.chat.templates.forms import find_forms
+from bpe_scale.chat.templates.sandbox import CompiledTemplate
+from bpe_scale.chat.templates.special import SpecialTokens
+from bpe_scale.chat.templates.survey import PLAIN, TurnSurvey
 from bpe_scale.chat.templates.turns import (
     PrefixCutter,
     TurnShape,
@@ -38,32 +37,15 @@ NOTHING: Variables = {}
 
 
 class ChatTemplate:
-    def __init__(
-        self,
-        source: str,
-        tokens: Mapping[str, str],
-        special: SpecialTokens,
-        parse_special: bool,
-        now: datetime,
-    ) -> None:
+    def __init__(self, source: str, tokens: Mapping[str, str], special: SpecialTokens, now: datetime) -> None:
         """`tokens` are variables such as bos_token. Raises BadConversation if no conversation could work."""
-        try:
-            self._compiled = compile_template(source, None if parse_special else special, now)
-        except TemplateSyntaxError as error:
-            raise BadConversation(
-                f"line {error.lineno} is not valid: {error.message!r}. Repair it."
-            ) from None
-        except (SyntaxError, RecursionError) as error:
-            raise BadConversation(f"Jinja cannot compile it: {error}. Repair it.") from None
-        self._tokens = tokens
-        self._new_variant = partial(_Variant, self._compiled, special, "" if parse_special else TOKEN)
-        self._variants = lru_cache(MOST_VARIANTS)(self._make_variant)
+        self._compiled = CompiledTemplate(source, special, now)
+        self._variants = lru_cache(MOST_VARIANTS)(partial(_Variant, self._compiled, tokens))
         try:
             self._variants("{}", False).check()
         except Rejected:
             # It may want tools, or a variable that only the conversations bring.
-            tree = self._compiled.plain.environment.parse(source)
-            if meta.find_undeclared_variables(tree) <= {*_GIVEN, *tokens}:
+            if self._compiled.inputs() <= {*_GIVEN, *tokens}:
                 self._variants("{}", True).check()
 
     def render(self, conversation: Conversation) -> str:
@@ -96,40 +78,33 @@ class ChatTemplate:
             given["tools"] = conversation.tools
         return json.dumps(switches) if switches else "{}", given
 
-    def _make_variant(self, variables: str, has_tools: bool) -> "_Variant":
-        given = {**self._tokens, "documents": None, **json.loads(variables)}
-        return self._new_variant(given, probes.TOOLS if has_tools else None)
-
 
 class _Variant:
     """A template with one set of variables, and with tools or without. Either may change a turn's shape."""
 
-    def __init__(
-        self,
-        compiled: CompiledTemplate,
-        special: SpecialTokens,
-        mark: str,
-        variables: dict[str, Any],
-        tools: Any,
-    ) -> None:
-        self._compiled, self._special, self._mark = compiled, special, mark
-        self._variables, self._tools = variables, tools
+    def __init__(self, compiled: CompiledTemplate, tokens: Variables, switches: str, has_tools: bool) -> None:
+        self._compiled, self._special = compiled, compiled.special
+        self._variables = {**tokens, "documents": None, **json.loads(switches)}
         self._marked_variables = {
-            name: special.mark(value)
-            if mark and name.endswith("_token") and isinstance(value, str)
-            else value
-            for name, value in variables.items()
+            name: self._special.mark(value) if name.endswith("_token") and isinstance(value, str) else value
+            for name, value in self._variables.items()
         }
-        self._forms = MessageForms()
-        if self._tools is None and not self._takes_a_sample():
+        self._tools = probes.TOOLS if has_tools else None
+        if not has_tools and not self._takes_a_sample(None) and self._takes_a_sample([]):
             self._tools = []  # some templates loop over the tools unasked
-            if not self._takes_a_sample():
-                self._tools = None
         self._forms = find_forms(partial(self._run, marking=False))
+        self._is_sound = all(map(self._marks_are_sound, _SAMPLES))
 
     def check(self) -> None:
-        if isinstance(fault := self._fault, BadConversation):
-            raise type(fault)(str(fault))
+        """Raise the reason, if no conversation can work."""
+        if not self._is_sound:
+            raise BadConversation(
+                "it puts special tokens together from pieces or takes them apart, so they cannot be told "
+                "from a message's text. Write each one whole, or pass --parse-special."
+            )
+        needs_prefixes = not self._compiled.has_generation and not isinstance(self._pass_shape, TurnShape)
+        if needs_prefixes and not isinstance(self._prefix_shape, TurnShape):
+            _usable(self._pass_shape)
 
     def render(self, conversation: Conversation, given: Variables) -> str:
         """`given` are the tools and variables of this conversation alone."""
@@ -148,40 +123,27 @@ class _Variant:
                 )
             raise
 
-    def run(
-        self, messages: list[Message], given: Variables = NOTHING, marking: bool = True, prompt: bool = False
-    ) -> str:
+    def run(self, messages: list[Message], given: Variables = NOTHING, marking: bool = True) -> str:
         messages = [*map(self._forms.fit, messages)]
         try:
-            return self._run(messages, given, marking, prompt)
+            return self._run(messages, given, marking)
         except Rejected:
             if all("content" in message for message in messages):
                 raise
-        filled = [self._forms.fit({**message, "content": message.get("content", "")}) for message in messages]
-        return self._run(filled, given, marking, prompt)
+        return self.run([{**each, "content": each.get("content", "")} for each in messages], given, marking)
 
-    def _run(
-        self, messages: list[Message], given: Variables = NOTHING, marking: bool = True, prompt: bool = False
-    ) -> str:
-        template = self._compiled.marking if marking else self._compiled.plain
+    def _run(self, messages: list[Message], given: Variables = NOTHING, marking: bool = True) -> str:
         variables = self._marked_variables if marking else self._variables
-        variables = {**variables, "tools": self._tools, **given}
-        try:
-            text = template.render(variables, messages=messages, add_generation_prompt=prompt)
-        except MemoryError:
-            raise
-        except Exception as error:
-            cause = unmarked(str(error))[:300]
-            raise Rejected(f"the template rejects the conversation: {cause!r}. Repair one of them.") from None
-        return self._special.settle(text)
+        usual = {"messages": messages, "tools": self._tools, "add_generation_prompt": False}
+        return self._compiled.render({**variables, **usual, **given}, marking)
 
     def _text(self, messages: list[Message], prompt: bool = False, given: Variables = NOTHING) -> str:
-        return without_loop_marks(self.run(messages, given, prompt=prompt))
+        return without_loop_marks(self.run(messages, {**given, "add_generation_prompt": prompt}))
 
-    def _takes_a_sample(self) -> bool:
+    def _takes_a_sample(self, tools: list[Any] | None) -> bool:
         for kinds in PLAIN:
             with suppress(Rejected):
-                self._run(probes.sample(kinds), marking=False)
+                self._run(probes.sample(kinds), {"tools": tools}, marking=False)
                 return True
         return False
 
@@ -200,18 +162,6 @@ class _Variant:
         turns = [keep for keep, each in zip(learned, messages, strict=True) if each["role"] == "assistant"]
         return text if all(turns) else keep_tagged(rendered, turns)
 
-    @lazy
-    def _fault(self) -> BadConversation | bool:
-        """Why no conversation can work, or else False."""
-        if not all(map(self._marks_are_sound, _SAMPLES)):
-            return BadConversation(
-                "it puts special tokens together from pieces or takes them apart, so they cannot be told "
-                "from a message's text. Write each one whole, or pass --parse-special."
-            )
-        if self._compiled.has_generation or isinstance(self._pass_shape, TurnShape):
-            return False
-        return False if isinstance(self._prefix_shape, TurnShape) else self._pass_shape
-
     def _marks_are_sound(self, kinds: str) -> bool:
         """Marks must leave the text as it is, and each of the template's special tokens must have one."""
         try:
@@ -222,15 +172,11 @@ class _Variant:
         others = [value for name, value in self._variables.items() if not name.endswith("_token")]
         if self._special.pattern.search(json.dumps(others, ensure_ascii=False)):
             return unmarked(marked) == plain  # as in a message, what a variable spells stays text
-        return marked == (self._special.mark(plain) if self._mark else plain) or self._compiled.captures_marks
-
-    @lazy
-    def _patterns(self) -> TokenPatterns:
-        return TokenPatterns(self._special, self._mark)
+        return marked == self._special.mark(plain) or self._compiled.captures_marks
 
     @lazy
     def _prefixes(self) -> PrefixCutter:
-        return PrefixCutter(self._text, self._patterns.shared, map(probes.sample, _SAMPLES))
+        return PrefixCutter(self._text, self._special.shared, map(probes.sample, _SAMPLES))
 
     @lazy
     def _pass_shape(self) -> TurnShape | BadConversation:
@@ -242,12 +188,12 @@ class _Variant:
 
     def _survey(self, cut: Callable[[list[Message]], list[str]]) -> TurnShape | BadConversation:
         try:
-            return TurnSurvey(cut, self._text, self._patterns).shape()
+            return TurnSurvey(cut, self._text, self._special).shape()
         except BadConversation as fault:
             return fault
 
 
 def _usable(shape: TurnShape | BadConversation) -> TurnShape:
     if isinstance(shape, BadConversation):
-        raise BadConversation(str(shape))
+        raise type(shape)(str(shape))
     return shape

@@ -18,10 +18,9 @@ from typing import NamedTuple
 
 from bpe_scale.chat.marks import BEGIN, END, OTHER, PAUSE, RESUME, TURN, Rejected, shown, unplaced
 from bpe_scale.chat.rows.messages import Message
-from bpe_scale.chat.templates.forms import RenderMessages
-from bpe_scale.chat.templates.probes import texts_of
+from bpe_scale.chat.templates.probes import RenderMessages, texts_of
 
-_PAUSED = re.compile(f"{PAUSE}([^{RESUME}]*){RESUME}")
+PAUSED = re.compile(f"{PAUSE}([^{RESUME}]*){RESUME}")  # split by it, others' texts have the odd indices
 NAME = "769919"  # in a header, it stands for the message's name
 LATER_CALL = "user, and then a call"  # some templates give a header only to a conversation's first call
 
@@ -38,7 +37,7 @@ def cut_at_passes(rendered: str) -> list[str]:
         turn, _, after = text.partition(OTHER)
         after = without_loop_marks(after) if OTHER in after or RESUME in after else after
         if RESUME in turn:
-            texts = _PAUSED.split(turn)
+            texts = PAUSED.split(turn)
             turn = "".join(
                 PAUSE + text + RESUME if index % 2 and text.strip() else text
                 for index, text in enumerate(map(without_loop_marks, texts))
@@ -48,11 +47,6 @@ def cut_at_passes(rendered: str) -> list[str]:
         else:
             cut[-1] += turn + after
     return cut
-
-
-def own_and_paused(turn: str) -> list[str]:
-    """The texts of a turn. Those for other roles have the odd indices."""
-    return _PAUSED.split(turn)
 
 
 class PrefixCutter:
@@ -139,7 +133,7 @@ class TurnShape(NamedTuple):
             begin, end = (BEGIN, END) if learned is None or learned[index] else ("", "")
             ending = self.call if messages[index].get("tool_calls") else self.answer
             is_last, is_whole = index == len(messages) - 1, PAUSE not in turn
-            texts = [turn, after] if is_whole else [*own_and_paused(turn), after]
+            texts = [turn, after] if is_whole else [*PAUSED.split(turn), after]
             start = self._start(texts[0], messages, index)
             for own, other in zip(texts[::2], texts[1::2], strict=True):
                 if is_whole or own.strip():
