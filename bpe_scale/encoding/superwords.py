@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bpe_scale.documents.batch import BATCH_BYTES
 from bpe_scale.encoding.cache import Misses
 from bpe_scale.encoding.encoder import Encoder
 from bpe_scale.encoding.merger import Merges, Merging, index_merges, merge_rows, new_merging, rank_places
@@ -22,16 +23,22 @@ from bpe_scale.native.kernels import kernel
 from bpe_scale.splitting import splitter
 from bpe_scale.splitting.metaspace import joined_bytes
 from bpe_scale.splitting.splitter import Splitter
+from bpe_scale.splitting.styles import style_of
 
 WORD_CACHE = 12 << 20
-# A second splitter and encoder, and their cache: a worker sets this much aside for at least a megabyte.
-SCRATCH_PER_BYTE = splitter.SCRATCH_PER_BYTE + Family.scratch_per_byte + (WORD_CACHE >> 20)
+# A second splitter and encoder, and their cache: a task sets this much aside for at least one batch.
+SCRATCH_PER_BYTE = splitter.SCRATCH_PER_BYTE + Family.scratch_per_byte + WORD_CACHE // BATCH_BYTES
 _TWO_WORDS = re.compile(rb"[A-Za-z] ")
 
 
+def merges_decide(model: Model) -> bool:
+    """Whether a chunk's ids follow from the merges alone, so that it may be cut where none crosses."""
+    return model.family.byte_level and not model.ignore_merges and bool(model.byte_ids.min() >= 0)
+
+
 def has_phrases(model: Model) -> bool:
-    """Whether a chunk can hold several words, and its ids follow from the merges alone."""
-    if not model.family.byte_level or model.ignore_merges or model.byte_ids.min() < 0:
+    """Whether a chunk can hold several words, and can be cut into them."""
+    if any(map(style_of, model.rules.patterns)) or not merges_decide(model):  # every style parts words
         return False
     return Splitter(Rules(model.rules.patterns), False).split_one(b"one two").sizes.chunks == 1
 
