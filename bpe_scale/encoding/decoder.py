@@ -15,16 +15,16 @@ from bpe_scale.documents.batch import offsets_of
 from bpe_scale.documents.iterables import is_table
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import lazy
-from bpe_scale.model.model import Family, Model, Pipeline
+from bpe_scale.model.model import Family, Model
 from bpe_scale.native.intrinsics import copy
 from bpe_scale.native.kernels import I32, I64, U8, U32, kernel
+from bpe_scale.native.strings import GAP, ByteStrings
 
 Ids = Iterable[SupportsIndex]
 
 FEW = 400  # for fewer ids, joining in Python is quicker than calling the kernels
 ROWS = 1024  # short rows that are decoded together
-BLOCK = 16  # bytes that one move copies; most tokens are shorter
-GAP = -1
+BLOCK = 16  # bytes that one move copies; most tokens are shorter, and ByteStrings pads with as many
 
 _PACKERS = [struct.Struct(f"{count}I").pack for count in range(FEW)]
 REPLACEMENT = "\ufffd".encode()
@@ -64,18 +64,21 @@ def gather(spellings: Spellings, ids: U32, text: U8) -> int:
 class Decoder:
     """Read-only once built, so threads share it."""
 
-    replaces_invalid = False  # whether `decode` gives U+FFFD in place of the bytes of a partial character
-
     def __init__(self, model: Model, skip_special: bool) -> None:
-        self._model = model
+        self._model, self._skip_special = model, skip_special
+        self.pipeline = model.family.pipeline()  # it gives U+FFFD for the bytes of a partial character
         self._tokens: list[Any] = list(model.family.decoded(model))
         self._has_openings = type(model.family).opening is not Family.opening
-        self._few = 0 if self._has_openings or self.replaces_invalid else FEW
+        self._few = 0 if self._has_openings or self.pipeline else FEW
         for token in model.rules.added:
             if token.special and skip_special:
                 self._tokens[token.id] = b""
 
     def decode(self, ids: Ids) -> bytes:
+        if self.pipeline:
+            packed = self._pack(ids)
+            self._measure(packed)  # the pipeline would pass over a bad id in silence
+            return self.pipeline.decode(packed.tolist(), self._skip_special)
         if type(ids) is list and len(ids) < FEW:
             tokens = self._tokens
             try:  # a negative id must not count from the end; None fails the join, as a gap does
@@ -102,7 +105,7 @@ class Decoder:
         """One call of the kernels serves many rows."""
         for first in range(0, len(rows), ROWS):
             group: list[Any] = rows[first : first + ROWS]
-            if {*map(type, group)} != {list} or sum(map(len, group)) > ROWS * FEW:
+            if self.pipeline or {*map(type, group)} != {list} or sum(map(len, group)) > ROWS * FEW:
                 yield from map(self.decode, group)
                 continue
             ids = self._pack(functools.reduce(operator.iadd, group, []))
@@ -119,10 +122,13 @@ class Decoder:
         opening = self._model.family.opening(self._model, first)
         return text if opening is None else opening + text[len(self._tokens[first]) :]
 
-    def _gather(self, ids: U32) -> bytes:
-        size = measure(self._spellings, ids)
-        if size == GAP:
+    def _measure(self, ids: U32) -> int:
+        if (size := measure(self._spellings, ids)) == GAP:
             raise self._refusal(ids.tolist())
+        return size
+
+    def _gather(self, ids: U32) -> bytes:
+        size = self._measure(ids)
         text = np.empty(size + BLOCK, np.uint8)
         gather(self._spellings, ids, text)
         return text[:size].tobytes()
@@ -162,33 +168,8 @@ class Decoder:
 
     @lazy
     def _spellings(self) -> Spellings:
-        lengths = np.array([GAP if token is None else len(token) for token in self._tokens], np.int32)
-        text = b"".join([*filter(None, self._tokens), bytes(BLOCK)])
-        return Spellings(np.frombuffer(text, np.uint8), offsets_of(np.maximum(lengths, 0)), lengths)
-
-
-class PipelineDecoder(Decoder):
-    """Checks the ids, which a pipeline would pass over in silence, and leaves the rest to it."""
-
-    replaces_invalid = True
-
-    def __init__(self, model: Model, skip_special: bool, pipeline: Pipeline) -> None:
-        super().__init__(model, skip_special)
-        self._pipeline, self._skip_special = pipeline, skip_special
-
-    def decode(self, ids: Ids) -> bytes:
-        packed = self._pack(ids)
-        if measure(self._spellings, packed) == GAP:
-            raise self._refusal(packed.tolist())
-        return self._pipeline.decode(packed.tolist(), self._skip_special)
-
-    def decode_rows(self, rows: list[Ids]) -> Iterator[bytes]:
-        return map(self.decode, rows)
-
-
-def new_decoder(model: Model, skip_special: bool) -> Decoder:
-    pipeline = model.family.pipeline()
-    return PipelineDecoder(model, skip_special, pipeline) if pipeline else Decoder(model, skip_special)
+        flat = ByteStrings.of(self._tokens)
+        return Spellings(flat.padded(), offsets_of(flat.lengths()), flat.sizes)
 
 
 def listed(values: Any, name: str, wanted: str) -> list[Any]:
@@ -218,11 +199,7 @@ class DecodeStream:
         if id.__index__() in self._skipped:
             return ""
         self._waiting.append(id)
-        if (
-            self._decoder.replaces_invalid
-            and text.endswith(REPLACEMENT)
-            and len(self._waiting) < MOST_WAITING
-        ):
+        if self._decoder.pipeline and text.endswith(REPLACEMENT) and len(self._waiting) < MOST_WAITING:
             return ""
         context = self._waiting
         if not (size := len(self._decoder.decode(context))):  # the next token would seem to start the text

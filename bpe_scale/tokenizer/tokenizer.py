@@ -15,7 +15,7 @@ import numpy as np
 
 from bpe_scale.documents.batch import Batch, batches_of, to_utf8
 from bpe_scale.documents.iterables import documents_of
-from bpe_scale.encoding.decoder import Decoder, DecodeStream, Ids, listed, new_decoder
+from bpe_scale.encoding.decoder import Decoder, DecodeStream, Ids, listed
 from bpe_scale.encoding.encoder import Encoder, new_encoder
 from bpe_scale.encoding.gc_pause import without_collections
 from bpe_scale.encoding.missing import REMEDY, MissingByte
@@ -281,11 +281,11 @@ class Tokenizer:
 
     @lazy
     def _decoder(self) -> Decoder:
-        return new_decoder(self._model, skip_special=False)
+        return Decoder(self._model, skip_special=False)
 
     @lazy
     def _skipping_decoder(self) -> Decoder:
-        return new_decoder(self._model, skip_special=True)
+        return Decoder(self._model, skip_special=True)
 
     @lazy
     def _added_texts(self) -> dict[int, str]:
