@@ -16,6 +16,12 @@ def sections(chunks: Chunks) -> Iterator[tuple[int, int, int]]:
     return zip([0, *ends], ends, chunks.section_tokens.data, strict=False)
 
 
+def character_edges(text: bytes) -> I64:
+    """Where each character starts, and then the text's end. An invalid byte is a character."""
+    characters = text.decode(errors="surrogateescape")
+    return np.cumsum([0, *(len(character.encode(errors="surrogateescape")) for character in characters)])
+
+
 def token_spans(
     model: Model, ids: list[int], chunks: Chunks, logs: Sequence[I32], parse_special: bool
 ) -> tuple[I64, I64]:

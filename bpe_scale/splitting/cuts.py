@@ -9,7 +9,6 @@ It cannot be cut after the first space: a chunk starts there in this text, but n
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
@@ -25,6 +24,7 @@ from bpe_scale.splitting.pattern import unicode
 from bpe_scale.splitting.pattern.compiled import compile_pattern
 from bpe_scale.splitting.pattern.scan import CHUNK_START, CONTINUATION
 from bpe_scale.splitting.splitter import in_nfc
+from bpe_scale.splitting.styles import style_of
 from bpe_scale.splitting.utf8 import POINT_BITS
 
 Mask = NDArray[np.bool_]
@@ -106,17 +106,19 @@ def _closure(known: Mask, implied: Callable[[Mask], Any]) -> Mask:
 
 
 def cuts_for(rules: Rules) -> "Cuts | None":
-    """None if there is no compiled pattern to find them from."""
-    return Cuts(rules) if rules.patterns and compile_pattern(rules.patterns[0]) else None
+    """None if there is no compiled pattern to find them from. A style is compiled only once a text is cut."""
+    compiles = rules.patterns and (style_of(rules.patterns[0]) or compile_pattern(rules.patterns[0]))
+    return Cuts(rules) if compiles else None
 
 
-@dataclass(frozen=True)
 class Cuts:
     """The safe positions in UTF-8 text, for a corpus reader to cut at."""
 
-    rules: Rules
     version = 2  # for the keys of tasks that end at a cut. Raise it whenever a cut moves
     reach = 8  # the most bytes that decide a cut, on either side: one character before it and two after
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
 
     def first(self, text: bytes, start: int, stop: int) -> int | None:
         span = 64
@@ -162,13 +164,12 @@ class Cuts:
 
     def _clear_of_added(self, points: I64) -> Mask:
         """For each pair, whether no added token can lie across it, or look or strip across it."""
-        inner, firsts, lasts, white = self._added
+        inner, firsts, lasts = self._added
         left, right = points[:-1], points[1:]
         touched = _among(left << POINT_BITS | right, inner)
         if len(firsts) > 1:
-            touched |= (
-                _among(left, lasts) | _among(right, firsts) | _among(left, white) & _among(right, white)
-            )
+            white = unicode.kinds("White_Space")[points] > 0
+            touched |= _among(left, lasts) | _among(right, firsts) | white[:-1] & white[1:]
         return ~touched
 
     @lazy
@@ -177,18 +178,15 @@ class Cuts:
 
     @lazy
     def _added(self) -> list[I64]:
-        """Pairs inside tokens; the first and last characters of those with flags; white space."""
-        inner, firsts, lasts, white = set[int](), set[int](), set[int](), set[int]()
+        """The pairs inside tokens, and the first and the last characters of those with flags."""
+        inner, firsts, lasts = set[int](), set[int](), set[int]()
         for token in self.rules.added:
             text = in_nfc(token.text).decode() if token.normalized and self.rules.nfc else token.text
             inner.update(ord(left) << POINT_BITS | ord(right) for left, right in pairwise(text))
             if text and (token.lstrip or token.rstrip or token.single_word):
                 firsts.add(ord(text[0]))
                 lasts.add(ord(text[-1]))
-        if firsts:
-            for first, last in unicode.spans(unicode.named("White_Space") or 0):
-                white.update(range(first, last + 1))
-        return [np.array([*sorted(values), _BEYOND]) for values in (inner, firsts, lasts, white)]
+        return [np.array([*sorted(values), _BEYOND]) for values in (inner, firsts, lasts)]
 
 
 def _among(values: I64, members: I64) -> Mask:

@@ -1,10 +1,8 @@
 """Apply `Rules` to batches of documents: a fixed list of kernels over reusable arrays."""
 
 import functools
-import re
 from collections.abc import Callable
 from itertools import chain, pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,9 +26,10 @@ from bpe_scale.splitting.chunks import (
 )
 from bpe_scale.splitting.normalize import MOST_GROWTH, load_nfc_tables, normalize
 from bpe_scale.splitting.pattern.compiled import compile_pattern
-from bpe_scale.splitting.pattern.masks import Style, scan_masks
-from bpe_scale.splitting.pattern.scan import CONTINUATION, CompiledPattern, scan, scan_bytes
+from bpe_scale.splitting.pattern.masks import scan_masks
+from bpe_scale.splitting.pattern.scan import CONTINUATION, scan, scan_bytes
 from bpe_scale.splitting.styles import new_scanner, style_of
+from bpe_scale.splitting.utf8 import INVALID
 
 # Three arrays of bytes and three of int32, if every byte is a section. Multiply by `growth`.
 SCRATCH_PER_BYTE = 3 * 1 + 3 * 4
@@ -39,18 +38,11 @@ KEPT_CAPACITY = 1 << 22  # larger arrays are given back once a much smaller text
 MOST_CAPACITY = (1 << 31) - 2 * PADDING
 
 Step = Callable[[], int]
-_INVALID = re.compile("[\udc80-\udcff]")
 
 
 def growth(rules: Rules) -> int:
     """How many times longer a text can become under these rules."""
     return (MOST_GROWTH if rules.nfc else 1) * (2 if rules.prefix_space is not None or rules.metaspace else 1)
-
-
-class _CompiledRules(NamedTuple):
-    raw: Trie | None
-    normalized: Trie | None
-    patterns: list[Style | CompiledPattern | None]  # None for one that runs on `regex`
 
 
 def _bytes_of(text: str) -> bytes:
@@ -73,16 +65,15 @@ def _sought(token: AddedToken, rules: Rules) -> bytes:
 
 
 @functools.lru_cache(8)
-def _compile_rules(rules: Rules, parse_special: bool) -> _CompiledRules:
+def _build_tries(rules: Rules, parse_special: bool) -> list[Trie | None]:
+    """For the added tokens that are not normalized, and for those that are."""
     tries = []
     for normalized in (False, True):
         tokens = {_sought(token, rules): token for token in rules.added if token.normalized == normalized}
         tokens.pop(b"", None)
         wanted = any(parse_special or not token.special for token in tokens.values())
         tries.append(build_trie(tokens, parse_special) if wanted else None)
-    return _CompiledRules(
-        tries[0], tries[1], [style_of(each) or compile_pattern(each) for each in rules.patterns]
-    )
+    return tries
 
 
 class Splitter:
@@ -93,8 +84,8 @@ class Splitter:
         self._sizes = range(0)  # the texts that the arrays suit
 
     @lazy
-    def _tables(self) -> _CompiledRules:
-        return _compile_rules(self.rules, self.parse_special)
+    def _tries(self) -> list[Trie | None]:
+        return _build_tries(self.rules, self.parse_special)
 
     def load(self) -> None:
         """Get the patterns' tables ready. Call this before forking workers, so that they share them."""
@@ -162,26 +153,23 @@ class Splitter:
         self._sizes = range(capacity // 16 if capacity > KEPT_CAPACITY else 0, capacity + 1)
 
     def _bind(self, chunks: Chunks, scratch: StepBuffers) -> list[Step]:
-        rules, tables = self.rules, self._tables
+        rules, (raw, normalized) = self.rules, self._tries
         steps = [open_documents.bind(chunks)]
-        if tables.raw:
-            steps.append(cut_at_added.bind(tables.raw, chunks))
+        if raw:
+            steps.append(cut_at_added.bind(raw, chunks))
         if rules.nfc:
             steps.append(normalize.bind(load_nfc_tables(), chunks, scratch))
-        if tables.normalized:
-            steps.append(cut_at_added.bind(tables.normalized, chunks))
+        if normalized:
+            steps.append(cut_at_added.bind(normalized, chunks))
         if rules.metaspace:
             replace = metaspace.replace_marks.bind(chunks, scratch, metaspace.PREFIXES[rules.metaspace])
-            if tables.normalized and rules.metaspace in metaspace.IN_NORMALIZER:
+            if normalized and rules.metaspace in metaspace.IN_NORMALIZER:
                 steps.insert(-1, replace)  # before the cut at normalized tokens
             else:
                 steps.append(replace)
         if rules.joined:
             steps.append(metaspace.cut_between.bind(metaspace.cut_table(rules.joined), chunks))
-        later = [
-            _pattern_step(pattern, compiled, chunks, scratch)
-            for pattern, compiled in zip(rules.patterns, tables.patterns, strict=True)
-        ]
+        later = [_pattern_step(pattern, chunks, scratch) for pattern in rules.patterns]
         if rules.prefix_space is not None:
             later.insert(rules.prefix_space, prefix_spaces.bind(chunks, scratch))
         return steps + later + [_byte_step(pattern, chunks, scratch) for pattern in rules.byte_patterns]
@@ -196,11 +184,10 @@ def splitter_for_task(rules: Rules, parse_special: bool) -> Splitter:
     return splitter
 
 
-def _pattern_step(
-    pattern: str, compiled: Style | CompiledPattern | None, chunks: Chunks, scratch: StepBuffers
-) -> Step:
-    if isinstance(compiled, Style):
-        return scan_masks.bind(new_scanner(compiled, scratch), chunks)
+def _pattern_step(pattern: str, chunks: Chunks, scratch: StepBuffers) -> Step:
+    if style := style_of(pattern):
+        return scan_masks.bind(new_scanner(style, scratch), chunks)
+    compiled = compile_pattern(pattern)
     return scan.bind(compiled, chunks, scratch) if compiled else functools.partial(_match, pattern, chunks)
 
 
@@ -221,7 +208,7 @@ def _match(pattern: str, chunks: Chunks) -> int:
     for start, end in pairwise(chunks.starts[: chunks.sizes.chunks + 1].copy().data):
         exact = str(text[start:end], "utf-8", "surrogateescape")  # one character for each invalid byte
         done = 0
-        edges = (edge for match in matches(_INVALID.sub("\ufffd", exact)) for edge in match.span())
+        edges = (edge for match in matches(INVALID.sub("\ufffd", exact)) for edge in match.span())
         for edge in chain(edges, [len(exact)]):
             if edge > done:
                 starts[found] = start

@@ -9,11 +9,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bpe_scale.forks import no_fork
 from bpe_scale.native.kernels import I64, U8
 from bpe_scale.native.records import Records
 from bpe_scale.splitting.chunks import StepBuffers
-from bpe_scale.splitting.pattern import masks
+from bpe_scale.splitting.pattern import masks, unicode
 from bpe_scale.splitting.pattern.compiled import cache_key
 from bpe_scale.splitting.pattern.masks import Before, Block, Scanner, Style
 from bpe_scale.splitting.patterns import CONTRACTION, LEAD, LOWER, NAMED, UPPER
@@ -106,9 +105,6 @@ def _kind_of() -> U8:
 
 
 def _make_kinds() -> bytes:
-    with no_fork():
-        from bpe_scale.splitting.pattern import unicode
-
     table = np.zeros(unicode.SIZE, np.uint8)
     for kind, names in _CATEGORIES.items():
         table[unicode.kinds(*names) > 0] = kind

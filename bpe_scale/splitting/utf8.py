@@ -1,8 +1,11 @@
 """UTF-8 inside kernels. An invalid byte reads as U+FFFD with a length of 1."""
 
+import re
+
 from bpe_scale.native.kernels import U8, inline
 
 REPLACEMENT = 0xFFFD
+INVALID = re.compile("[\udc80-\udcff]")  # such a byte in Python, as "surrogateescape" decodes it
 POINT_BITS = 21  # enough for any code point
 
 

@@ -141,7 +141,7 @@ def test_the_first_call_after_loading(request, path):
     expected = Tokenizer.load(path).encode(FIRST)
 
     def loaded():
-        splitter._compile_rules.cache_clear()
+        splitter._build_tries.cache_clear()
         return Tokenizer.load(path)
 
     interrupt_each_line(

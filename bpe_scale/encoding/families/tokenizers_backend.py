@@ -6,8 +6,8 @@ its settings, and no fork comes while it holds a lock.
 """
 
 import json
+import os
 import re
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bpe_scale.encoding.offsets import character_edges
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import lazy, no_fork
 from bpe_scale.model.model import Family, Model, Pipeline, Spans
 from bpe_scale.model.rules import Rules
 from bpe_scale.splitting.chunks import Chunks
+from bpe_scale.splitting.utf8 import INVALID
 from bpe_scale.store.files import checksum
 
 # Measured in tokenizers 0.23. A Unigram model has a node of a trie for nearly each byte of its tokens.
 HELD_PER_TOKEN_BYTE, HELD_PER_FILE_BYTE = 130, 40
-_INVALID = re.compile("[\udc80-\udcff]")
-_BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 _FAILURES = Exception, ValueError, TypeError, IndexError, RuntimeError, OSError, UnicodeDecodeError
 
 
@@ -89,10 +89,8 @@ class TokenizersBackend(Family):
 
     def spans(self, model: Model, ids: list[int], chunks: Chunks, parse_special: bool) -> Spans:
         document = chunks.text[: chunks.starts[chunks.sizes.chunks]].tobytes()
-        characters = document.decode(errors="surrogateescape")
-        edges = np.cumsum([0, *(len(character.encode(errors="surrogateescape")) for character in characters)])
         offsets = np.array(self._encoding(document, parse_special).offsets, np.int64).reshape(-1, 2)
-        return [*edges.take(offsets, mode="clip").tolist()]
+        return [*character_edges(document).take(offsets, mode="clip").tolist()]
 
     def spell(self, model: Model, id: int) -> str:
         return (model.tokens[id] or b"").decode()
@@ -116,7 +114,7 @@ class TokenizersBackend(Family):
         try:
             text = document.decode()
         except UnicodeDecodeError:
-            text = _INVALID.sub("\ufffd", document.decode(errors="surrogateescape"))
+            text = INVALID.sub("\ufffd", document.decode(errors="surrogateescape"))
         tokenizer, (special, whole, plain) = self.tokenizer, self._models
         with calling("The tokenizers library cannot encode with this model"), no_fork():
             tokenizer.encode_special_tokens = not parse_special  # which means: as ordinary text
@@ -131,7 +129,7 @@ class TokenizersBackend(Family):
 
 def unmatchable() -> str:
     """A spelling for a token that no text must match. It is random, so that no text can be made to."""
-    return secrets.token_hex(16)
+    return os.urandom(16).hex()
 
 
 def _hide(model: dict[str, Any], special: set[str]) -> set[str]:
@@ -139,7 +137,7 @@ def _hide(model: dict[str, Any], special: set[str]) -> set[str]:
 
     The unknown token stays, and so does a character or byte, which has no other spelling.
     """
-    special = {text for text in special if len(text) > 1 and not _BYTE_TOKEN.fullmatch(text)}
+    special = {text for text in special if len(text) > 1 and not re.fullmatch("<0x[0-9A-F]{2}>", text)}
     special -= {model.get("unk_token")}
     if isinstance(vocab := model["vocab"], list):
         model["vocab"] = [[unmatchable() if text in special else text, score] for text, score in vocab]

@@ -24,11 +24,17 @@ def spans(points: Points) -> Iterator[tuple[int, int]]:
     return ((run.start(), run.end() - 1) for run in re.finditer("1+", f"{points:b}"[::-1]))
 
 
-def named(name: str) -> Points | None:
-    r"""What \p{name} matches, or None if the tables lack it."""
+def runs(name: str) -> list[tuple[int, int]] | None:
+    r"""The first and last code point of each run that \p{name} matches, or None if the tables lack it."""
     kind, _, value = re.sub("[-_ ]", "", name).upper().replace(":", "=").rpartition("=")
     found = (_rows()[table][value] for table in _KINDS.get(kind, ()) if value in _rows()[table])
-    return next(map(_read, found), None)
+    return next(map(_runs, found), None)
+
+
+@functools.lru_cache(maxsize=64)
+def named(name: str) -> Points | None:
+    found = runs(name)
+    return None if found is None else sum(span(first, last) for first, last in found)
 
 
 @functools.cache
@@ -36,7 +42,7 @@ def kinds(*names: str) -> NDArray[np.uint8]:
     """[code point] -> 1 if it has the first of these properties, 2 if the second, and so on; else 0."""
     table = np.zeros(SIZE, np.uint8)
     for kind, name in enumerate(names, 1):
-        for first, last in spans(named(name) or 0):
+        for first, last in runs(name) or ():
             table[first : last + 1] = kind
     return table
 
@@ -81,11 +87,6 @@ def _cases() -> list[tuple[int, int]]:
 def _runs(listing: str) -> list[tuple[int, int]]:
     ends = (run.split("-") for run in listing.split())
     return [(int(run[0], 16), int(run[-1], 16)) for run in ends]
-
-
-@functools.lru_cache(maxsize=64)
-def _read(listing: str) -> Points:
-    return sum(span(first, last) for first, last in _runs(listing))
 
 
 @functools.cache

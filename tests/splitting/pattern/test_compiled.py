@@ -17,6 +17,13 @@ from bpe_scale.splitting import patterns
 assert compiled.compile_pattern(dialect.from_oniguruma(dialect.to_oniguruma(pattern)))
 print("regex" in sys.modules, "bpe_scale.splitting.pattern.syntax" in sys.modules)
 """
+JOBS = """
+import sys
+from bpe_scale import encode_shards, train_tokenizer
+train_tokenizer(shards="a.jsonl", out="tokenizer", vocab_size=260, workers=1)
+encode_shards(shards="a.jsonl", tokenizer="tokenizer", out="tokens", workers=1)
+print({name.rpartition(".")[2] for name in sys.modules} & {"regex", "nfa", "dfa", "translation"})
+"""
 
 
 @pytest.fixture
@@ -29,6 +36,12 @@ def cache(tmp_path, monkeypatch):
 def test_a_second_run_imports_neither_regex_nor_the_compiler(cache):
     runs = [subprocess.check_output([sys.executable, "-c", START], text=True, env=os.environ) for _ in "12"]
     assert runs == ["True True\n", "False False\n"]
+
+
+def test_a_job_with_a_named_pattern_compiles_nothing(cache, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "the tide is out"}')
+    assert subprocess.check_output([sys.executable, "-c", JOBS], text=True, cwd=tmp_path) == "set()\n"
+    assert not [*cache.glob("pattern-*")]
 
 
 def test_tables_are_kept_in_the_process(cache):

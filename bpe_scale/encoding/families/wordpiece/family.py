@@ -9,7 +9,7 @@ import numpy as np
 
 from bpe_scale.encoding.cache import Misses
 from bpe_scale.encoding.families.wordpiece.words import SCRATCH_PER_BYTE, Normalizing, characters, words_of
-from bpe_scale.encoding.offsets import sections
+from bpe_scale.encoding.offsets import character_edges, sections
 from bpe_scale.model.model import Family, MissHandler, Model, Spans
 from bpe_scale.native.kernels import I32, I64, U8, U32, inline, kernel
 from bpe_scale.native.tables.counts import Rows, table_of, token_rows
@@ -170,10 +170,8 @@ def piece_spans(model: Model, ids: list[int], chunks: Chunks, normalizing: Norma
 
 def _origins(text: U8, size: int, normalizing: Normalizing) -> tuple[I64, I64]:
     """For each letter of the words, the start and the end of the character that it came from."""
-    decoded = text[:size].tobytes().decode(errors="surrogateescape")
-    widths = [len(character.encode(errors="surrogateescape")) for character in decoded]
-    edges = np.cumsum([0, *widths])
-    words = words_of(Rows(text, edges.astype(np.int32), np.arange(len(widths))), normalizing)
+    edges = character_edges(text[:size].tobytes())
+    words = words_of(Rows(text, edges.astype(np.int32), np.arange(len(edges) - 1)), normalizing)
     origins = words.counts.repeat(_letters(words))
     return edges[origins], edges[origins + 1]
 
