@@ -33,10 +33,10 @@ from bpe_scale.store.files import STATE, fingerprint
 from bpe_scale.store.locks import write_once
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.tokens.batch import TokenBatch
-from bpe_scale.tokens.layout import MASKED_TOKENS, read_layout
+from bpe_scale.tokens.layout import MASKED_TOKENS, holds_parquet
+from bpe_scale.tokens.read.manifest import read_layout
 from bpe_scale.tokens.read.stream import document_lengths
 from bpe_scale.tokens.write.encoding import Encoding, Write
-from bpe_scale.tokens.write.writer import holds_parquet
 
 TIME_FILE = "chat-time"
 

@@ -25,10 +25,10 @@ from bpe_scale.store.locks import workspace
 from bpe_scale.store.outputs import Receipt, read_manifest
 from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
-from bpe_scale.tokens.layout import TOKENS, format_for
+from bpe_scale.tokens.layout import TOKENS, format_for, holds_parquet
 from bpe_scale.tokens.write.delimiters import choose_framing
 from bpe_scale.tokens.write.encoding import Encoding, TextEncoding
-from bpe_scale.tokens.write.writer import OpenWriter, TokenFileWriter, holds_parquet, write_task
+from bpe_scale.tokens.write.writer import OpenWriter, TokenFileWriter, write_task
 
 
 class _Target(NamedTuple):

@@ -15,7 +15,8 @@ from bpe_scale.store.buckets import BucketPath, StoredPath, output_path, shown_p
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.outputs import Format, Output
 from bpe_scale.tokens.batch import TokenBatch
-from bpe_scale.tokens.layout import DTYPES, Layout, read_layout, require_one_framing, require_one_tokenizer
+from bpe_scale.tokens.layout import DTYPES
+from bpe_scale.tokens.read.manifest import Layout, read_layout, require_one_framing, require_one_tokenizer
 from bpe_scale.tokens.read.stream import length_blocks, read_batches
 from bpe_scale.tokens.write.exports import EXPORT_FORMATS, Split, is_doubled, place_delimiter
 from bpe_scale.tokens.write.order import Shuffle, held_out

@@ -9,9 +9,9 @@ from bpe_scale.progress import progress_bar
 from bpe_scale.store.buckets import StoredPath, stored_path
 from bpe_scale.store.files import is_intact
 from bpe_scale.store.outputs import checking_manifest, read_manifest
-from bpe_scale.tokens.layout import REMEDY, read_layout
+from bpe_scale.tokens.layout import holds_parquet
+from bpe_scale.tokens.read.manifest import REMEDY, read_layout
 from bpe_scale.tokens.read.stream import read_lengths, read_values
-from bpe_scale.tokens.write.writer import holds_parquet
 
 SHOWN_FAULTS = 20
 
@@ -26,9 +26,8 @@ def verify_tokens(options: VerifyOptions) -> dict[str, Any]:
     total = sum(file.size for file in files)
     with progress_bar("verifying", total, options.quiet) as advance:
         for task in tasks:
-            offsets = read_lengths(layout, task)
-            others = [read_values(layout, file) for file in (task.mask, task.kept) if file]
-            for steps in read_values(layout, task.ids, layout.dtype), offsets, *others:
+            others = [read_values(file) for file in (task.mask, task.kept) if file]
+            for steps in read_values(task.ids, vocab_size=layout.vocab_size), read_lengths(task), *others:
                 try:
                     for values in steps:
                         advance(values.nbytes)

@@ -125,8 +125,8 @@ def _parse_ids(listing: str) -> list[int]:
 
 def _open_tokens(tokens: str, tokenizer: str, fingerprint: str, patterns: tuple[str, ...]) -> "TokenDataset":
     from bpe_scale.formats import load_model
-    from bpe_scale.tokens.layout import read_layout
     from bpe_scale.tokens.read.dataset import TokenDataset
+    from bpe_scale.tokens.read.manifest import read_layout
 
     # The files beside a model only add ids, so it also decodes what was encoded without them.
     made_with = read_layout(tokens).tokenizer

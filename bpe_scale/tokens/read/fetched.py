@@ -2,14 +2,15 @@
 
 import functools
 from bisect import bisect_right
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.store.fetch import BLOCK_BYTES, CachedObject
-from bpe_scale.tokens.layout import OFFSET_DTYPE, Layout
+from bpe_scale.tokens.layout import OFFSET_DTYPE
+from bpe_scale.tokens.read.manifest import Layout
 
 PAGE = BLOCK_BYTES // OFFSET_DTYPE.itemsize  # offsets
 PAGES_IN_MEMORY = 256  # for all folders together
@@ -42,16 +43,9 @@ class FetchedOffsets:
         stop = start + part.stop - part.start
         return _page(self._values, page)[start:stop] if stop <= PAGE else self._values[part]
 
-    def around(self, start: int, stop: int) -> tuple[int, NDArray[np.int64]]:
-        """Consecutive offsets that enclose a range of positions, after the index of the first of them."""
-        if len(self._pages) == 1:  # as in most tasks
-            return 0, _page(self._values, 0)
-        first = last = bisect_right(self._pages, start, 1, key=self._first_of) - 1
-        offsets = _page(self._values, first)
-        while last + 1 < len(self._pages) and offsets[-1] < stop:
-            last += 1
-            offsets = np.concatenate((offsets, _page(self._values, last)))
-        return first * PAGE, offsets
+    def searchsorted(self, position: int, side: Literal["right"]) -> int:
+        page = bisect_right(self._pages, position, 1, key=self._first_of) - 1
+        return page * PAGE + int(_page(self._values, page).searchsorted(position, side))
 
 
 @functools.lru_cache(PAGES_IN_MEMORY)

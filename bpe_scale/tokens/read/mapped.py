@@ -3,7 +3,7 @@
 import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import PathLike
-from bpe_scale.store.buckets import BucketPath
+from bpe_scale.store.buckets import BucketPath, listed_sizes
 from bpe_scale.store.fetch import CachedObject, pickled_path
-from bpe_scale.tokens.layout import MASK_DTYPE, OFFSET_DTYPE, REMEDY, Layout, StoredFile, read_layout
+from bpe_scale.tokens.layout import OFFSET_DTYPE
 from bpe_scale.tokens.read.fetched import FetchedArray, FetchedOffsets
+from bpe_scale.tokens.read.manifest import Layout, StoredFile, read_layout
 
 Ids = NDArray[np.unsignedinteger[Any]]
-Array = NDArray[Any] | FetchedArray | FetchedOffsets
 MAPPED_FILES = 8192  # for all folders together; Linux allows a process 65,530 maps
 
 # The process's maps, oldest first, each as its folder and the file's name. A folder's maps end with it.
@@ -51,11 +51,14 @@ class MappedFolder:
         if fingerprint is not None and fingerprint != layout.fingerprint():
             raise layout.replaced()
         with layout.noticing_replacement():
-            layout.check_sizes()
+            listed = listed_sizes(layout.folder)
+            for file in (file for task in layout.tasks for file in task.files):
+                if listed.get(file.name) != file.size:
+                    file.check_size()
         self._first_documents = [0, *accumulate(task.documents for task in layout.tasks)]
         self._first_tokens = [0, *accumulate(task.tokens for task in layout.tasks)]
         self.documents, self.tokens = self._first_documents[-1], self._first_tokens[-1]
-        self._arrays: dict[str, Array] = {}  # by the name of the mapped file
+        self._arrays: dict[str, NDArray[Any]] = {}  # by the name of the mapped file
 
     def locate(self, document: int) -> tuple[int, int]:
         """The document's task, and its number there."""
@@ -64,9 +67,10 @@ class MappedFolder:
 
     def document(self, document: int) -> TaskSlice:
         task, row = self.locate(document)
-        start, stop = self._offsets(task)[row : row + 2].tolist()
-        if not 0 <= start <= stop <= self.layout.tasks[task].tokens:
-            raise self._damaged(task, f"document {document:,} lies outside its ids")
+        files = self.layout.tasks[task]
+        start, stop = self._mapped(files.offsets)[row : row + 2].tolist()
+        if not 0 <= start <= stop <= files.tokens:
+            raise files.offsets.damaged(f"document {document:,} lies outside its ids")
         return TaskSlice(task, start, stop)
 
     def task_slices(self, start: int, stop: int) -> Iterator[TaskSlice]:
@@ -77,32 +81,28 @@ class MappedFolder:
             yield TaskSlice(task, start - first, end - first)
             start = end
 
-    def document_slices(self, part: TaskSlice) -> list[DocumentSlice]:
-        """The slice, cut where documents end."""
-        skipped, offsets = 0, self._offsets(part.task)
-        if isinstance(offsets, FetchedOffsets):
-            skipped, offsets = offsets.around(part.start, part.stop)
-        first, last = (offsets.searchsorted((part.start, part.stop - 1), "right") - 1).tolist()
-        bounds = offsets[max(first, 0) : last + 2]
-        lengths = bounds[1:] - bounds[:-1]
-        if not len(lengths) or lengths.min() < 0 or bounds[0] > part.start or bounds[-1] < part.stop:
-            raise self._damaged(part.task, "its offsets fall or do not cover its ids")
-        rows, number = lengths.nonzero()[0], self._first_documents[part.task] + skipped + first
-        return [
-            DocumentSlice(number + row, max(part.start - start, 0), min(part.stop - start, length))
-            for row, start, length in zip(
-                rows.tolist(), bounds[rows].tolist(), lengths[rows].tolist(), strict=True
-            )
-        ]
+    def document_slices(self, parts: Iterable[TaskSlice]) -> Iterator[DocumentSlice]:
+        """The slices, cut where documents end."""
+        for task, start, stop in parts:
+            file = self.layout.tasks[task].offsets
+            offsets = self._mapped(file)
+            first = max(int(offsets.searchsorted(start, "right")) - 1, 0)
+            bounds = offsets[first : min(int(offsets.searchsorted(stop - 1, "right")) + 1, file.length)]
+            lengths = bounds[1:] - bounds[:-1]
+            if not len(lengths) or lengths.min() < 0 or bounds[0] > start or bounds[-1] < stop:
+                raise file.damaged("its offsets fall or do not cover its ids")
+            for row in lengths.nonzero()[0].tolist():
+                document, offset = self._first_documents[task] + first + row, bounds.item(row)
+                yield DocumentSlice(document, max(start - offset, 0), min(stop - offset, lengths.item(row)))
 
     def ids(self, part: TaskSlice) -> Ids:
-        return self._mapped(self.layout.tasks[part.task].ids, self.layout.dtype)[part.start : part.stop]
+        return self._mapped(self.layout.tasks[part.task].ids)[part.start : part.stop]
 
     def mask(self, part: TaskSlice) -> NDArray[np.bool_]:
         file = self.layout.tasks[part.task].mask
         if file is None:
-            return np.ones(part.stop - part.start, MASK_DTYPE)
-        return self._mapped(file, MASK_DTYPE)[part.start : part.stop]
+            return np.ones(part.stop - part.start, np.bool_)
+        return self._mapped(file)[part.start : part.stop]
 
     def reference(self) -> tuple[str | BucketPath, str]:
         """The arguments that open these same files again. A pickle holds no more of a folder."""
@@ -112,37 +112,31 @@ class MappedFolder:
         """For the pickles of version 0.1."""
         MappedFolder.__init__(self, *reference)
 
-    def _mapped(self, file: StoredFile, dtype: np.dtype[Any]) -> Array:
+    def _mapped(self, file: StoredFile) -> NDArray[Any]:
+        """In a bucket, it is an object that can only be sliced and, for offsets, searched."""
         array = self._arrays.get(file.name)
         if array is None:
             _maps.append((weakref.ref(self), file.name))
-            array = self._arrays[file.name] = _map(self.layout, file, dtype)
+            array = self._arrays[file.name] = _map(self.layout, file)
             while len(_maps) > MAPPED_FILES:
                 owner, name = _maps.popleft()
                 if folder := owner():
                     folder._arrays.pop(name, None)
         return array
 
-    def _offsets(self, task: int) -> NDArray[np.int64] | FetchedOffsets:
-        return self._mapped(self.layout.tasks[task].offsets, OFFSET_DTYPE)  # type: ignore[return-value]
 
-    def _damaged(self, task: int, fault: str) -> BpeError:
-        path = self.layout.folder / self.layout.tasks[task].offsets.name
-        return BpeError(f"{path} is damaged: {fault}. {REMEDY}")
-
-
-def _map(layout: Layout, file: StoredFile, dtype: np.dtype[Any]) -> Array:
+def _map(layout: Layout, file: StoredFile) -> Any:
     """Arrow's map outlives its descriptor, where Python's keeps one open for as long as any view lives."""
     with layout.noticing_replacement():
-        path = layout.check_size(file)
+        path = file.check_size()
         if isinstance(path, BucketPath):
-            values = FetchedArray(layout, CachedObject(path, file.size, file.checksum), dtype)
-            return FetchedOffsets(values) if dtype == OFFSET_DTYPE else values
+            values = FetchedArray(layout, CachedObject(path, file.size, file.checksum), file.dtype)
+            return FetchedOffsets(values) if file.dtype == OFFSET_DTYPE else values
     if file.size == 0:
-        return np.frombuffer(b"", dtype)
+        return np.frombuffer(b"", file.dtype)
     try:
         with pa.memory_map(bytes(path)) as mapped:
-            return np.frombuffer(mapped.read_buffer(), dtype)
+            return np.frombuffer(mapped.read_buffer(), file.dtype)
     except OSError as error:
         raise BpeError(
             f"Cannot map {path} ({error}). Check its permissions, and copy the documents that you keep: "

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bpe_scale.errors import BpeError
 from bpe_scale.store.outputs import checking_manifest
 from bpe_scale.store.paths import resolve_recorded
-from bpe_scale.tokens.layout import REMEDY, Layout, StoredFile, TaskFiles
+from bpe_scale.tokens.read.manifest import StoredFile, TaskFiles
 from bpe_scale.tokens.read.mapped import MappedFolder
 
 CACHED_GROUPS, CACHED_FOOTERS = 8, 256
@@ -40,21 +39,19 @@ class Provenance:
         self._folder, self._real_folder = folder, str(folder.layout.folder.resolve())
         with checking_manifest(folder.layout.folder):
             self._runs = [*_runs(folder.layout.tasks)]
-        self._footer = functools.lru_cache(CACHED_FOOTERS)(functools.partial(_footer, folder.layout))
-        self._group = functools.lru_cache(CACHED_GROUPS)(
-            functools.partial(_row_group, folder.layout, self._footer)
-        )
+        self._footer = functools.lru_cache(CACHED_FOOTERS)(_footer)
+        self._group = functools.lru_cache(CACHED_GROUPS)(functools.partial(_row_group, self._footer))
 
     def source(self, document: int) -> dict[str, Any]:
         run = self._runs[bisect_right(self._runs, document, key=lambda run: run.first_document) - 1]
         path = resolve_recorded(run.path, self._real_folder)
         place = {"path": path, "row": run.first_row + document - run.first_document}
-        kept = self._kept(*self._folder.locate(document))
+        with self._folder.layout.noticing_replacement():
+            kept = self._kept(*self._folder.locate(document))
         return place | {f"kept.{name}" if name in OWN_KEYS else name: value for name, value in kept.items()}
 
     def _kept(self, number: int, row: int) -> dict[str, Any]:
-        layout = self._folder.layout
-        task = layout.tasks[number]
+        task = self._folder.layout.tasks[number]
         if task.kept is None:
             return {}
         try:
@@ -64,8 +61,7 @@ class Provenance:
             group = bisect_right(firsts, row) - 1
             table = self._group(task.kept, group)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            cause = " ".join(str(error).split())[:300].rstrip(".")
-            raise BpeError(f"{layout.folder / task.kept.name} is damaged: {cause}. {REMEDY}") from None
+            raise task.kept.damaged(" ".join(str(error).split())[:300].rstrip(".")) from None
         return {name: table[name][row - firsts[group]].as_py() for name in table.column_names}
 
 
@@ -85,16 +81,16 @@ def _runs(tasks: Sequence[TaskFiles]) -> Iterator[_RowRun]:
         end = paths[-1], stop
 
 
-def _footer(layout: Layout, file: StoredFile) -> tuple[Any, list[int]]:
+def _footer(file: StoredFile) -> tuple[Any, list[int]]:
     """The metadata, and the row at which each row group starts, and then the end."""
-    with layout.noticing_replacement(), layout.open(file, cache=True) as source:
+    with file.open(cache=True) as source:
         metadata = pq.read_metadata(source)
     sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
     return metadata, [0, *accumulate(sizes)]
 
 
-def _row_group(layout: Layout, footer: Any, file: StoredFile, group: int) -> Any:
-    with layout.noticing_replacement(), layout.open(file, cache=True) as source:
+def _row_group(footer: Any, file: StoredFile, group: int) -> Any:
+    with file.open(cache=True) as source:
         reader = pq.ParquetFile(
             source, metadata=footer(file)[0], pre_buffer=False, page_checksum_verification=True
         )

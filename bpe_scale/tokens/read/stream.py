@@ -4,67 +4,55 @@ Nothing is mapped here, so the pages that were read do not count towards the pro
 bucket, only the offsets and masks that each loader process indexes go through the cache.
 """
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from bpe_scale.errors import BpeError
 from bpe_scale.store.files import explained
 from bpe_scale.tokens.batch import TokenBatch
-from bpe_scale.tokens.layout import (
-    IDS,
-    MASK_DTYPE,
-    OFFSET_DTYPE,
-    REMEDY,
-    Layout,
-    StoredFile,
-    TaskFiles,
-)
+from bpe_scale.tokens.read.manifest import Layout, StoredFile, TaskFiles
 
+Read = Callable[[int], NDArray[Any]]  # gives a file's next values, that many
 BLOCK_TOKENS = 1 << 20
 BLOCK_DOCUMENTS = 1 << 17
-BYTE = np.dtype(np.uint8)
 
 
-def read_lengths(layout: Layout, task: TaskFiles, cache: bool = False) -> Iterator[NDArray[np.int64]]:
+def read_lengths(task: TaskFiles, cache: bool = False) -> Iterator[NDArray[np.int64]]:
     """The lengths of a task's documents, many at a time."""
-    with _opened(layout, task.offsets, cache) as reader:
-        bounds = reader.read(1, OFFSET_DTYPE)
-        reader.require(bounds[0] == 0, "it does not start at 0")
+    with _reader(task.offsets, cache) as read:
+        if (bounds := read(1))[0] != 0:
+            raise task.offsets.damaged("it does not start at 0")
         for done in range(0, task.documents, BLOCK_DOCUMENTS):
-            ends = reader.read(min(BLOCK_DOCUMENTS, task.documents - done), OFFSET_DTYPE)
-            bounds = np.concatenate((bounds[-1:], ends))
-            rising = (bounds[:-1] <= ends).all() and ends[-1] <= task.tokens
-            reader.require(rising, "its offsets fall or pass the last token")
+            bounds = np.concatenate((bounds[-1:], read(min(BLOCK_DOCUMENTS, task.documents - done))))
+            if (bounds[:-1] > bounds[1:]).any() or bounds[-1] > task.tokens:
+                raise task.offsets.damaged("its offsets fall or pass the last token")
             yield np.diff(bounds)
-        reader.require(bounds[-1] == task.tokens, "its last offset is not the number of tokens")
+        if bounds[-1] != task.tokens:
+            raise task.offsets.damaged("its last offset is not the number of tokens")
 
 
 def length_blocks(layouts: Iterable[Layout]) -> Iterator[NDArray[np.int64]]:
     for layout in layouts:
         with layout.noticing_replacement():
             for task in layout.tasks:
-                yield from read_lengths(layout, task, cache=True)
+                yield from read_lengths(task, cache=True)
 
 
 def read_batches(layout: Layout, task: TaskFiles) -> Iterator[TokenBatch]:
     """A task's documents that have tokens. A batch holds at most BLOCK_TOKENS, or one larger one."""
-    with layout.noticing_replacement(), _opened(layout, task.ids) as reader:
-        for lengths in read_lengths(layout, task):
+    with layout.noticing_replacement(), _reader(task.ids, vocab_size=layout.vocab_size) as read:
+        for lengths in read_lengths(task):
             lengths = lengths[lengths > 0]
             ends, first = np.cumsum(lengths), 0
             while first < len(lengths):
                 start = ends[first] - lengths[first]
                 last = max(first + 1, int(np.searchsorted(ends, start + BLOCK_TOKENS, "right")))
-                ids = reader.read(ends[last - 1] - start, layout.dtype)
-                yield TokenBatch(ids, ends[first:last] - start)
+                yield TokenBatch(read(ends[last - 1] - start), ends[first:last] - start)
                 first = last
 
 
@@ -73,47 +61,37 @@ def read_masks(layout: Layout) -> Iterator[NDArray[np.bool_]]:
     with layout.noticing_replacement():
         for task in layout.tasks:
             if task.mask:
-                yield from read_values(layout, task.mask, MASK_DTYPE, cache=True)
+                yield from read_values(task.mask, cache=True)
 
 
 def read_values(
-    layout: Layout, stored: StoredFile, dtype: np.dtype[Any] = BYTE, cache: bool = False
+    file: StoredFile, cache: bool = False, vocab_size: int | None = None
 ) -> Iterator[NDArray[Any]]:
     """Any file, whatever the offsets say."""
-    count = stored.size // dtype.itemsize
-    with _opened(layout, stored, cache) as reader:
-        for done in range(0, count, BLOCK_TOKENS):
-            yield reader.read(min(BLOCK_TOKENS, count - done), dtype)
-
-
-class _CheckedFile:
-    def __init__(self, file: BinaryIO, name: str, vocab_size: int | None) -> None:
-        """Only a file of ids has a `vocab_size`."""
-        self._file, self._name, self._vocab_size = file, name, vocab_size
-        self.digest = xxhash.xxh3_64()
-
-    def read(self, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        content = self._file.read(count * dtype.itemsize)
-        self.require(len(content) == count * dtype.itemsize, "it ends early")
-        self.digest.update(content)
-        values = np.frombuffer(content, dtype)
-        if self._vocab_size is not None:
-            largest = int(values.max())
-            self.require(largest < self._vocab_size, f"the id {largest:,} is outside the vocabulary")
-        return values
-
-    def require(self, sound: object, fault: str) -> None:
-        if not sound:
-            raise BpeError(f"{self._name} is damaged: {fault}. {REMEDY}")
+    with _reader(file, cache, vocab_size) as read:
+        for done in range(0, file.length, BLOCK_TOKENS):
+            yield read(min(BLOCK_TOKENS, file.length - done))
 
 
 @contextmanager
-def _opened(layout: Layout, stored: StoredFile, cache: bool = False) -> Iterator[_CheckedFile]:
-    """The block must read the whole file."""
-    name = str(layout.folder / stored.name)
-    with explained(name, "read"), layout.open(stored, cache) as file:
-        yield (reader := _CheckedFile(file, name, layout.vocab_size if stored.name.endswith(IDS) else None))
-        reader.require(reader.digest.hexdigest() == stored.checksum, "its checksum is not the manifest's")
+def _reader(file: StoredFile, cache: bool = False, vocab_size: int | None = None) -> Iterator[Read]:
+    """The block must read the whole file. `vocab_size` is for a file of ids."""
+    digest = xxhash.xxh3_64()
+
+    def read(count: int) -> NDArray[Any]:
+        content = source.read(count * file.dtype.itemsize)
+        if len(content) != count * file.dtype.itemsize:
+            raise file.damaged("it ends early")
+        digest.update(content)
+        values = np.frombuffer(content, file.dtype)
+        if vocab_size is not None and (largest := int(values.max())) >= vocab_size:
+            raise file.damaged(f"the id {largest:,} is outside the vocabulary")
+        return values
+
+    with explained(file.path, "read"), file.open(cache) as source:
+        yield read
+    if digest.hexdigest() != file.checksum:
+        raise file.damaged("its checksum is not the manifest's")
 
 
 class Lengths(NamedTuple):
@@ -135,6 +113,5 @@ def document_lengths(layouts: Iterable[Layout]) -> Lengths:
         counts.update(dict(zip(values.tolist(), times.tolist(), strict=True)))
     if not counts:
         return Lengths(0, 0, 0)
-    lengths = sorted(counts)
-    totals = [*accumulate(counts[length] for length in lengths)]
-    return Lengths(*(lengths[bisect_left(totals, totals[-1] * percent / 100)] for percent in (50, 99, 100)))
+    found = np.percentile([*counts], (50, 99, 100), method="inverted_cdf", weights=[*counts.values()])
+    return Lengths(*found.tolist())

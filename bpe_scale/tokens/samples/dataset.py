@@ -16,15 +16,15 @@ from bpe_scale.errors import BpeError
 from bpe_scale.settings import Paths
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.paths import parse_path
-from bpe_scale.tokens.layout import require_one_framing, require_one_tokenizer
 from bpe_scale.tokens.read.dataset import checked_index
-from bpe_scale.tokens.read.mapped import MappedFolder
+from bpe_scale.tokens.read.manifest import require_one_framing, require_one_tokenizer
+from bpe_scale.tokens.read.mapped import MappedFolder, TaskSlice
 from bpe_scale.tokens.read.stream import document_lengths, read_masks
 from bpe_scale.tokens.samples.collate import IGNORED, Rows, collate_packed, collate_unpacked
 from bpe_scale.tokens.samples.mixing import Schedule, parts_of, permuted
-from bpe_scale.tokens.samples.packing import Pack, Row, TooLong
-from bpe_scale.tokens.samples.sources import Source
-from bpe_scale.tokens.samples.state import State, read_state
+from bpe_scale.tokens.samples.packing import Pack, TooLong
+from bpe_scale.tokens.samples.sources import open_source
+from bpe_scale.tokens.samples.state import Cursor, State, read_state
 
 Sample = dict[str, NDArray[np.int64]]
 
@@ -85,8 +85,8 @@ class Samples:
 
     def origin(self, index: SupportsIndex) -> list[tuple[str, int, int, int]]:
         """(folder, document, start, stop) for each slice, in the sample's order. Any padding follows them."""
-        source, (_, slices) = self._row(index)
-        return [(self._names[source], *each) for each in slices]
+        source, stored = self._row(index)
+        return [(self._names[source], *each) for each in self._folders[source].document_slices(stored)]
 
     @property
     def plan(self) -> list[dict[str, Any]]:
@@ -136,8 +136,9 @@ class Samples:
         return self._start.left if self._count is None else self._count
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        source, (stored, slices) = self._row(index)
+        source, stored = self._row(index)
         folder = self._folders[source]
+        slices = folder.document_slices(stored) if self._pack_of(folder) == "stream" else stored
         sizes = np.array([0, *(each.stop - each.start for each in slices)])
         starts = sizes.cumsum()  # of each slice, and then of the padding
         filled = starts[-1]
@@ -211,16 +212,24 @@ class Samples:
                 stacklevel=3,
             )
 
+    def _new_cursor(self, folder: MappedFolder, key: int) -> Cursor:
+        """A source as the arguments describe it, before its rows are counted."""
+        layout, length, pack = folder.layout, self._length, self._pack_of(folder)
+        needs_labels = bool(self._chats) and not self._chats_as_text  # text on its own keeps every row
+        # A framed text has two ids or more, so any three ids hold a label, and a stream needs no index.
+        has_labels = not layout.masked and pack == "stream" and length > 2 and any(layout.framing)
+        labeled_only = pack == "none" or (needs_labels and not has_labels)
+        path = parse_path(str(layout.folder)).path
+        return Cursor(
+            path, layout.fingerprint(), key, length, pack, self._too_long, labeled_only, 0, self._seed
+        )
+
     def _index(self) -> None:
-        needs_labels = bool(self._chats) and not self._chats_as_text
-        sources = [
-            Source(name, folder, self._length, self._pack_of(folder), self._too_long, needs_labels)
-            for name, folder in zip(self._names, self._folders, strict=True)
-        ]
-        known = self._after.match([source.identity() for source in sources])
-        self._resting = [cursor for cursor in self._after.sources if cursor not in known]
         first_key = max((cursor.key + 1 for cursor in self._after.sources), default=0)
-        resumed = [source.open(known[n], first_key + n, self._seed) for n, source in enumerate(sources)]
+        wanted = [self._new_cursor(folder, key) for key, folder in enumerate(self._folders, first_key)]
+        known = self._after.match(wanted)
+        self._resting = [cursor for cursor in self._after.sources if cursor not in known]
+        resumed = [*map(open_source, self._names, (folder.layout for folder in self._folders), wanted, known)]
         self._rows, self._cursors = [rows for rows, _ in resumed], [cursor for _, cursor in resumed]
         parts = parts_of(self._weights or [Fraction(len(rows)) for rows in self._rows])
         if 0 in parts:
@@ -241,14 +250,14 @@ class Samples:
         taken = self._schedule.taken(self._start.step + samples)
         return [n - skipped for n, skipped in zip(taken, self._skipped, strict=True)]
 
-    def _row(self, index: SupportsIndex) -> tuple[int, Row]:
+    def _row(self, index: SupportsIndex) -> tuple[int, list[TaskSlice]]:
         step = self._start.step + checked_index(index, len(self), "sample", "the dataset")
         source, turn = self._schedule[step]
         rows, cursor = self._rows[source], self._cursors[source]
         passes, row, seed = cursor.place(turn - self._skipped[source], self._seed)
         if seed is not None:
             row = permuted(row, cursor.rows, b"%d %d %d" % (seed, cursor.key, passes))
-        return source, rows[row]
+        return source, [part for piece in rows[row] for part in self._folders[source].task_slices(*piece)]
 
 
 def _without_credentials(path: str) -> str:

@@ -1,5 +1,6 @@
 """The ways to turn a folder's documents into rows of a fixed length.
 
+A row is a list of pieces, and a piece is a range of positions, which count ids over all documents joined.
 Conversations are fitted so that each answer keeps its question and each row has a label.
 """
 
@@ -10,95 +11,79 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.tokens.layout import Layout
-from bpe_scale.tokens.read.mapped import DocumentSlice, MappedFolder, TaskSlice
+from bpe_scale.tokens.read.manifest import Layout
 from bpe_scale.tokens.read.stream import document_lengths, length_blocks, read_masks
 
-Row = tuple[list[TaskSlice], list[DocumentSlice]]  # the same ids, by file and by document
 Numbers = NDArray[np.int64]
+Pieces = tuple[Numbers, Numbers]  # their starts and their stops
 Pack = Literal["none", "whole", "stream"]
 TooLong = Literal["truncate", "drop", "split"]
 
 
-class StreamRows:
-    """The documents are joined and cut at every multiple of the length. A short tail is dropped."""
+class SourceRows:
+    """With a `capacity`, the pieces are packed by best fit. Without one, each is a row."""
 
-    def __init__(self, folder: MappedFolder, length: int, kept: Numbers | None = None) -> None:
-        """`kept` has the numbers of the rows to give, if not all."""
-        self._folder, self._length = folder, length
-        self._kept = range(folder.tokens // length) if kept is None else kept
-
-    def __len__(self) -> int:
-        return len(self._kept)
-
-    def __getitem__(self, row: int) -> Row:
-        row = int(self._kept[row])
-        stored = [*self._folder.task_slices(row * self._length, (row + 1) * self._length)]
-        return stored, [each for part in stored for each in self._folder.document_slices(part)]
-
-
-class WholeRows:
-    """A document gives as many full rows as it can, and its rest is packed with others by best fit.
-
-    The full rows come first. The index takes at most 24 bytes for each document.
-    """
-
-    def __init__(self, folder: MappedFolder, length: int) -> None:
-        self._folder, self._length = folder, length
-        full_rows, rests = np.divmod(all_lengths(folder.layout), length)
-        self._long = np.flatnonzero(full_rows)
-        self._first_full_rows = np.concatenate(([0], np.cumsum(full_rows[self._long])))
-        self._full_rows = int(self._first_full_rows[-1])
-        self._packed, self._bounds = best_fit(rests, length)
-
-    def __len__(self) -> int:
-        return self._full_rows + len(self._bounds) - 1
-
-    def __getitem__(self, row: int) -> Row:
-        if row < self._full_rows:
-            at = self._first_full_rows.searchsorted(row, "right") - 1
-            return self._row([int(self._long[at])], (row - int(self._first_full_rows[at])) * self._length)
-        first, end = self._bounds[row - self._full_rows :][:2]
-        return self._row(self._packed[first:end].tolist(), None)
-
-    def _row(self, documents: list[int], skipped: int | None) -> Row:
-        """A full row that follows the `skipped` ids of its document or, if None, the documents' rests."""
-        stored, slices = [], []
-        for document in documents:
-            task, first, end = self._folder.document(document)
-            start = (end - first) // self._length * self._length if skipped is None else skipped
-            stop = min(start + self._length, end - first)
-            stored.append(TaskSlice(task, first + start, first + stop))
-            slices.append(DocumentSlice(document, start, stop))
-        return stored, slices
-
-
-class SliceRows:
-    """Rows of chosen slices, each given as (document, start, stop).
-
-    They are packed by best fit into rows of that `capacity`. Without one, each slice is a row.
-    """
-
-    def __init__(self, folder: MappedFolder, slices: Numbers, capacity: int | None) -> None:
-        self._folder, self._pieces, self._bounds = folder, slices, np.arange(len(slices) + 1)
+    def __init__(self, starts: Numbers | range, stops: Numbers | range, capacity: int | None = None) -> None:
+        self._starts, self._stops = starts, stops
+        self._bounds: Numbers | range = range(len(starts) + 1)  # each row's first piece, and then the end
         if capacity:
-            order, self._bounds = best_fit(slices[:, 2] - slices[:, 1], capacity)
-            self._pieces = slices[order]
+            order, self._bounds = best_fit(np.subtract(stops, starts), capacity)
+            self._starts, self._stops = np.take(starts, order), np.take(stops, order)
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
-    def __getitem__(self, row: int) -> Row:
-        slices = [*map(DocumentSlice._make, self._pieces[self._bounds[row] : self._bounds[row + 1]].tolist())]
-        stored = []
-        for document, start, stop in slices:
-            task, first, _ = self._folder.document(document)
-            stored.append(TaskSlice(task, first + start, first + stop))
-        return stored, slices
+    def __getitem__(self, row: int) -> list[tuple[int, int]]:
+        pieces = range(self._bounds[row], self._bounds[row + 1])
+        return [(int(self._starts[piece]), int(self._stops[piece])) for piece in pieces]
 
 
-def all_lengths(layout: Layout) -> Numbers:
-    return np.concatenate([np.zeros(0, np.int64), *length_blocks([layout])])
+def stream_rows(layout: Layout, length: int, labeled_only: bool) -> SourceRows:
+    """The documents are joined and cut at every multiple of the length. A short tail is dropped."""
+    edges = range(0, layout.tokens + 1, length)
+    if not labeled_only:
+        return SourceRows(edges[:-1], edges[1:])
+    starts = np.arange(len(edges) - 1) * length
+    return SourceRows(*LabelRuns(layout, *_documents(layout)).labeled(starts, starts + length))
+
+
+def document_rows(
+    layout: Layout, length: int, pack: str, labeled_only: bool, too_long: str | None
+) -> SourceRows:
+    """No piece crosses two documents."""
+    starts, stops = _documents(layout)
+    capacity = length if pack == "whole" else None
+    if not labeled_only:
+        return SourceRows(*_split(starts, stops, length), capacity)
+    labels = LabelRuns(layout, starts, stops)
+    starts, stops = labels.labeled(starts, stops)
+    long = stops - starts > length
+    if too_long == "split":
+        starts, stops = _split(starts, stops, length)
+    elif too_long == "truncate":
+        stops[long] = labels.last_stop(starts[long] + length)
+    elif too_long == "drop":
+        starts, stops = starts[~long], stops[~long]
+    elif long.any():
+        raise BpeError(
+            f"{long.sum():,} of the {len(starts):,} conversations in {layout.folder} are longer "
+            f"than {length:,} tokens ({document_lengths([layout])}). Give a larger length, or pass "
+            'too_long="truncate" to keep the turns that fit, "drop" to leave them out, or "split".'
+        )
+    return SourceRows(*labels.labeled(starts, stops), capacity)
+
+
+def _documents(layout: Layout) -> Pieces:
+    bounds = np.concatenate([[0], *length_blocks([layout])]).cumsum()
+    return bounds[:-1], bounds[1:]
+
+
+def _split(starts: Numbers, stops: Numbers, length: int) -> Pieces:
+    """Cut each piece every `length` ids."""
+    counts = -((starts - stops) // length)
+    earlier = counts.cumsum() - counts  # how many new pieces come before each old one's
+    cuts = (starts - earlier * length).repeat(counts) + np.arange(counts.sum()) * length
+    return cuts, np.minimum(cuts + length, stops.repeat(counts))
 
 
 def best_fit(sizes: Numbers, capacity: int) -> tuple[Numbers, Numbers]:
@@ -128,79 +113,41 @@ def best_fit(sizes: Numbers, capacity: int) -> tuple[Numbers, Numbers]:
 
 
 class LabelRuns:
-    """Where a folder's labels are: runs of positions, counted over all documents joined.
+    """Where a folder's labels are, as runs of positions.
 
     A document's first id is never a label, since nothing predicts it. So no run crosses two documents.
     """
 
-    def __init__(self, folder: MappedFolder) -> None:
-        self.lengths = all_lengths(folder.layout)
-        self.firsts = self.lengths.cumsum() - self.lengths  # each document's first position
-        if folder.layout.masked:
-            starts, stops = self._learned_runs(folder)
+    def __init__(self, layout: Layout, starts: Numbers, stops: Numbers) -> None:
+        """`starts` and `stops` are the documents'."""
+        if layout.masked:
+            runs = _learned_runs(layout, starts)
         else:
-            starts, stops = self.firsts[self.lengths > 1] + 1, self.lengths.cumsum()[self.lengths > 1]
-        self.count = int((stops - starts).sum())
+            has_label = stops - starts > 1
+            runs = starts[has_label] + 1, stops[has_label]
         # An empty run at each end gives every search a result.
-        self._starts, self._stops = (np.concatenate(([0], edge, [folder.tokens])) for edge in (starts, stops))
+        self._starts, self._stops = (np.concatenate(([0], edge, [layout.tokens])) for edge in runs)
 
-    def any_in(self, starts: Numbers, stops: Numbers) -> NDArray[np.bool_]:
-        """For each range of positions, whether it has a label after its first id."""
+    def labeled(self, starts: Numbers, stops: Numbers) -> Pieces:
+        """Those of the pieces that have a label after their first id."""
         next_run = self._stops[:-1].searchsorted(starts + 1, "right")
-        first_labels: Numbers = np.maximum(self._starts[next_run], starts + 1)
-        return first_labels < stops
+        has_label = np.maximum(self._starts[next_run], starts + 1) < stops
+        return starts[has_label], stops[has_label]
 
     def last_stop(self, limits: Numbers) -> Numbers:
         """For each position, the end of the last run that ends there or earlier."""
         return self._stops[self._stops[:-1].searchsorted(limits, "right") - 1]
 
-    def _learned_runs(self, folder: MappedFolder) -> tuple[Numbers, Numbers]:
-        found, position, previous = [np.zeros(0, np.int64)], 0, False
-        for mask in read_masks(folder.layout):
-            low, high = self.firsts.searchsorted((position, position + len(mask)))
-            labeled = np.concatenate(([previous], mask))
-            labeled[self.firsts[low:high] - position + 1] = False
-            found.append(position + np.flatnonzero(labeled[1:] != labeled[:-1]))
-            position, previous = position + len(mask), labeled[-1]
-        if previous:
-            found.append(np.array([position]))
-        edges = np.concatenate(found)
-        return edges[::2], edges[1::2]
 
-
-def labeled_rows(
-    folder: MappedFolder, length: int, pack: Pack, too_long: TooLong | None
-) -> SliceRows | StreamRows:
-    """The folder's rows, without whatever has no label."""
-    labels = LabelRuns(folder)
-    if pack == "stream":
-        if too_long != "split":
-            raise BpeError(
-                f'pack="stream" would cut the conversations of {folder.layout.folder}, and answers would '
-                'lose their questions. Leave pack out, use pack="whole", or confirm with too_long="split".'
-            )
-        starts = np.arange(folder.tokens // length) * length
-        return StreamRows(folder, length, np.flatnonzero(labels.any_in(starts, starts + length)))
-    documents = np.flatnonzero(labels.any_in(labels.firsts, labels.firsts + labels.lengths))
-    starts, stops = np.zeros_like(documents), labels.lengths[documents]
-    long = stops > length
-    if too_long == "split":
-        counts = -(-stops // length)
-        documents = documents.repeat(counts)
-        starts = (np.arange(len(documents)) - (counts.cumsum() - counts).repeat(counts)) * length
-        stops = np.minimum(starts + length, labels.lengths[documents])
-    elif too_long == "truncate":
-        firsts = labels.firsts[documents[long]]
-        stops[long] = labels.last_stop(firsts + length) - firsts
-    elif too_long == "drop":
-        stops[long] = 0
-    elif long.any():
-        raise BpeError(
-            f"{long.sum():,} of the {len(documents):,} conversations in {folder.layout.folder} are longer "
-            f"than {length:,} tokens ({document_lengths([folder.layout])}). Give a larger length, or pass "
-            'too_long="truncate" to keep the turns that fit, "drop" to leave them out, or "split".'
-        )
-    kept = labels.any_in(labels.firsts[documents] + starts, labels.firsts[documents] + stops)
-    return SliceRows(
-        folder, np.stack((documents, starts, stops), 1)[kept], length if pack == "whole" else None
-    )
+def _learned_runs(layout: Layout, document_starts: Numbers) -> Pieces:
+    found, position, previous = [np.zeros(0, np.int64)], 0, False
+    for mask in read_masks(layout):
+        low, high = document_starts.searchsorted((position, position + len(mask)))
+        labeled = np.concatenate(([previous], mask))
+        labeled[document_starts[low:high] - position + 1] = False
+        found.append(position + np.flatnonzero(labeled[1:] != labeled[:-1]))
+        position, previous = position + len(mask), labeled[-1]
+    if previous:
+        found.append(np.array([position]))
+    edges = np.concatenate(found)
+    return edges[::2], edges[1::2]

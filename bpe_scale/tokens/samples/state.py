@@ -51,23 +51,21 @@ class State(NamedTuple):
         sources = [cursor._asdict() for cursor in self.sources]
         return {"format": FORMAT, "version": VERSION, **self._asdict(), "sources": sources}
 
-    def match(self, folders: Sequence[tuple[str, str]]) -> list[Cursor | None]:
-        """The cursor of each (path, fingerprint), or None for a new source."""
+    def match(self, wanted: Sequence[Cursor]) -> list[Cursor | None]:
+        """The stored cursor for each one's folder, or None for a new source."""
         free = [*self.sources]
-        found: list[Cursor | None] = [None] * len(folders)
+        found: list[Cursor | None] = [None] * len(wanted)
         for moved in False, True:  # of two equal folders, one that has not moved keeps its own cursor
-            for number, (path, fingerprint) in enumerate(folders):
-                equal = [
-                    old for old in free if old.fingerprint == fingerprint and (moved or old.path == path)
-                ]
-                if equal and not found[number]:
-                    found[number] = equal[0]
-                    free.remove(equal[0])
+            for number, new in enumerate(wanted):
+                equal = [old for old in free if old.fingerprint == new.fingerprint]
+                if not found[number] and (fitting := [old for old in equal if moved or old.path == new.path]):
+                    found[number] = fitting[0]
+                    free.remove(fitting[0])
         missing = {_real(old.path) for old in free}
-        for (path, _), cursor in zip(folders, found, strict=True):
-            if not cursor and _real(path) in missing:
+        for new, old in zip(wanted, found, strict=True):
+            if not old and _real(new.path) in missing:
                 raise BpeError(
-                    f"The content of {path} has changed since the state was saved, so its rows would be "
+                    f"The content of {new.path} has changed since the state was saved, so its rows would be "
                     "repeated or skipped. Restore it, and encode new shards into a folder of their own."
                 )
         return found

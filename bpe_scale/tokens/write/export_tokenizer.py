@@ -14,7 +14,7 @@ from bpe_scale.formats.transformers.config import CONFIG
 from bpe_scale.model.model import Model
 from bpe_scale.store.buckets import StoredPath
 from bpe_scale.store.files import checksum
-from bpe_scale.tokens.layout import Layout
+from bpe_scale.tokens.read.manifest import Layout
 
 Files = dict[str, bytes]  # by their names in the export
 GPT2_IDS, GPT2_CHECKSUM = 50_257, "90aa94abf944f542"  # of its tokens, joined by spaces

@@ -12,17 +12,11 @@ import numpy as np
 import xxhash
 
 from bpe_scale.errors import BpeError
-from bpe_scale.store.buckets import StoredPath
 from bpe_scale.store.files import atomic_file
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.tokens.batch import TokenBatch
 from bpe_scale.tokens.layout import DTYPES, IDS, MASK, OFFSET_DTYPE, OFFSETS
 from bpe_scale.tokens.write.direct import DirectFile
-
-
-def holds_parquet(folder: StoredPath) -> bool:
-    """Whether `encode --to parquet` wrote a manifest there. It spares others the import of Parquet."""
-    return any(folder.glob(".manifest*.parquet"))
 
 
 class Writer(ABC):
