@@ -17,6 +17,7 @@ So they need no kernel of their own, and the safe cuts follow from the compiled 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.splitting.patterns import name_of
+from bpe_scale.splitting.styles import style_of
 
 # The parts of each new pattern, with the old one between them. Without its last branch, MergedWithPrevious
 # would take quadratic time in a backtracking engine.
@@ -30,7 +31,7 @@ INVERTED = {"MergedWithPrevious": "MergedWithNext", "MergedWithNext": "MergedWit
 
 
 def to_oniguruma(pattern: str) -> str:
-    if name_of((pattern,)):  # these read the same in both, so the common case imports no parser
+    if style_of(pattern) or name_of((pattern,)):  # these read the same in both, so they need no parser
         return pattern
     with no_fork():
         from bpe_scale.splitting.pattern import syntax, translation
@@ -45,7 +46,7 @@ def to_oniguruma(pattern: str) -> str:
 
 
 def from_oniguruma(pattern: str) -> str:
-    if name_of((pattern,)):
+    if style_of(pattern) or name_of((pattern,)):
         return pattern
     with no_fork():
         from bpe_scale.splitting.pattern import syntax, translation
@@ -83,6 +84,6 @@ def _can_be_enclosed(pattern: str) -> bool:
     try:
         syntax.check(pattern)
         flags = any(kind == "flags" for kind, _ in syntax.lexemes(pattern))
-        return not flags and not syntax.can_be_empty(syntax.parse(pattern))
+        return not flags and syntax.least_length(syntax.parse(pattern)) > 0
     except (BpeError, syntax.UnsupportedSyntax):
         return False

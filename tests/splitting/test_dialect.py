@@ -7,6 +7,8 @@ from tokenizers.pre_tokenizers import Split
 
 from bpe_scale.errors import BpeError
 from bpe_scale.splitting.dialect import from_oniguruma, to_oniguruma
+from bpe_scale.splitting.pattern import translation
+from bpe_scale.splitting.styles import FORMS
 from tests.splitting.samples import LETTERS, ONIGURUMA, OURS_UNCOMPILED, REAL, random_pattern, random_texts
 from tests.splitting.scanning import scan_texts, split_texts, tables_of
 
@@ -30,6 +32,13 @@ def test_text_that_means_the_same_in_both_is_kept(name):
     assert to_oniguruma(pattern) == from_oniguruma(pattern) == pattern
 
 
+def test_a_pattern_that_has_a_style_needs_no_translation():
+    source = random.Random(0)
+    for form in FORMS * 15:
+        pattern = "".join(source.choice([*part]) for part in form)
+        assert translation.write(pattern) == translation.read(pattern) == pattern
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -40,6 +49,7 @@ def test_text_that_means_the_same_in_both_is_kept(name):
         (r"a\Z", r"a\z"),
         ("(?s).", r"[\s\S]"),
         ("(?i)hi", "[Hh][Iiİ]"),
+        ("(?i:a(?-i)b)", "(?:[Aa]b)"),
         (r"\pL\xe9", r"\p{L}é"),
         ("[a~~b[]", r"[a\~\~b\[]"),
         (r"(?P<x>.)\1\060", r"(.)\1[0]"),
@@ -134,6 +144,7 @@ def test_what_cannot_be_written_is_refused_by_name(ours, cause):
         ("[a", "not closed"),
         ("a)", "closes no group"),
         ("[" * 60 + "a" + "]" * 60, "50 sets"),
+        ("(" * 3000 + ")" * 3000, "50 groups"),
         ("a{" + "9" * 5000 + "}", "count above"),
         ("(a{1000}){1000}", "100,000 items"),
     ],

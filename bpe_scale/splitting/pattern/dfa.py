@@ -100,12 +100,16 @@ def _walk(nfa: Nfa, viable: Array) -> Array:
     goal = np.full(viable.T.shape, ended, np.int16)  # [node, viable set] -> the node after the next read
     for number, read in nfa.reads().items():
         goal[number, viable[:, number]] = read.then
+    # After an empty match, `regex` tries again at the same position and accepts only a longer one.
+    longer = goal.copy()
     for number, (test, yes, no) in nfa.forks().items():
         goal[number] = np.where(viable[:, test], goal[yes], goal[no])
+        takes_yes = longer[yes] != ended if test == yes else viable[:, test]
+        longer[number] = np.where(takes_yes, longer[yes], longer[no])
 
     starts = goal == ended
     starts[GAP] = viable[:, nfa.start]
-    fresh = np.where(goal[nfa.advancing] == ended, GAP, goal[nfa.advancing])
+    fresh = np.where(longer[nfa.start] == ended, GAP, longer[nfa.start])
     walk = _minimal(Dfa(np.where(goal == ended, fresh, goal), starts))
     _require(len(walk.transitions), CHUNK_START, "forward states")
     return np.where(walk.outputs, walk.transitions | CHUNK_START, walk.transitions)

@@ -9,16 +9,8 @@ ends up on the first viable branch of each fork, so once viability is known, a m
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from bpe_scale.splitting.pattern.syntax import (
-    Ahead,
-    Atomic,
-    Character,
-    Either,
-    Repeat,
-    Series,
-    Tree,
-    UnsupportedSyntax,
-)
+from bpe_scale.splitting.pattern import syntax
+from bpe_scale.splitting.pattern.syntax import Group, Item, Repeat, Tree, UnsupportedSyntax
 from bpe_scale.splitting.pattern.unicode import Points
 
 ACCEPT, FAIL = 0, 1  # the nodes that are viable everywhere and nowhere
@@ -39,12 +31,11 @@ class Fork(NamedTuple):
 
 
 class Nfa:
-    """Matches begin at `start`, and those that are not empty at `advancing`."""
+    """Matches begin at the node `start`."""
 
     def __init__(self, tree: Tree) -> None:
         self.nodes: list[Read | Fork | None] = [None, None]
         self.start = self._build(tree, ACCEPT)
-        self.advancing = self._without_empty_match(self.start)
 
     def reads(self) -> dict[int, Read]:
         return {number: node for number, node in enumerate(self.nodes) if isinstance(node, Read)}
@@ -64,80 +55,73 @@ class Nfa:
     def _build(self, tree: Tree, then: int) -> int:
         """The node that matches `tree` and goes on to `then`."""
         match tree:
-            case Character(points):
-                return self._add(Read(points, then))
-            case Series(items):
-                for item in reversed(items):
-                    then = self._build(item, then)
-                return then
-            case Either(branches):
-                *earlier, start = [self._build(branch, then) for branch in branches]
-                for branch in reversed(earlier):
-                    start = self._add(Fork(branch, branch, start))
-                return start
-            case Ahead(body, wanted):
-                test = self._build(body, self._own_accept())
-                return self._add(Fork(test, then, FAIL) if wanted else Fork(test, FAIL, then))
-            case Atomic(body):
-                return self._atomic(body, then)
+            case Item("$", flags):
+                return self._build(syntax.parse(r"(?![^\n])" if "m" in flags else r"(?=\n?\Z)"), then)
+            case Item(r"\Z" | r"\z"):
+                return self._build(syntax.parse("(?!(?s:.))"), then)
+            case Item(text, flags):
+                return self._add(Read(syntax.points_of(text, flags), then))
+            case Group("(?=" | "(?!" as opener, branches):
+                test = self._either(branches, self._own_accept())
+                return self._add(Fork(test, then, FAIL) if opener == "(?=" else Fork(test, FAIL, then))
+            case Group("(?>", branches):
+                return self._atomic(Group("(?:", branches), then)
+            case Group(_, branches):
+                return self._either(branches, then)
             case Repeat():
                 return self._repeat(tree, then)
+
+    def _either(self, branches: list[list[Tree]], then: int) -> int:
+        starts = [then] * len(branches)
+        for number, nodes in enumerate(branches):
+            for node in reversed(nodes):
+                starts[number] = self._build(node, starts[number])
+        *earlier, start = starts
+        for branch in reversed(earlier):
+            start = self._add(Fork(branch, branch, start))
+        return start
 
     def _own_accept(self) -> int:
         """An end for a test alone, so that no test is taken for a plain choice."""
         return self._add(Fork(ACCEPT, ACCEPT, FAIL))
 
     def _repeat(self, repeat: Repeat, then: int) -> int:
-        def choice(again: int) -> Fork:
-            return Fork(then, then, again) if repeat.lazy else Fork(again, again, then)
+        least, most, suffix = syntax.bounds(repeat.text)
+        if suffix == "+" and not least == most == 1:  # `regex` drops a repeat of one, even a possessive one
+            return self._atomic(Repeat(repeat.body, repeat.text[:-1]), then)
 
-        start, required = then, repeat.least
-        if repeat.most is None:
+        def choice(again: int) -> Fork:
+            return Fork(then, then, again) if suffix == "?" else Fork(again, again, then)
+
+        start = then
+        if most is None:
             loop = self._add(None)
             turn = self._build(repeat.body, loop)
             self.nodes[loop] = choice(turn)
-            start, required = (turn, required - 1) if required else (loop, 0)
+            start, least = (turn, least - 1) if least else (loop, 0)
         else:
-            for _ in range(repeat.most - required):
+            for _ in range(most - least):
                 start = self._add(choice(self._build(repeat.body, start)))
-        for _ in range(required):
+        for _ in range(least):
             start = self._build(repeat.body, start)
         return start
 
     def _atomic(self, body: Tree, then: int) -> int:
         """The body branches as if nothing followed: a copy leads on, while the original is tested."""
         end = self._own_accept()
-        start = self._build(body, end)
-        copies = self._reserve(start, {end: then}, through_reads=True)
-        for original, copy in copies.items():
+        copies, waiting = {FAIL: FAIL, end: then}, list[int]()
+
+        def copy_of(original: int) -> int:
+            if original not in copies:
+                copies[original] = self._add(None)
+                waiting.append(original)
+            return copies[original]
+
+        start = copy_of(self._build(body, end))
+        for original in waiting:  # it grows meanwhile
             match self.nodes[original]:
                 case Read(points, after):
-                    self.nodes[copy] = Read(points, copies[after])
-                case Fork(test, yes, no) if original != end:
-                    self.nodes[copy] = Fork(test, copies[yes], copies[no])
-        return copies[start]
-
-    def _without_empty_match(self, start: int) -> int:
-        """After an empty match, `regex` tries again at the same position and accepts only a longer one."""
-        copies = self._reserve(start, {ACCEPT: FAIL}, through_reads=False)
-        for original, copy in copies.items():
-            if isinstance(fork := self.nodes[original], Fork):
-                test = copies[fork.test] if fork.test == fork.yes else fork.test
-                self.nodes[copy] = Fork(test, copies[fork.yes], copies[fork.no])
-        return copies[start]
-
-    def _reserve(self, start: int, ends: dict[int, int], through_reads: bool) -> dict[int, int]:
-        """A new number for each node that a walk from `start` can pass on its way to `ends`."""
-        copies, stack = {FAIL: FAIL, **ends}, [start]
-        while stack:
-            if (number := stack.pop()) in copies:
-                continue
-            node = self.nodes[number]
-            successors: tuple[int, ...] = ()
-            if isinstance(node, Fork):
-                successors = node.yes, node.no
-            elif node and through_reads:
-                successors = (node.then,)
-            copies[number] = self._add(None) if successors else number
-            stack += successors
-        return copies
+                    self.nodes[copies[original]] = Read(points, copy_of(after))
+                case Fork(test, yes, no):
+                    self.nodes[copies[original]] = Fork(test, copy_of(yes), copy_of(no))
+        return start

@@ -1,9 +1,8 @@
-"""Read a pattern as `regex` does, and notice every part of it that the compiler does not cover."""
+"""Read a pattern as `regex` does, into the tree that both the compiler and the translator work from."""
 
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from bpe_scale.errors import BpeError
@@ -30,6 +29,7 @@ LEXEME = re.compile(
     re.DOTALL,
 )
 _MEMBER = re.compile(rf"{_ESCAPE}|\[:|.", re.DOTALL)
+LOOK_AHEAD, LOOK_BEHIND = ("(?=", "(?!"), ("(?<=", "(?<!")
 _CONTROLS = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 _CLASSES = {"d": "Nd", "s": "White_Space", "w": "Word", "h": "Blank"}
 
@@ -38,51 +38,25 @@ class UnsupportedSyntax(Exception):
     """A valid pattern that is beyond the compiler. The message completes "it has ..."."""
 
 
-class Lexeme(NamedTuple):
-    kind: str  # a group name of LEXEME
+class Item(NamedTuple):
+    """A set, an escape, an anchor, a dot or a plain character."""
+
     text: str
+    flags: frozenset[str]
 
 
-@dataclass(frozen=True)
-class Character:
-    points: Points
+class Group(NamedTuple):
+    opener: str  # "" for the whole pattern, and "(" for any group that captures
+    branches: list[list["Tree"]]
 
 
-@dataclass(frozen=True)
-class Series:
-    items: tuple["Tree", ...]
-
-
-@dataclass(frozen=True)
-class Either:
-    branches: tuple["Tree", ...]
-
-
-@dataclass(frozen=True)
-class Repeat:
+class Repeat(NamedTuple):
     body: "Tree"
-    least: int
-    most: int | None
-    lazy: bool = False
+    text: str  # such as "+" or "{1,3}?"
 
 
-@dataclass(frozen=True)
-class Atomic:
-    body: "Tree"
-
-
-@dataclass(frozen=True)
-class Ahead:
-    body: "Tree"
-    wanted: bool
-
-
-Tree = Character | Series | Either | Repeat | Atomic | Ahead
-
-_NEWLINE = Character(1 << 10)
-_TEXT_END = Ahead(Character(ALL), False)
-_LINE_END = Ahead(Character(ALL ^ _NEWLINE.points), False)
-_LAST_LINE_END = Ahead(Series((Repeat(_NEWLINE, 0, 1), _TEXT_END)), True)
+Tree = Item | Group | Repeat
+Lexemes = Iterator[tuple[str, str]]  # for each, a group name of LEXEME and the text
 
 
 def quoted(pattern: str) -> str:
@@ -91,8 +65,8 @@ def quoted(pattern: str) -> str:
     return f'"{shown}..."' if len(pattern) > 60 else f'"{shown}"'
 
 
-def lexemes(pattern: str) -> Iterator[Lexeme]:
-    return (Lexeme(str(match.lastgroup), match[0]) for match in LEXEME.finditer(pattern))
+def lexemes(pattern: str) -> Lexemes:
+    return ((str(match.lastgroup), match[0]) for match in LEXEME.finditer(pattern))
 
 
 def check_length(pattern: str) -> None:
@@ -148,7 +122,42 @@ def bounds(repeat: str) -> tuple[int, int | None, str]:
     return numbers[0] or 0, numbers[-1], suffix
 
 
-def with_flags(flags: frozenset[str], opener: str) -> frozenset[str]:
+def tree_of(stream: Lexemes, opener: str = "", flags: frozenset[str] = frozenset(), depth: int = 0) -> Group:
+    """Read to the end of the group. The lexemes may also be those of Oniguruma, which nothing has checked."""
+    if depth > MAX_DEPTH:
+        raise UnsupportedSyntax(f"over {MAX_DEPTH} groups inside one another")
+    branches: list[list[Tree]] = [[]]
+    for kind, text in stream:
+        nodes = branches[-1]
+        if kind == "close":
+            if not depth:
+                raise UnsupportedSyntax("a ) that closes no group")
+            return Group(opener, branches)
+        if kind == "bar":
+            branches.append([])
+        elif kind == "flags":
+            flags = _with_flags(flags, text)
+        elif kind == "open":
+            nodes.append(tree_of(stream, _opener(text), _with_flags(flags, text), depth + 1))
+        elif kind == "repeat":
+            if not nodes or isinstance(nodes[-1], Repeat):
+                raise UnsupportedSyntax(f"the repeat {text} straight after another, or after nothing")
+            nodes[-1] = Repeat(nodes[-1], text)
+        else:
+            nodes.append(Item(text, flags))
+    if depth:
+        raise UnsupportedSyntax("a group that is not closed")
+    return Group(opener, branches)
+
+
+def _opener(text: str) -> str:
+    if text not in ("(", *LOOK_AHEAD, *LOOK_BEHIND) and text[-1] not in ":>":
+        raise UnsupportedSyntax(f"a group that starts with {text}")
+    # Names are dropped: once a group has one, Oniguruma numbers no other.
+    return "(" if text.endswith(">") and text != "(?>" else text
+
+
+def _with_flags(flags: frozenset[str], opener: str) -> frozenset[str]:
     """The flags after `(?i-s:` or `(?i)`. Any other opener leaves them."""
     if not (match := re.fullmatch(r"\(\?([a-zA-Z]*)-?([a-zA-Z]*)[:)]", opener)):
         return flags
@@ -157,75 +166,39 @@ def with_flags(flags: frozenset[str], opener: str) -> frozenset[str]:
     return flags.union(match[1]).difference(match[2])
 
 
-def can_be_empty(tree: Tree) -> bool:
-    match tree:
-        case Series(items):
-            return all(map(can_be_empty, items))
-        case Either(branches):
-            return any(map(can_be_empty, branches))
-        case Repeat(body, least):
-            return least == 0 or can_be_empty(body)
-        case Atomic(body):
-            return can_be_empty(body)
-    return isinstance(tree, Ahead)
-
-
-def parse(pattern: str) -> Tree:
-    """The tree of a pattern that has passed `check`."""
+def parse(pattern: str) -> Group:
+    """For the compiler: the tree of a pattern that has passed `check`."""
     if len({text for kind, text in lexemes(pattern) if kind in ("set", "single")}) > MAX_ITEMS:
         raise UnsupportedSyntax(f"over {MAX_ITEMS} different characters and sets")
-    return _group(lexemes(pattern), frozenset())
+    least_length(tree := tree_of(lexemes(pattern)))
+    return tree
 
 
-def _group(stream: Iterator[Lexeme], flags: frozenset[str]) -> Tree:
-    branches: list[list[Tree]] = [[]]
-    for kind, text in stream:
-        items = branches[-1]
-        if kind == "close":
-            break
-        if kind == "bar":
-            branches.append([])
-        elif kind == "flags":
-            flags = with_flags(flags, text)
-        elif kind == "open":
-            items.append(_enclosed(text, stream, flags))
-        elif kind == "repeat":
-            items.append(_repeated(items.pop(), text))
-        elif text in (r"\Z", r"\z"):
-            items.append(_TEXT_END)
-        elif text == "$":
-            items.append(_LINE_END if "m" in flags else _LAST_LINE_END)
-        else:
-            items.append(Character(points_of(text, flags)))
-    return Either(tuple(Series(tuple(items)) for items in branches))
-
-
-def _enclosed(opener: str, stream: Iterator[Lexeme], flags: frozenset[str]) -> Tree:
-    if opener in ("(?<=", "(?<!"):
-        raise UnsupportedSyntax(f"the look-behind {opener}")
-    if opener not in ("(", "(?=", "(?!") and opener[-1] not in ":>":
-        raise UnsupportedSyntax(f"a group that starts with {opener}")
-    body = _group(stream, with_flags(flags, opener))
-    if opener in ("(?=", "(?!"):
-        return Ahead(body, opener == "(?=")
-    return Atomic(body) if opener == "(?>" else body
-
-
-def _repeated(body: Tree, repeat: str) -> Tree:
-    least, most, suffix = bounds(repeat)
-    if least == most == 1:  # `regex` drops such a repeat, even a possessive one
-        return body
-    if most not in (0, 1) and can_be_empty(body):  # engines disagree on when such a loop ends
-        raise UnsupportedSyntax(f"the repeat {repeat} of something that can be empty")
-    loop = Repeat(body, least, most, lazy=suffix == "?")
-    return Atomic(loop) if suffix == "+" else loop
+def least_length(tree: Tree) -> int:
+    """The fewest characters in a match. On its way, it refuses all that the compiler does not cover."""
+    match tree:
+        case Item("$" | r"\Z" | r"\z"):
+            return 0
+        case Item(text, flags):
+            points_of(text, flags)
+            return 1
+        case Group(opener, branches):
+            if opener in LOOK_BEHIND:
+                raise UnsupportedSyntax(f"the look-behind {opener}")
+            length = min(sum(map(least_length, nodes)) for nodes in branches)
+            return 0 if opener in LOOK_AHEAD else length
+        case Repeat(body, text):
+            (least, most, _), length = bounds(text), least_length(body)
+            if most not in (0, 1) and not length:  # engines disagree on when such a loop ends
+                raise UnsupportedSyntax(f"the repeat {text} of something that can be empty")
+            return least * length
 
 
 @functools.lru_cache(maxsize=MAX_ITEMS)
 def points_of(item: str, flags: frozenset[str] = frozenset()) -> Points:
     """What a set, an escape, a dot or a plain character matches."""
     if item == ".":
-        return ALL if "s" in flags else ALL ^ _NEWLINE.points
+        return ALL if "s" in flags else ALL ^ (1 << ord("\n"))
     if item in ("^", r"\A", r"\b", r"\B", r"\G", r"\m", r"\M"):
         raise UnsupportedSyntax(f"the anchor {item}")
     if re.fullmatch(r"\\(?:[1-9][0-9]?|g)", item):

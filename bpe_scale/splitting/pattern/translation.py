@@ -1,22 +1,20 @@
-"""The work of `dialect`: rewrite a pattern lexeme by lexeme, and refuse what would change its meaning.
+"""The work of `dialect`: rewrite a pattern node by node, and refuse what would change its meaning.
 
 For example, our possessive `a{1,3}+` is written as `(?>a{1,3})`, and Oniguruma's is read as `(?:a{1,3})+`.
 """
 
 import re
-from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from bpe_scale.splitting.pattern import syntax, translation_sets
-from bpe_scale.splitting.pattern.syntax import Lexeme, UnsupportedSyntax
+from bpe_scale.splitting.pattern.syntax import Group, Item, Lexemes, Repeat, Tree, UnsupportedSyntax
 from bpe_scale.splitting.pattern.translation_sets import BARE_ONIGURUMA_WORD, WORD
 
-_LOOKS = ("(?=", "(?!", "(?<=", "(?<!")
+_REFERENCE = re.compile(r"\\[1-9]")
 _MAX_COUNT = 100_000  # Oniguruma's
 # Engines agree on (?i) for ASCII, but for the dotted and dotless i and for ligatures such as ß.
-_PLAIN_CASELESS = re.compile(
-    r"\(\?(?-i:i):(?:(?!ss|st|ff|fl)[a-hj-z'’| ]|\[(?![^\]]\])[a-hj-z'’]+\])*\)", re.A | re.I
-)
+_PLAIN_WORDS = re.compile(r"(?:(?!ss|st|ff|fl)[a-hj-z'’| ]|\[(?![^\]]\])[a-hj-z'’]+\])*", re.A | re.I)
 
 
 def _word_boundaries(word: str) -> dict[str, str]:
@@ -55,7 +53,7 @@ class Subpattern(NamedTuple):
 
 def write(pattern: str) -> str:
     syntax.check(pattern)
-    whole = _join(_written(pattern), reading=False)
+    whole = _Translator(reading=False).group(syntax.tree_of(syntax.lexemes(pattern)))
     if whole.empty_first:
         raise UnsupportedSyntax("an empty match that comes before a longer one")
     if len(whole.text) > syntax.MAX_LENGTH:
@@ -65,116 +63,87 @@ def write(pattern: str) -> str:
 
 def read(pattern: str) -> str:
     syntax.check_length(pattern)
-    whole = _join(_read(pattern), reading=True)
+    whole = _Translator(reading=True).group(syntax.tree_of(_oniguruma_lexemes(pattern)))
     translated = f"(?>{whole.text})" if whole.empty_first else whole.text
     syntax.check(translated)
     return translated
 
 
-def _written(pattern: str) -> Iterator[Lexeme]:
-    """Our lexemes in Oniguruma's spelling. Flags are worked into the items that they govern."""
-    scopes: list[frozenset[str]] = [frozenset()]
-    for match in syntax.LEXEME.finditer(pattern):
-        kind, text, flags = str(match.lastgroup), match[0], scopes[-1]
-        anchors = _WRITTEN_LINE_ANCHORS if "m" in flags else _WRITTEN_ANCHORS
-        if kind == "flags":
-            scopes[-1] = syntax.with_flags(flags, text)
-        elif kind == "open" and _PLAIN_CASELESS.match(pattern, match.start()):
-            scopes.append(flags - {"i"})
-            yield Lexeme(kind, text)
-        elif kind == "open":
-            scopes.append(syntax.with_flags(flags, text))
-            yield Lexeme(kind, "(?:" if text.endswith(":") else _opener(text))
-        elif kind == "close":
-            scopes.pop()
-            yield Lexeme(kind, text)
-        elif kind in ("bar", "repeat"):
-            yield Lexeme(kind, text)
-        elif text in anchors:
-            yield Lexeme("anchor", text if _ends_spaces(match) else anchors[text])
-        elif re.fullmatch(r"\\[1-9]", text) and "i" not in flags:
-            yield Lexeme("reference", text)
-        else:
-            yield Lexeme("single", translation_sets.write(text, flags))
-
-
-def _read(pattern: str) -> Iterator[Lexeme]:
-    """Oniguruma's lexemes in our spelling."""
+def _oniguruma_lexemes(pattern: str) -> Lexemes:
+    """Each item that matches one character comes in our spelling."""
     at = 0
     while match := syntax.LEXEME.match(pattern, at):
         kind, text, at = str(match.lastgroup), match[0], match.end()
-        if kind == "open":
-            plain = text == "(?:" or _PLAIN_CASELESS.match(pattern, match.start())
-            yield Lexeme(kind, text if plain else _opener(text))
-        elif kind == "flags" or text.startswith("{,}"):
+        if kind == "flags" or text.startswith("{,}"):
             raise UnsupportedSyntax(f"the {'flag group' if kind == 'flags' else 'repeat'} {text}")
-        elif kind in ("close", "bar", "repeat"):
-            yield Lexeme(kind, text)
-        elif text in _READ_ANCHORS:
-            yield Lexeme("anchor", text if _ends_spaces(match) else _READ_ANCHORS[text])
-        elif re.fullmatch(r"\\[1-9]", text):
-            yield Lexeme("reference", text)
-        else:
+        if kind in ("set", "single") and text not in _READ_ANCHORS and not _REFERENCE.fullmatch(text):
             text, at = translation_sets.read(pattern, match.start())
-            yield Lexeme("single", text)
+        yield kind, text
 
 
-def _ends_spaces(match: re.Match[str]) -> bool:
-    r"""In `\s++$` no newline is left, so every engine's `$` is the text's end."""
-    return match[0] == "$" and bool(re.search(r"(?<!\\)\\s\+\+\Z", match.string[: match.start()][-5:]))
+class _Translator:
+    """It goes through one tree from left to right. Flags are worked into the items that they govern."""
 
+    def __init__(self, reading: bool) -> None:
+        self._reading = reading
+        self._empty_capture = False  # whether a group so far may capture an empty text
 
-def _opener(text: str) -> str:
-    if re.fullmatch(r"\(\?P?<\w+>", text):  # once a group has a name, Oniguruma numbers no other
-        return "("
-    if text not in ("(", "(?>", *_LOOKS):
-        raise UnsupportedSyntax(f"a group that starts with {text}")
-    return text
-
-
-def _join(lexemes: Iterator[Lexeme], reading: bool) -> Subpattern:
-    """Put the lexemes together, and rewrite or refuse what depends on the parts around it."""
-    groups: list[tuple[str, list[list[Subpattern]]]] = [("", [[]])]  # each open group's opener and branches
-    empty_capture, previous = False, "open"
-    for kind, text in lexemes:
-        branches = groups[-1][1]
-        is_possessive = len(text) > 1 and text.endswith("+")
-        plain = (
-            kind in ("single", "bar", "close") or text == "(?:" or (kind == "repeat" and not is_possessive)
-        )
-        # `regex` matches a look-behind from right to left, and Oniguruma allows little in one.
-        if not plain and any(opener.startswith("(?<") for opener, _ in groups):
-            raise UnsupportedSyntax(f"{syntax.quoted(text)} in a look-behind")
-        if kind == "open":
-            groups.append((text, [[]]))
-        elif kind == "bar":
-            branches.append([])
-        elif kind == "close":
-            if len(groups) == 1:
-                raise UnsupportedSyntax("a ) that closes no group")
-            opener, body = groups.pop()[0], _either(branches)
-            if opener.startswith("(?<") and body.empty and not reading:  # Oniguruma fails to load some
+    def group(self, group: Group) -> Subpattern:
+        opener, branches = group
+        body = _either([[*map(self._node, nodes, [None, *nodes])] for nodes in branches])
+        self._empty_capture |= opener == "(" and body.empty
+        if opener in syntax.LOOK_BEHIND:
+            if not all(map(_suits_look_behind, chain(*branches))):
+                raise UnsupportedSyntax("an assertion, a capture or a possessive part in a look-behind")
+            if body.empty and not self._reading:  # Oniguruma fails to load some
                 raise UnsupportedSyntax("a look-behind that can be empty")
-            groups[-1][1][-1].append(_enclose(opener, body))
-            empty_capture |= opener == "(" and body.empty
-        elif kind == "repeat":
-            if previous in ("open", "bar", "repeat"):
-                raise UnsupportedSyntax(f"the repeat {text} straight after another, or after nothing")
-            branches[-1].append(_repeat(branches[-1].pop(), text, reading))
-        elif previous == "reference" and text.isdigit():  # it must not become part of the group's number
-            branches[-1].append(Subpattern(f"[{text}]"))
-        elif kind == "reference":
-            branches[-1].append(Subpattern(text, empty=empty_capture))
-        else:
-            branches[-1].append(
-                Subpattern(text, empty=True, nonempty=False, anchor=True)
-                if kind == "anchor"
-                else Subpattern(text)
-            )
-        previous = kind
-    if len(groups) > 1:
-        raise UnsupportedSyntax("a group that is not closed")
-    return _either(groups[0][1])
+        elif (words := _caseless_words(group)) is not None:
+            body = body._replace(text=words)
+        elif opener.endswith(":"):
+            if self._reading and opener != "(?:":
+                raise UnsupportedSyntax(f"a group that starts with {opener}")
+            opener = "(?:"
+        return _enclose(opener, body) if opener else body
+
+    def _node(self, node: Tree, previous: Tree | None) -> Subpattern:
+        if isinstance(node, Group):
+            return self.group(node)
+        if isinstance(node, Repeat):
+            return _repeat(self._node(node.body, previous), node.text, self._reading)
+        text, flags = node
+        anchors = _WRITTEN_LINE_ANCHORS if "m" in flags else _WRITTEN_ANCHORS
+        if text in anchors:
+            # In `\s++$` no newline is left, so every engine's `$` is the text's end.
+            if text != "$" or previous != Repeat(Item(r"\s", flags), "++"):
+                text = (_READ_ANCHORS if self._reading else anchors)[text]
+            return Subpattern(text, empty=True, nonempty=False, anchor=True)
+        if _REFERENCE.fullmatch(text) and "i" not in flags:
+            return Subpattern(text, empty=self._empty_capture)
+        text = text if self._reading else translation_sets.write(text, flags)
+        if text.isdigit() and isinstance(previous, Item) and _REFERENCE.fullmatch(previous.text):
+            return Subpattern(f"[{text}]")  # it must not become part of the group's number
+        return Subpattern(text)
+
+
+def _caseless_words(group: Group) -> str | None:
+    """What stands in `(?i:...)`, if all engines read that alike."""
+    words = "|".join(
+        "".join(node.text if isinstance(node, Item) and "i" in node.flags else "?" for node in nodes)
+        for nodes in group.branches
+    )
+    return words if group.opener == "(?i:" and _PLAIN_WORDS.fullmatch(words) else None
+
+
+def _suits_look_behind(tree: Tree) -> bool:
+    """`regex` matches a look-behind from right to left, and Oniguruma allows little in one."""
+    match tree:
+        case Item(text):
+            return text not in _READ_ANCHORS and not _REFERENCE.fullmatch(text)
+        case Repeat(body, text):
+            return syntax.bounds(text)[2] != "+" and _suits_look_behind(body)
+        case Group(opener, branches):
+            plain = opener.endswith(":") and _caseless_words(tree) is None
+            return plain and all(map(_suits_look_behind, chain(*branches)))
 
 
 def _either(branches: list[list[Subpattern]]) -> Subpattern:
@@ -190,7 +159,7 @@ def _either(branches: list[list[Subpattern]]) -> Subpattern:
 
 def _enclose(opener: str, body: Subpattern) -> Subpattern:
     text = f"{opener}{body.text})"
-    if opener in _LOOKS:
+    if opener in syntax.LOOK_AHEAD + syntax.LOOK_BEHIND:
         return Subpattern(text, empty=True, nonempty=False, anchor=True)
     return Subpattern(
         text, body.empty, body.nonempty, body.empty_first and opener != "(?>", body.anchor and opener == "(?:"
