@@ -3,12 +3,14 @@
 The names in `__all__` are the public API. They load on first use, so that `--help` is quick.
 """
 
-from importlib import import_module
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from typing import TYPE_CHECKING
 
 from bpe_scale.errors import BpeError as BpeError
-from bpe_scale.forks import no_fork as _no_fork
 from bpe_scale.pickles import install as _open_old_pickles
+from bpe_scale.pickles import resolve as _resolve
 
 if TYPE_CHECKING:
     from bpe_scale.api import convert_tokenizer as convert_tokenizer
@@ -27,9 +29,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-__path__.append(f"{__path__[0]}/cli/commands")  # for `python -m bpe_scale.train` and the like
-_open_old_pickles()
-
 _HOMES = {
     "Samples": "tokens.samples.dataset",
     "TokenDataset": "tokens.read.dataset",
@@ -46,13 +45,13 @@ _HOMES = {
     "verify_tokens": "api",
 }
 __all__ = ["BpeError", *_HOMES]
+_COMMANDS = {"show", "decode", *(name.partition("_")[0] for name in _HOMES if _HOMES[name] == "api")}
 
 
 def _load(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with _no_fork():
-        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = _resolve(f"{_HOMES[name]}:{name}")
     return globals()[name]
 
 
@@ -62,3 +61,15 @@ if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelle
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _CommandFinder:
+    """Lets `python -m bpe_scale.train` and the like run `__main__.py`."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        is_command = name.startswith(f"{__name__}.") and name.partition(".")[2] in _COMMANDS
+        return spec_from_file_location(name, f"{__path__[0]}/__main__.py") if is_command else None
+
+
+_open_old_pickles()
+sys.meta_path.append(_CommandFinder())

@@ -1,7 +1,7 @@
 """The public functions. Each hands its arguments to the job of the same name in `jobs/`.
 
 The signatures are written out for editors and type checkers. A keyword's default, help text and checks are
-in `jobs/options/`, and `tests/test_api.py` fails until the two agree.
+in `jobs/options.py`, and `tests/test_api.py` fails until the two agree.
 """
 
 from __future__ import annotations
@@ -10,13 +10,12 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
 from bpe_scale.jobs import options
 from bpe_scale.keywords import naming_keywords
+from bpe_scale.pickles import resolve
 from bpe_scale.results import (
     ConvertSummary,
     CountSummary,
@@ -40,13 +39,9 @@ Shares = Mapping[str, float] | Sequence[float] | Sequence[str]
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def _command(function: str) -> str:
-    """The command of `train_tokenizer` is `train`, which is also the name of its job and its options."""
-    return function.partition("_")[0]
-
-
 def _options_class(function: str) -> Any:
-    return getattr(options, f"{_command(function).title()}Options")
+    """`train_tokenizer` takes `TrainOptions`, and its job is in `jobs/train.py`."""
+    return getattr(options, f"{function.partition('_')[0].title()}Options")
 
 
 def _public(function: Function) -> Function:
@@ -59,8 +54,8 @@ def _public(function: Function) -> Function:
             raise BpeError(f"There is no option {unknown[0]!r}. help({name}) lists them.")
         return function(*arguments, **given)
 
-    flags = {field.name: field.metadata.get("flag") for field in fields(_options_class(name))}
-    lines = [f"    {keyword}: {flag['help']}" for keyword in keywords if (flag := flags.get(keyword))]
+    helps = {field.name: field.metadata.get("help") for field in fields(_options_class(name))}
+    lines = [f"    {keyword}: {helps[keyword]}" for keyword in keywords if helps[keyword]]
     checked.__doc__ = "\n".join([f"{inspect.getdoc(function)}\n\nKeywords:", *lines])
     return naming_keywords(checked)  # type: ignore[return-value]
 
@@ -68,9 +63,7 @@ def _public(function: Function) -> Function:
 def _run(function: str, arguments: dict[str, Any]) -> object:
     """Check the arguments, and only then import the job, which is slow."""
     checked = _options_class(function)(**arguments)
-    with no_fork():
-        job = import_module(f"bpe_scale.jobs.{_command(function)}")
-    return getattr(job, function)(checked)
+    return resolve(f"jobs.{function.partition('_')[0]}:{function}")(checked)
 
 
 @_public

@@ -3,10 +3,10 @@
 import re
 
 AZURE = "abfs", "abfss", "az", "wasb", "wasbs"  # what stands before their @ is a container
-_URI = re.compile(r"\b([a-z][\w+.-]{1,30})(:/+)(\S+)", re.IGNORECASE)  # pathlib leaves one slash of the two
-_PASSWORD = re.compile(r"^(?:[^/:]*:(?!\d+[/?])\S*|[^/:]*:[^/]*)@")  # it may hold a slash, but is no port
-_TOKEN = re.compile(r"^[^/?]*@")
-_QUERY = re.compile(r"\?(?!\.\w).*[^'\".,:;)\]]")  # neither the glob a?.txt, nor the sentence's punctuation
+_URI = r"(?i)\b([a-z][\w+.-]{1,30})(:/+)(\S+)"  # pathlib leaves one slash of the two
+_PASSWORD = r"^(?:[^/:]*:(?!\d+[/?])\S*|[^/:]*:[^/]*)@"  # it may hold a slash, but is no port
+_TOKEN = r"^[^/?]*@"
+_QUERY = r"\?(?!\.\w).*[^'\".,:;)\]]"  # neither the glob a?.txt, nor the sentence's punctuation
 
 
 def hide_secrets(text: str) -> str:
@@ -14,14 +14,14 @@ def hide_secrets(text: str) -> str:
 
     def hidden(uri: re.Match[str]) -> str:
         scheme, slashes, rest = uri.groups()
-        rest = _PASSWORD.sub("***@", rest)
+        rest = re.sub(_PASSWORD, "***@", rest)
         if scheme not in (*AZURE, "hf"):  # hf://NAME@REVISION
-            rest = _TOKEN.sub("***@", rest)
+            rest = re.sub(_TOKEN, "***@", rest)
         if "=" in rest or scheme.lower() in ("http", "https"):
-            rest = _QUERY.sub("?***", rest)
+            rest = re.sub(_QUERY, "?***", rest)
         return scheme + slashes + rest
 
-    return _URI.sub(hidden, text)
+    return re.sub(_URI, hidden, text)
 
 
 class BpeError(Exception):

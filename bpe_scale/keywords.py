@@ -16,7 +16,7 @@ _VALUE = (
     r"\d[\d.]*[KMGT]?(?<!\.)|none|skip|uint32|characters|hf|gpt2|qwen35|all|last|chosen|rejected"
     r"|parquet|arrow|jsonl|json|csv|tsv|text"
 )
-_FLAG = re.compile(
+_FLAG = (
     r"`[^`]*`"  # a whole command, such as `count --by`, stays as it is
     r"|least that works is --memory"  # and so do the words that job scripts look for
     rf"|(?<![^\s(])--(?P<name>[a-z][a-z-]*)(?![\w/])(?: (?P<value>{_VALUE})(?=[.,;]?(?:\s|$)))?"
@@ -57,7 +57,7 @@ def _reword(error: BpeError, signature: inspect.Signature) -> None:
         is_number = value[0].isdigit() and value[-1].isdigit()  # neither 16G nor gpt2
         return f"{name}={value}" if is_number else f'{name}="{value}"'
 
-    written, reworded = with_flags(error), _FLAG.sub(keyword, str(error))
+    written, reworded = with_flags(error), re.sub(_FLAG, keyword, str(error))
     if flags:
         vars(error)["written"], error.args = written, (reworded,)
         error.add_note(f"In the manual, see {', '.join(dict.fromkeys(flags))}.")

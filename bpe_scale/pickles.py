@@ -41,7 +41,7 @@ OLD_NAMES = {
 def reduced(instance: object, kind: str, state: dict[str, Any]) -> tuple[Any, ...]:
     """The result of `__reduce__`. The class reads `state` in its classmethod `_from_state`."""
     arguments = kind, KINDS[kind][1], state
-    if type(instance) is _resolve(KINDS[kind][0]):
+    if type(instance) is resolve(KINDS[kind][0]):
         return restore, arguments
     return restore, (*arguments, type(instance))
 
@@ -49,7 +49,7 @@ def reduced(instance: object, kind: str, state: dict[str, Any]) -> tuple[Any, ..
 def restore(kind: str, version: int, state: dict[str, Any], subclass: type | None = None) -> Any:
     if kind not in KINDS or version > KINDS[kind][1]:
         raise BpeError(f"This {kind} was pickled by a later version of bpe_scale. Upgrade bpe_scale.")
-    made_by: Any = subclass or _resolve(KINDS[kind][0])
+    made_by: Any = subclass or resolve(KINDS[kind][0])
     return made_by._from_state(state)
 
 
@@ -57,16 +57,16 @@ class _OldModel:
     """Becomes the `Model` that an old pickle holds."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state.setdefault("family", _resolve("encoding.families.byte_bpe:ByteBPE")())
+        state.setdefault("family", resolve("encoding.families.byte_bpe:ByteBPE")())
         if "carried" in state:
             state["metadata"] = state["carried"]
-        model = _resolve("model.model:Model")
+        model = resolve("model.model:Model")
         # Not what the model had computed and kept by then.
         vars(self).update({name: state[name] for name in model.__dataclass_fields__ if name in state})
         self.__class__ = model
 
 
-def _resolve(name: str) -> Any:
+def resolve(name: str) -> Any:
     with no_fork():
         return resolve_name(f"bpe_scale.{name}")
 
@@ -75,7 +75,7 @@ def look_up(module: str, name: str) -> object:
     """The `__getattr__` of a module that those pickles name."""
     if (new := OLD_NAMES.get(f"{module.removeprefix('bpe_scale.')}:{name}")) is None:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    return _resolve(new)
+    return resolve(new)
 
 
 class _OldModules:

@@ -1,6 +1,6 @@
 """The groups of settings that commands share. A field is at once a flag, a keyword and their one default.
 
-`jobs/options/` combines these groups into the options of each job. Neither imports anything heavy, because
+`jobs/options.py` combines these groups into the options of each job. Neither imports anything heavy, because
 `--help` is built from them.
 
 An `identity` method gives what a class adds to a job's fingerprint. Fingerprints are stored, so each is
@@ -14,9 +14,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar, dataclass_transform
 
 from bpe_scale.errors import BpeError
 
@@ -32,21 +31,26 @@ MAX_DOCUMENT_BYTES = 1 << 30  # places in a text are 32-bit
 END_OF_TEXT = "<|endoftext|>"
 COVERAGE = 0.9995  # SentencePiece's default
 SIZE_UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+QUIET = "hide progress bars and all messages except warnings and errors"
+REQUIRED = dataclasses.MISSING  # in place of a default
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "\\": "\\"}
 
 
-def flag(help: str, within: tuple[int, int | None] | None = None, **details: Any) -> dict[str, Any]:
-    """The metadata that makes a field a flag. `details` go to argparse, except for `positional`.
-
-    With `within`, it is a whole number from the first bound to the second, or without end if that is None.
-    """
-    number = {"type": int, "metavar": "N"} if within else {}
-    return {"flag": {"help": help, **number, **details}, "within": within}
-
-
 def option(default: Any, help: str, **details: Any) -> Any:
-    """A keyword-only field that is also a `flag`."""
-    return dataclasses.field(default=default, kw_only=True, metadata=flag(help, **details))
+    """A field that is also a flag. `details` go to argparse, except for these:
+
+    within: it is a whole number from the first bound to the second, or without end if that is None.
+    positional: it has no name on the command line.
+    flag_default: the command line has this default, and Python the other.
+    """
+    number = {"type": int, "metavar": "N"} if "within" in details else {}
+    return dataclasses.field(default=default, metadata={"help": help, **number, **details})
+
+
+def pattern_option(default: str) -> Any:
+    names = "qwen35, gpt2, cl100k, llama3, qwen2, o200k, words, superword or none"
+    help = f"the pattern that splits text before merging: {names} (default: {default})"
+    return option(None, help, metavar="NAME")
 
 
 def flag_name(field: str) -> str:
@@ -61,7 +65,7 @@ def parse_size(size: int | str, flag: str) -> int:
     return int(float(match[1]) * SIZE_UNITS.get(match[2], 1))
 
 
-def _whole_number(value: object, flag: str, least: int, most: int | None) -> int:
+def whole_number(value: object, flag: str, least: int, most: int | None) -> int:
     if not isinstance(value, Integral) or int(value) < least or (most is not None and int(value) > most):
         wanted = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
         raise BpeError(f"{flag} is {value!r}. Give a whole number {wanted}.")
@@ -81,22 +85,44 @@ def unescape(text: str) -> str:
     return re.sub(r"\\([nrt0\\])", lambda match: ESCAPES[match[1]], text)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(kw_only_default=True, frozen_default=True)
 class Settings:
-    """Checks each field's choices and range. A subclass that checks more also calls its `super()`."""
+    """Each subclass is a frozen, keyword-only dataclass. It checks its own fields together in `_check`.
 
-    def __post_init__(self) -> None:
+    The methods are written once, here. Generating them for every class would delay each command by 20 ms.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
+
+    def __init__(self, **given: Any) -> None:
         for field in dataclasses.fields(self):
-            name, value = flag_name(field.name), getattr(self, field.name)
-            if not field.metadata or value is field.default:
-                continue
-            if (choices := field.metadata["flag"].get("choices")) and value not in choices:
-                raise BpeError(f"{name} is {value!r}. Pick one of {', '.join(choices)}.")
-            if bounds := field.metadata["within"]:
-                object.__setattr__(self, field.name, _whole_number(value, name, *bounds))
+            value = (
+                given.pop(field.name) if field.default is REQUIRED else given.pop(field.name, field.default)
+            )
+            self._set(field.name, value if value is field.default else _checked(value, field))
+        if given:
+            raise TypeError(f"{type(self).__name__} has no field {min(given)!r}")
+        for owner in reversed(type(self).__mro__):
+            if check := vars(owner).get("_check"):
+                check(self)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(name)
+
+    def _set(self, name: str, value: object) -> None:
+        vars(self)[name] = value
 
 
-@dataclass(frozen=True, kw_only=True)
+def _checked(value: Any, field: dataclasses.Field[Any]) -> Any:
+    name, details = flag_name(field.name), field.metadata
+    if "choices" in details and value not in details["choices"]:
+        raise BpeError(f"{name} is {value!r}. Pick one of {', '.join(details['choices'])}.")
+    return whole_number(value, name, *details["within"]) if "within" in details else value
+
+
 class Reading(Settings):
     """How shards become documents."""
 
@@ -138,16 +164,15 @@ class Reading(Settings):
     )
     split: str = option("train", "which side of --val-fraction to read", choices=("train", "val"))
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check(self) -> None:
         if not isinstance(self.val_fraction, Real) or not 0 <= float(self.val_fraction) < 1:
             raise BpeError(f"--val-fraction is {self.val_fraction!r}. Give a number from 0 to below 1.")
-        object.__setattr__(self, "val_fraction", float(self.val_fraction))
+        self._set("val_fraction", float(self.val_fraction))
         if self.split == "val" and not self.val_fraction:
             raise BpeError("--split val needs --val-fraction. Give the same one as for the training split.")
         if self.where is not None:
             where = strings(self.where, "--where", "conditions such as 'score >= 3'")
-            object.__setattr__(self, "where", tuple(sorted({text.strip() for text in where})) or None)
+            self._set("where", tuple(sorted({text.strip() for text in where})) or None)
         if self.delimiter is not None and not (
             isinstance(self.delimiter, str) and re.fullmatch(r'[^"\r\n]', self.delimiter)
         ):
@@ -156,7 +181,7 @@ class Reading(Settings):
             "a".encode(self.encoding)
         except LookupError:
             raise BpeError(f"--encoding {self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
-        object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
+        self._set("encoding", codecs.lookup(self.encoding).name)
         if self.document_separator == "":
             raise BpeError("--document-separator is empty. Give the text that stands between documents.")
         if self.lines and self.document_separator is not None:
@@ -176,7 +201,6 @@ class Reading(Settings):
         ]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Running(Settings):
     """Where and with what a job runs. Nothing here changes its result."""
 
@@ -196,15 +220,13 @@ class Running(Settings):
     cluster: Any = option(
         None, "run the job on the Dask cluster whose scheduler has this address", metavar="ADDRESS"
     )
-    quiet: bool = option(False, "hide progress bars and all messages except warnings and errors")
+    quiet: bool = option(False, QUIET)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check(self) -> None:
         if self.memory is not None:
             parse_size(self.memory, "--memory")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ranks(Settings):
     """This process's place among several that divide a job and write to one folder."""
 
@@ -215,36 +237,26 @@ class Ranks(Settings):
         None, "in a job array, how many processes share the job", within=(1, 99_999)
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check(self) -> None:
         if (self.rank is None) != (self.world_size is None):
             raise BpeError("--rank and --world-size go together. Give both or neither.")
         if self.world_size is not None:
-            object.__setattr__(self, "rank", _whole_number(self.rank, "--rank", 0, self.world_size - 1))
+            self._set("rank", whole_number(self.rank, "--rank", 0, self.world_size - 1))
 
 
-@dataclass(frozen=True, kw_only=True)
 class PatternOptions(Settings):
     """The split pattern, by name or written out."""
 
-    pattern: str | None = option(
-        None,
-        "the pattern that splits text before merging: qwen35, gpt2, cl100k, llama3, qwen2, o200k, words, "
-        "superword or none (default: the tokenizer's own; when training, qwen35 for bytes, words for "
-        "characters, and SuperBPE's first pattern before --superwords)",
-        metavar="NAME",
-    )
+    pattern: str | None = pattern_option("the tokenizer's own")
     regex: str | None = option(
         None, "split text with this regular expression, in place of --pattern", metavar="RE"
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check(self) -> None:
         if self.pattern is not None and self.regex is not None:
             raise BpeError("--pattern and --regex both set the split pattern. Give one of them.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Counting(Settings):
     """What decides the chunks, beside the pattern."""
 
@@ -260,8 +272,7 @@ class Counting(Settings):
         choices=("nfc",),
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check(self) -> None:
         if self.special is None:
             return
         special = (self.special,) if isinstance(self.special, str) else tuple(self.special)
@@ -272,10 +283,9 @@ class Counting(Settings):
             raise BpeError(
                 f"The special token {max(special, key=special.count)!r} is repeated. Give it once."
             )
-        object.__setattr__(self, "special", special)
+        self._set("special", special)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Learning(Settings):
     """Which characters become tokens, and which pairs may be merged."""
 
@@ -291,8 +301,7 @@ class Learning(Settings):
         type=float,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check(self) -> None:
         if not isinstance(self.coverage, int | float | None) or not 0 < self.covered_share <= 1:
             raise BpeError(f"--coverage is {self.coverage!r}. Give a number above 0 and at most 1.")
 
@@ -301,7 +310,6 @@ class Learning(Settings):
         return COVERAGE if self.coverage is None else float(self.coverage)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Mixing(Settings):
     """How much each part of a corpus counts."""
 
@@ -329,8 +337,7 @@ class Mixing(Settings):
         metavar="PATH",
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check(self) -> None:
         if self.parity is not None and self.by is None:
             raise BpeError("--parity evens out the languages of --shards. Name their column with --by.")
         if self.shares is None and self.temperature is None:
@@ -346,7 +353,7 @@ class Mixing(Settings):
             return
         if self.temperature is not None:
             raise BpeError("--shares and --temperature both set the shares. Give one.")
-        object.__setattr__(self, "shares", _parse_shares(self.shares))
+        self._set("shares", _parse_shares(self.shares))
         if self.by is not None and not isinstance(self.shares, Mapping):
             raise BpeError("With --by, --shares needs the name of each group, as in en=70 hi=30.")
 
@@ -381,7 +388,6 @@ def _share(given: Any) -> float:
     raise BpeError(f"--shares has the share {given!r}. Give a number above 0 for each group or folder.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class MissingByteOptions(Settings):
     """What becomes of a byte that the model has no token for."""
 

@@ -8,14 +8,13 @@ import ast
 import inspect
 import re
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, get_origin
 
 import bpe_scale
 from bpe_scale import api, results
-from bpe_scale.__main__ import COMMANDS
 from bpe_scale.cli.command import HEADINGS
+from bpe_scale.cli.commands import COMMANDS
 
 DOCS = Path(__file__).parents[1] / "docs"
 NOTICE = "<!-- Written by scripts/make_references.py. Change the code, and run that. -->"
@@ -32,8 +31,8 @@ def flags_page() -> Iterator[str]:
         "Those three and `--json` have no keyword."
     )
     shared: dict[str, list[argparse.Action]] = {}
-    for name in COMMANDS:
-        parser = import_module(f"bpe_scale.cli.commands.{name}").main.parser
+    for name, command in COMMANDS.items():
+        parser = command.parser()
         own, links = [], []
         for group in parser._action_groups:
             if group.title in HEADINGS.values():

@@ -49,8 +49,7 @@ def test_a_flag_and_its_keyword_share_a_name_a_default_and_a_help_text(name, cap
         assert parameter.default == (parameter.empty if field.default is MISSING else field.default), (
             field.name
         )
-        assert (parameter.kind is parameter.KEYWORD_ONLY) == field.kw_only, field.name
-        if flag := field.metadata.get("flag"):
+        if flag := field.metadata:
             assert f" {field.name}: {flag['help']}" in function.__doc__
             if "choices" in flag:
                 assert choices(hints(function)[field.name]) == {*flag["choices"]}, field.name

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bpe_scale import Tokenizer, encode_shards
-from bpe_scale.cli.commands import decode
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.splitting.patterns import NAMED
 
@@ -22,7 +22,7 @@ def run(tmp_path, monkeypatch, capsysbinary):
 
     def run(*flags, stdin=b""):
         monkeypatch.setattr("sys.stdin", None if stdin is None else io.TextIOWrapper(io.BytesIO(stdin)))
-        status, (out, error) = decode.main(flags), capsysbinary.readouterr()
+        status, (out, error) = COMMANDS["decode"](flags), capsysbinary.readouterr()
         return status, out, error.decode()
 
     return run

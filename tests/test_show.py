@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bpe_scale import Tokenizer
-from bpe_scale.cli.commands import show
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.splitting.patterns import NAMED
 
@@ -20,7 +20,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(*flags, stdin=b""):
         monkeypatch.setattr("sys.stdin", None if stdin is None else io.TextIOWrapper(io.BytesIO(stdin)))
-        return show.main(flags), *capsys.readouterr()
+        return COMMANDS["show"](flags), *capsys.readouterr()
 
     return run
 
@@ -68,6 +68,7 @@ def test_a_file_and_standard_input_are_read_whole_with_their_line_ends(run, tmp_
     [
         ([], "Byte 3 of standard input is not valid utf-8. Name the encoding with --encoding."),
         (["--file", "absent.txt"], "Cannot read absent.txt"),
+        (["a", "--file", "a.txt"], "There is text both on the command line and in --file."),
         (["--encoding", "utf-9"], "--encoding utf-9 is unknown"),
         (["a", "--tokenizer", "absent"], "There is no tokenizer at absent"),
         (["a", "--pattern", "o200k"], "stores its own pattern"),

@@ -41,6 +41,10 @@ def train_tokenizer(options: TrainOptions) -> Tokenizer:
     return tokenizer
 
 
+def training_summary(options: TrainOptions) -> dict[str, Any]:
+    return train(options)[1]
+
+
 def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
     """The model and a summary."""
     began, out, size = time.perf_counter(), options.out, options.vocab_size

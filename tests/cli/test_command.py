@@ -12,7 +12,8 @@ import pytest
 
 from bpe_scale import BpeError
 from bpe_scale.__main__ import COMMANDS, main
-from bpe_scale.cli.command import Command, print_summary, printable
+from bpe_scale.cli.command import exit_status
+from bpe_scale.cli.terminal import print_summary, printable
 from bpe_scale.progress import progress_bar
 from tests.jobs.results import DATA
 
@@ -61,7 +62,7 @@ def test_a_message_does_not_land_on_a_bar():
             logging.getLogger("bpe_scale.any").warning("Mind \x1b[2J this.")
 
     with terminal() as shown:
-        Command("any", "", action)([])
+        exit_status(action)
     assert re.search(r"\r +\rwarning: Mind \\x1b\[2J this", shown.result())
 
 
@@ -89,14 +90,14 @@ def test_a_refusal_is_text_without_a_traceback(error, line, capsys):
     def action():
         raise error
 
-    assert Command("any", "", action)([]) == 1
+    assert exit_status(action) == 1
     out, err = capsys.readouterr()
     assert not out and err.startswith("error: ") and line in err
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this system has no /dev/full")
 def test_output_that_is_full_or_closed_gives_no_traceback():
-    program = "from bpe_scale.cli.command import *; sys.exit(Command('', '', lambda: print(1))([]))"
+    program = "from bpe_scale.cli.command import *; sys.exit(exit_status(lambda: print(1)))"
     reader, closed = os.pipe()
     os.close(reader)
     for target, status, message in (("/dev/full", 1, "error: .*No space left.*\n"), (closed, 141, "")):

@@ -1,6 +1,7 @@
 import re
+import runpy
+import sys
 from contextlib import suppress
-from importlib import import_module
 
 import pytest
 
@@ -23,7 +24,7 @@ def train(flags):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_that_takes_a_list_adds_up(command, monkeypatch):
-    parser = import_module(f"bpe_scale.{command}").main.parser
+    parser = COMMANDS[command].parser()
     for action in parser._actions:
         monkeypatch.setattr(action, "required", False)
     lists = [action for action in parser._actions if action.option_strings and action.nargs in ("+", "*")]
@@ -59,6 +60,20 @@ def test_the_version_is_printed(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command, "--version"])
     assert capsys.readouterr().out == f"bpe-scale {__version__}\n"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_runs_as_a_module(command, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["python", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_module(f"bpe_scale.{command}", run_name="__main__")
+    assert capsys.readouterr().out.startswith(f"usage: bpe-scale {command} ")
+
+
+@pytest.mark.parametrize("command", ["train", "count", "encode", "show", "decode", "convert"])
+def test_the_help_of_pattern_gives_the_commands_own_default(command):
+    (flag,) = (action for action in COMMANDS[command].parser()._actions if action.dest == "pattern")
+    assert ("(default: qwen35" if command in ("train", "count") else "the tokenizer's own") in flag.help
 
 
 def test_the_changelog_begins_with_this_version():

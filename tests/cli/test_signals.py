@@ -15,12 +15,12 @@ from tests.runner.chores import wait_until
 COMMAND = """
 import sys
 from pathlib import Path
-from bpe_scale.cli.command import Command
+from bpe_scale.cli.command import exit_status
 from bpe_scale.runner.pool import run_in_pool
 from tests.runner.chores import call, ignore, linger
 
 calls = [call(linger, Path(sys.argv[1], name)) for name in "ab"]
-sys.exit(Command("linger", "", lambda: run_in_pool(calls, 2, ignore))(sys.argv[2:]))
+sys.exit(exit_status(lambda: run_in_pool(calls, 2, ignore), verbose="--verbose" in sys.argv))
 """
 
 

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_scale import Tokenizer, evaluate_tokenizers
-from bpe_scale.cli.commands.evaluate import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.evaluation.comparison import labels_of
 
@@ -35,7 +35,7 @@ def test_parallel_groups_are_set_against_the_cheapest(tmp_path, capsys, caplog):
     assert entry["gini"] == pytest.approx(differences / (2 * 3**2 * 14 / 3))
 
     flags = ["--shards", corpus, "--tokenizer", bytes_only, fours, "--html", tmp_path / "a.html"]
-    assert main([*map(str, flags), "--by", "lang", "--parallel", "--workers", "1"]) == 0
+    assert COMMANDS["evaluate"]([*map(str, flags), "--by", "lang", "--parallel", "--workers", "1"]) == 0
     assert capsys.readouterr().out.split("\n\n")[1].splitlines() == [
         "lang        bytes  x cheapest  fours  change  x cheapest",
         "(all)          15           -      5  -66.7%           -",

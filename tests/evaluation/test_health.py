@@ -16,7 +16,7 @@ import regex
 import tokenizers
 
 from bpe_scale import Tokenizer, evaluate_tokenizers, train_tokenizer
-from bpe_scale.cli.commands import prune
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.corpus import tasks
 from bpe_scale.documents.batch import BATCH_BYTES
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
@@ -99,7 +99,7 @@ def test_the_pages_command_removes_unhealthy_tokens_and_no_others(evaluated, tmp
     monkeypatch.chdir(tmp_path)
     command = shlex.split(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))
     assert command[:2] == ["bpe-scale", "prune"] and r"--document-separator=\n--\n" in command
-    assert prune.main([*command[2:], "--workers", "1"]) == 0
+    assert COMMANDS["prune"]([*command[2:], "--workers", "1"]) == 0
     gone = {*range(len(model.tokens))} - {*json.loads(Path("healthy/id_map.json").read_text())}
     assert gone == {*entry["removable_ids"]} < {id for ids in entry["health"].values() for id in ids}
     assert {GLITCH.encode(), b"=" * 8} <= {model.tokens[id] for id in gone}

@@ -47,8 +47,8 @@ def test_a_budget_that_forces_rounds_gives_the_local_tokenizer(client, tmp_path)
     text = random.Random(0).randbytes(10 << 20).translate(letters)
     (tmp_path / "a.txt").write_bytes(b"\n".join(text[at : at + 999] for at in range(0, len(text), 999)))
     options = {"vocab_size": 266, "lines": True, "work_dir": tmp_path}
-    ample, _ = train(TrainOptions(tmp_path / "a.txt", memory="2G", **options))
-    tight, summary = train(TrainOptions(tmp_path / "a.txt", memory="240M", cluster=client, **options))
+    ample, _ = train(TrainOptions(shards=tmp_path / "a.txt", memory="2G", **options))
+    tight, summary = train(TrainOptions(shards=tmp_path / "a.txt", memory="240M", cluster=client, **options))
     assert summary["rounds"] > 1 and tight.tokens == ample.tokens and tight.counts == ample.counts
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tiktoken.load import load_tiktoken_bpe
 
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, train_tokenizer
-from bpe_scale.cli.commands.convert import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.formats import load_model
 from bpe_scale.model.rules import AddedToken
@@ -245,12 +245,12 @@ def test_the_command_reports_what_it_wrote_or_why_not(tmp_path, capsys):
     source = convert(trained("o200k", ()), "tiktoken", tmp_path / "a.tiktoken")
     (tmp_path / "a.tiktoken.bpe_scale.json").unlink()
     flags = [str(source), "--to", "hf", "--out", str(tmp_path / "out"), "--vocab-size", "300"]
-    assert main(flags) == 1
+    assert COMMANDS["convert"](flags) == 1
     assert "--pattern" in capsys.readouterr().err
-    assert main([*flags, "--pattern", "o200k", "--quiet"]) == 0
+    assert COMMANDS["convert"]([*flags, "--pattern", "o200k", "--quiet"]) == 0
     assert not capsys.readouterr().err
-    assert main([*flags, "--pattern", "o200k"]) == 0
+    assert COMMANDS["convert"]([*flags, "--pattern", "o200k"]) == 0
     assert re.search("merges +44", capsys.readouterr().out)
     assert load_model(tmp_path / "out").fingerprint == trained("o200k", (), 44).fingerprint
-    assert main([str(tmp_path / "out"), "--to", "tiktoken", "--out", str(tmp_path)]) == 1
+    assert COMMANDS["convert"]([str(tmp_path / "out"), "--to", "tiktoken", "--out", str(tmp_path)]) == 1
     assert "is a folder" in capsys.readouterr().err

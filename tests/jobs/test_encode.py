@@ -3,7 +3,7 @@ import pytest
 import tokenizers
 
 from bpe_scale import BpeError, TokenDataset, Tokenizer, encode_shards, train_tokenizer, verify_tokens
-from bpe_scale.cli.commands.encode import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.corpus import tasks
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.runner import pool
@@ -87,7 +87,9 @@ def test_the_command_prints_a_summary(tmp_path, capsys):
     BYTES.save(tmp_path / "model")
     shards = write_shards(tmp_path / "shards", ["abc", "é"])
     assert (
-        main(["--shards", str(shards), "--tokenizer", str(tmp_path / "model"), "--out", str(tmp_path / "t")])
+        COMMANDS["encode"](
+            ["--shards", str(shards), "--tokenizer", str(tmp_path / "model"), "--out", str(tmp_path / "t")]
+        )
         == 0
     )
     summary = dict(map(str.strip, line.split("  ", 1)) for line in capsys.readouterr().out.splitlines())

@@ -13,7 +13,7 @@ import regex
 import tokenizers
 
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, evaluate_tokenizers, train_tokenizer
-from bpe_scale.cli.commands.evaluate import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.corpus import tasks
 from bpe_scale.documents import batch
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
@@ -237,7 +237,7 @@ def test_the_command_prints_the_report_as_json_and_nothing_else(corpus, trained,
         "--html",
         tmp_path / "a.html",
     ]
-    assert main([*map(str, flags), "--json"]) == 0
+    assert COMMANDS["evaluate"]([*map(str, flags), "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == evaluate_tokenizers(corpus, [trained] * 2, by="source")
     assert (tmp_path / "a.html").is_file()
 
@@ -248,7 +248,7 @@ def test_the_table_lines_up_and_spells_out_control_characters(tmp_path, monkeypa
     pq.write_table(
         pa.table({"text": ["ab ab", "\x1b\x9b", ""], "kind": ["中文", "\x1b[2J\n", None]}), "a.parquet"
     )
-    assert main(["--shards", "a.parquet", "--by", "kind"]) == 0
+    assert COMMANDS["evaluate"](["--shards", "a.parquet", "--by", "kind"]) == 0
     _, _, by_group, examples = capsys.readouterr().out.split("\n\n")
     assert by_group.splitlines() == [
         r"kind        tokenizer  tokens  bytes/token  tokens/word  unigram score  in use  rare  unused",

@@ -17,7 +17,7 @@ from datatrove.tools.check_dataset import check_dataset, load_dataset_bytes, loa
 from tokenizers import Tokenizer, models
 
 from bpe_scale import BpeError, export_tokens
-from bpe_scale.cli.commands import export
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.jobs import export as export_job
 from bpe_scale.store.files import write_sealed
 from bpe_scale.tokens.read import stream
@@ -127,7 +127,7 @@ def test_llmc_shards_have_its_header_and_even_sizes(tmp_path, out, vocab_size, m
 
 def test_nanogpt_gets_headerless_files_and_a_summary(tokens, out, capsys):
     arguments = ["--tokens", str(tokens), "--to", "nanogpt", "--out", str(out), "--val-fraction", "0.1"]
-    assert export.main(arguments) == 0
+    assert COMMANDS["export"](arguments) == 0
     assert sorted(contents(out)) == ["meta.pkl", "train.bin", "val.bin"]
     assert pickle.loads(contents(out)["meta.pkl"]) == {"vocab_size": 1000}
     assert sorted(read_ids(out, "nanogpt") + read_ids(out, "nanogpt", "val")) == sorted(joined(ENDED))
@@ -320,7 +320,7 @@ def test_several_folders_export_as_one_that_holds_them_all(tokens, tmp_path, to)
     for name, folders in ("one", tokens), ("two", halves):
         export_tokens(folders, to, tmp_path / name, val_fraction=0.1, shuffle=3)
     flags = ["--to", to, "--val-fraction", "0.1", "--shuffle", "3", "--out", str(tmp_path / "command")]
-    assert export.main(["--tokens", *map(str, halves), *flags]) == 0
+    assert COMMANDS["export"](["--tokens", *map(str, halves), *flags]) == 0
     assert contents(tmp_path / "one") == contents(tmp_path / "two") == contents(tmp_path / "command")
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, train_tokenizer
-from bpe_scale.cli.commands.extend import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.byte_bpe import spell
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.training.merge.learner import Capacity
@@ -250,7 +250,10 @@ def test_a_corpus_that_the_base_cannot_learn_from_is_refused(texts, message, tmp
 
 def test_the_command_prints_the_curve(base, tmp_path, capsys):
     assert (
-        main(["--tokenizer", str(base), "--shards", str(SAMPLE), "--out", str(tmp_path), "--add", "9"]) == 0
+        COMMANDS["extend"](
+            ["--tokenizer", str(base), "--shards", str(SAMPLE), "--out", str(tmp_path), "--add", "9"]
+        )
+        == 0
     )
     lines, point = capsys.readouterr().out.splitlines(), listed(tmp_path, "curve")[1]
     expected = f"509 {point['score']:,.2f} {point['gain']:.2%} {point['bytes_per_token']:.3f}"

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from bpe_scale import BpeError, Tokenizer, train_tokenizer
-from bpe_scale.cli.commands.extend import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.training.extension.words import read_words
 from bpe_scale.training.merge.learner import Capacity
 from bpe_scale.training.scripts import Scripts, count_by_script
@@ -194,8 +194,8 @@ def test_wordpiece_takes_scripts_and_words_but_no_special_tokens(tmp_path, capsy
         2,
     ]
     flags += ["--out", tmp_path / "out", "--workers", 1, "--words", words_file(tmp_path, "Bába", "a", "a-b")]
-    assert main([*map(str, flags), "--special", "<x>"]) == 1
-    assert main([*map(str, flags), "--script", "Cyrillic"]) == 0
+    assert COMMANDS["extend"]([*map(str, flags), "--special", "<x>"]) == 1
+    assert COMMANDS["extend"]([*map(str, flags), "--script", "Cyrillic"]) == 0
     assert (tmp_path / "out/vocab.txt").read_text("utf-8").split() == [*lines, "baba", "яж"]
     assert listed(tmp_path / "out", "pieces")[0]["pieces"] == [6, 9, 10, 9]
     printed = capsys.readouterr()

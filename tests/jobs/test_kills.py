@@ -63,7 +63,7 @@ def test_training_in_rounds_survives_a_kill_at_steps_throughout(tmp_path, monkey
 
     expected = job("whole")
     force_rounds(monkeypatch, cells=400)
-    assert train(TrainOptions(SHARDS[0], vocab_size=290))[1]["rounds"] > 1
+    assert train(TrainOptions(shards=SHARDS[0], vocab_size=290))[1]["rounds"] > 1
     for number in itertools.count(0, 7):
         if not is_killed_before_change(number, lambda name=str(number): job(name)):
             break

@@ -77,8 +77,8 @@ def countings(monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"superwords": 30}, {"alphabet": "characters", "coverage": 0.9}])
 def test_training_is_that_on_repeated_text(shards, repeated, options):
-    model, summary = train(TrainOptions(shards, shares=SHARES, vocab_size=380, **SMALL, **options))
-    expected, _ = train(TrainOptions(repeated, vocab_size=380, workers=1, **options))
+    model, summary = train(TrainOptions(shards=shards, shares=SHARES, vocab_size=380, **SMALL, **options))
+    expected, _ = train(TrainOptions(shards=repeated, vocab_size=380, workers=1, **options))
     assert model.tokens == expected.tokens and model.counts == expected.counts
     shares = {group["name"]: group["share"] for group in summary["mixture"]}
     assert shares == pytest.approx({name: part / sum(SHARES.values()) for name, part in SHARES.items()})
@@ -111,7 +111,7 @@ def test_parity_evens_out_unseen_text_and_counts_once_a_stage(
     shards, parallel, superwords, countings, tmp_path
 ):
     options = {"vocab_size": 480, "superwords": superwords, **SMALL}
-    _, summary = train(TrainOptions(shards, out=tmp_path / "even", parity=parallel, **options))
+    _, summary = train(TrainOptions(shards=shards, out=tmp_path / "even", parity=parallel, **options))
     assert summary["parity trainings"] > 1 and countings.count(2) == (2 if superwords else 1)
     train_tokenizer(shards, out=tmp_path / "plain", **options)
     assert ratio(tmp_path / "even") < 1.06 and ratio(tmp_path / "plain") > 2
@@ -138,7 +138,7 @@ def test_pruning_is_that_on_repeated_text_and_parity_holds(shards, repeated, par
 def test_a_group_that_the_parallel_corpus_lacks_keeps_its_share(shards, tmp_path):
     parallel = write(tmp_path, parallel_rows(4, ["ru", "el"]))
     _, summary = train(
-        TrainOptions(shards, parity=parallel, temperature=float("inf"), vocab_size=400, **SMALL)
+        TrainOptions(shards=shards, parity=parallel, temperature=float("inf"), vocab_size=400, **SMALL)
     )
     (english,) = (group for group in summary["mixture"] if "relative_tokens" not in group)
     assert english["name"] == "en" and english["share"] == pytest.approx(1 / 3, rel=0.011)
@@ -151,11 +151,14 @@ def test_a_search_that_cannot_converge_says_so_and_keeps_the_best(shards, tmp_pa
     for name in "searched", "worse at the end":
         caplog.clear()
         options = {"parity": write(tmp_path, rows), "vocab_size": 300, **SMALL}
-        model, summary = train(TrainOptions(shards, **options))
+        model, summary = train(TrainOptions(shards=shards, **options))
         assert "did not converge" in caplog.text, name
         assert summary["dearest to cheapest"] > 1.1
         shares = {group["name"]: group["share"] for group in summary["mixture"]}
-        assert model.tokens == train(TrainOptions(shards, shares=shares, vocab_size=300, **SMALL))[0].tokens
+        assert (
+            model.tokens
+            == train(TrainOptions(shards=shards, shares=shares, vocab_size=300, **SMALL))[0].tokens
+        )
         monkeypatch.setattr(parity, "next_shares", lambda trials: next(planned))
     assert summary["parity trainings"] == 3 and shares["el"] > shares["en"]
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, prune_tokenizer, train_tokenizer
-from bpe_scale.cli.commands.prune import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.byte_bpe import ByteBPE
 from bpe_scale.formats import folder
 from bpe_scale.model.model import Model
@@ -134,9 +134,9 @@ def test_a_job_resumes_and_a_finished_one_is_left_alone(tmp_path, monkeypatch, c
             prune_tokenizer(DATA, tmp_path / "base", tmp_path / "out", 400, workers=1)
     monkeypatch.setattr(count_data, "counting_into", None)  # no task may run again
     for _ in range(2):
-        assert main([*map(str, flags), "--vocab-size", "400"]) == 0
+        assert COMMANDS["prune"]([*map(str, flags), "--vocab-size", "400"]) == 0
     assert len(Tokenizer.load(tmp_path / "out")) == 400
-    assert main([*map(str, flags), "--vocab-size", "300"]) != 0
+    assert COMMANDS["prune"]([*map(str, flags), "--vocab-size", "300"]) != 0
     assert "--overwrite" in capsys.readouterr().err
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bpe_scale import BpeError, shard_corpus
-from bpe_scale.cli.commands import shard
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.jobs import shard as job
 from bpe_scale.store.files import real_name, write_sealed
 from tests.corpus.corpora import (
@@ -151,9 +151,9 @@ def test_a_document_longer_than_a_shard_leaves_no_empty_shard():
 def test_the_command_keeps_a_skipped_record_as_an_empty_row_and_counts_it(capsys):
     save(Path("a.jsonl"), b'{"text": "a"}\n{"text\n{"text": "bc"}\n')
     flags = ["--shards", "a.jsonl", "--out", "out", "--quiet"]
-    assert shard.main(flags) == 1
+    assert COMMANDS["shard"](flags) == 1
     assert "a.jsonl, line 2" in capsys.readouterr().err
-    assert shard.main([*flags, "--on-bad-record", "skip"]) == 0
+    assert COMMANDS["shard"]([*flags, "--on-bad-record", "skip"]) == 0
     summary = dict(line.rsplit(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert [summary[name] for name in ("documents", "skipped records", "bytes")] == ["3", "1", "3"]
     assert read("out") == [b"a", b"", b"bc"]

@@ -71,7 +71,7 @@ def test_workers_rounds_and_kills_change_nothing(tmp_path, monkeypatch):
     expected = tokenizer_in(tmp_path / "texts")
     assert job("workers", 2) == expected
     force_rounds(monkeypatch, cells=600)
-    assert train(TrainOptions(shards, **SMALL))[1]["rounds"] > 3
+    assert train(TrainOptions(shards=shards, **SMALL))[1]["rounds"] > 3
     for number in itertools.count(5, 41):
         killed = is_killed_before_change(number, lambda name=str(number): job(name))
         assert job(str(number)) == expected
@@ -94,7 +94,7 @@ def test_tokenizers_transformers_and_tiktoken_give_our_ids(tmp_path, more):
 
 def test_extending_carries_on_under_the_same_rule(tmp_path):
     path = shard(tmp_path / "a.jsonl", corpus(0))
-    whole, _ = train(TrainOptions(path, **SMALL))
+    whole, _ = train(TrainOptions(shards=path, **SMALL))
     base = train_tokenizer(path, **SMALL | {"vocab_size": 277, "superwords": 1})
     extend_tokenizer(path, base, tmp_path / "more", add=44, workers=1)
     assert load_model(tmp_path / "more").tokens[277:] == whole.tokens[276:-1]

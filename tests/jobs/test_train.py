@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpe_scale import BpeError, Tokenizer, count_shards, train_tokenizer
-from bpe_scale.cli.commands.train import main
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.corpus import tasks
 from bpe_scale.encoding.families.byte_bpe import spell
 from bpe_scale.splitting.patterns import NAMED
@@ -163,7 +163,7 @@ def test_a_wrong_setting_is_refused_before_any_work(tmp_path, options, message):
 
 def test_the_command_prints_a_summary_and_keeps_a_finished_output(tmp_path, capsys):
     flags = ["--shards", str(DATA), "--out", str(tmp_path), "--special", "<s>", "</s>", "--eos", "</s>"]
-    assert main([*flags, "--vocab-size", "400"]) == 0
+    assert COMMANDS["train"]([*flags, "--vocab-size", "400"]) == 0
     summary = dict(map(str.strip, line.split("  ", 1)) for line in capsys.readouterr().out.splitlines())
     size = sum(len(text.encode()) for text in sample())
     expected = {
@@ -174,11 +174,11 @@ def test_the_command_prints_a_summary_and_keeps_a_finished_output(tmp_path, caps
         "output": str(tmp_path),
     }
     assert summary.items() >= expected.items()
-    assert main([*flags, "--vocab-size", "400"]) == 0
-    assert main([*flags, "--vocab-size", "300"]) == 1
+    assert COMMANDS["train"]([*flags, "--vocab-size", "400"]) == 0
+    assert COMMANDS["train"]([*flags, "--vocab-size", "300"]) == 1
     assert "--overwrite" in capsys.readouterr().err
     assert Tokenizer.load(tmp_path).special_tokens == {"<s>": 398, "</s>": 399}
-    assert main([*flags, "--vocab-size", "300", "--overwrite"]) == 0
+    assert COMMANDS["train"]([*flags, "--vocab-size", "300", "--overwrite"]) == 0
     assert Tokenizer.load(tmp_path).vocab_size == 300
 
 

@@ -3,7 +3,7 @@ import struct
 import pytest
 
 from bpe_scale import BpeError, verify_tokens
-from bpe_scale.cli.commands import verify
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.store.files import describe_file
 from bpe_scale.tokens.read import stream
 from tests.tokens.folders import edit_manifest, make_folder, overwrite
@@ -17,7 +17,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_sound_folder_passes_with_its_totals(folder, capsys):
-    assert verify.main(["--tokens", str(folder)]) == 0
+    assert COMMANDS["verify"](["--tokens", str(folder)]) == 0
     assert capsys.readouterr().out.split() == f"verified {folder} files 6 documents 4 tokens 6".split()
 
 
@@ -40,7 +40,7 @@ def test_every_damaged_file_is_named(folder, capsys):
     missing.unlink()
     cut.write_bytes(b"")
     overwrite(changed, 0, b"\7")
-    assert verify.main(["--tokens", str(folder)]) == 1
+    assert COMMANDS["verify"](["--tokens", str(folder)]) == 1
     message = capsys.readouterr().err
     assert all(path.name in message for path in (missing, cut, changed))
     assert "3 of 6 files" in message

@@ -1,66 +1,29 @@
-"""Print the text of some ids, or of a document in a token folder.
-
-example:
-  bpe-scale decode --tokenizer tokenizer --tokens tokens --document 0
-"""
+"""`decode` prints the text of some ids, or of a document in a token folder."""
 
 import logging
 import os
 import re
 import reprlib
 import sys
-from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from bpe_scale.cli.command import Command, printable, standard_input
+from bpe_scale.cli.options import DecodeOptions
+from bpe_scale.cli.terminal import printable, standard_input
 from bpe_scale.errors import BpeError
-from bpe_scale.settings import PatternOptions, option, unescape
+from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 
 if TYPE_CHECKING:
-    from bpe_scale.tokenizer.tokenizer import Tokenizer
     from bpe_scale.tokens.read.dataset import TokenDataset
 
-log = logging.getLogger("bpe_scale.cli.commands.decode")
+log = logging.getLogger(__name__)
 
 BRACKETS = "⟦", "⟧"
 COLORS = "\x1b[30;42m", "\x1b[0m"  # a background, so that learned spaces show too
 
 
-@dataclass(frozen=True)
-class DecodeOptions(PatternOptions):
-    ids: list[str] | None = option(
-        None,
-        "the ids to decode, or a JSON list of them (default: standard input)",
-        positional=True,
-        nargs="*",
-    )
-    tokenizer: str = option("tokenizer", "the tokenizer: a folder, a file or hf://owner/name", metavar="PATH")
-    tokens: str | None = option(None, "decode a document of this token folder", metavar="DIR")
-    document: int | None = option(None, "the number of that document, counted from 0", metavar="N", type=int)
-    mask: bool = option(False, "show which of its tokens are learned: in color, or between ⟦ and ⟧ in a pipe")
-    skip_special: bool = option(
-        False, "leave out special tokens, and any that `encode` put around the document"
-    )
-    separator: str | None = option(
-        None,
-        r"print this between tokens; write \n for a newline and \t for a tab",
-        metavar="TEXT",
-        type=unescape,
-    )
-
-
-def _decode(**flags: Any) -> None:
-    from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
-
-    options = DecodeOptions(**flags)
+def decode(options: DecodeOptions) -> None:
     ids, tokenizer, tokens, document = options.ids, options.tokenizer, options.tokens, options.document
-    if (tokens is None) != (document is None):
-        raise BpeError("--tokens and --document go together. Give both or neither.")
-    if tokens is not None and ids:
-        raise BpeError("There are ids both on the command line and in --tokens. Give one of them.")
-    if options.mask and tokens is None:
-        raise BpeError("--mask shows the mask of a stored document. Give --tokens and --document.")
     loaded = Tokenizer.load(tokenizer, pattern=options.pattern, regex=options.regex)
     if options.skip_special and not loaded.special_tokens and tokens is None:
         log.warning("%s has no special tokens, so --skip-special changes nothing.", tokenizer)
@@ -88,7 +51,7 @@ def _decode(**flags: Any) -> None:
     sys.stdout.buffer.write(text)
 
 
-def _token_texts(tokenizer: "Tokenizer", ids: list[int], options: DecodeOptions) -> list[str]:
+def _token_texts(tokenizer: Tokenizer, ids: list[int], options: DecodeOptions) -> list[str]:
     """What each id adds to the text. A character that spans several tokens belongs to the last."""
     if options.separator is None:
         stream = tokenizer.stream(skip_special=options.skip_special)
@@ -136,9 +99,3 @@ def _open_tokens(tokens: str, tokenizer: str, fingerprint: str, patterns: tuple[
             "Give the --tokenizer, and any --pattern, that encoded it."
         )
     return TokenDataset(tokens)
-
-
-main = Command("decode", __doc__, _decode, DecodeOptions, has_summary=False)
-
-if __name__ == "__main__":
-    raise SystemExit(main())

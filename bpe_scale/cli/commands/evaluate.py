@@ -1,36 +1,29 @@
-"""Compare tokenizers on a corpus: how well each compresses it, how much of
-each vocabulary it uses, and which tokens are unhealthy.
-
-example:
-  bpe-scale evaluate --tokenizer tokenizer --shards data/ --html report.html
-"""
+"""The tables that `evaluate` prints."""
 
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.api import evaluate_tokenizers
-from bpe_scale.cli.command import Command, print_summary, printable
+from bpe_scale.cli.terminal import print_summary, printable
 from bpe_scale.jobs.options import EvaluateOptions
 
 EXAMPLES = 5
 EXAMPLE_CHARACTERS = 24
 
 
-def _tables(report: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+def print_report(report: dict[str, Any], options: EvaluateOptions) -> None:
     facts = {name: report[name] for name in ("shards", "documents", "bytes", "words")}
     facts["rows left out"] = report.get("left_out")
     facts |= {
         f"bytes dropped by {entry['name']}": entry["dropped_bytes"] or None for entry in report["tokenizers"]
     }
-    print_summary(facts | {"skipped records": report["skipped"], "page": flags.get("html")})
+    print_summary(facts | {"skipped records": report["skipped"], "page": options.html})
     entries = report["tokenizers"]
     if len(entries) > 1 or "gini" in entries[0]:
         _print_comparison(entries, report["by"] or "")
     _print_figures(report)
     _print_examples(entries)
     _print_health(entries)
-    return {}
 
 
 def _print_comparison(entries: Sequence[dict[str, Any]], by: str) -> None:
@@ -118,9 +111,3 @@ def _width(text: str) -> int:
     """In a terminal's cells."""
     spacing = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in spacing)
-
-
-main = Command("evaluate", __doc__, evaluate_tokenizers, EvaluateOptions, tables=_tables)
-
-if __name__ == "__main__":
-    raise SystemExit(main())

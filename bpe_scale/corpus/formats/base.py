@@ -4,7 +4,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,7 +37,6 @@ Others = Mapping[str, str]  # columns to read beside the text, each with the fla
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ObjectReading(Reading):
     """Reading in which a document is a JSON object of several columns, which may hold lists and objects.
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer
-from bpe_scale.cli.commands import decode, show
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.tokenizers_backend import TokenizersBackend
 from bpe_scale.tokenizer.tokenizer import model_of
 from tests.encoding.families import peers
@@ -135,7 +135,7 @@ def test_an_invalid_byte_reads_as_a_replacement_character_and_a_bad_id_is_refuse
 
 def test_show_and_decode_take_it(tmp_path, capsys):
     flags = ["--tokenizer", str(saved(unigram(), tmp_path))]
-    assert show.main([*flags, "abba"]) == decode.main([*flags, "5", "6"]) == 0
+    assert COMMANDS["show"]([*flags, "abba"]) == COMMANDS["decode"]([*flags, "5", "6"]) == 0
     assert capsys.readouterr().out == '5  "▁ab"\n6  "ba"\nabba'
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, BertWordPieceTokenizer
 
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer
-from bpe_scale.cli.commands import decode, show
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.wordpiece.family import WordPiece
 from bpe_scale.encoding.families.wordpiece.words import MOST_GROWTH, SCRATCH_PER_BYTE, Normalizing, words_of
 from bpe_scale.native.tables.counts import Rows
@@ -122,8 +122,8 @@ def test_added_tokens_keep_their_options(tmp_path):
 
 
 def test_what_extend_wrote_loads_and_a_loaded_model_is_a_base(tmp_path, capsys, caplog):
-    assert show.main(["--tokenizer", str(EXTENDED), "--ids", "Abba, bab"]) == 0
-    assert decode.main(["--tokenizer", str(EXTENDED), "10", "7", "4", "5", "6"]) == 0
+    assert COMMANDS["show"](["--tokenizer", str(EXTENDED), "--ids", "Abba, bab"]) == 0
+    assert COMMANDS["decode"](["--tokenizer", str(EXTENDED), "10", "7", "4", "5", "6"]) == 0
     assert capsys.readouterr().out == "[10, 7, 4, 5, 6]\nabba, bab"
     assert not caplog.text
     shards = shard(tmp_path, ["baba baba"])
