@@ -1,19 +1,10 @@
 """Tokenizers against each other, and groups that say the same thing against each other."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from bpe_scale.evaluation.report import Figures, group_label
-
-
-class Cell(NamedTuple):
-    """What a tokenizer needs for a group."""
-
-    tokens: int
-    change: float | None  # against the first tokenizer: -0.1 is a tenth fewer
-    relative: float | None  # against its cheapest group, with --parallel
 
 
 def labels_of(names: Sequence[str]) -> list[str]:
@@ -46,15 +37,17 @@ def add_parity(entry: Figures) -> None:
     entry["gini"] = float(differences / (len(costs) * costs.sum())) if compared else None
 
 
-def against_first(entries: Sequence[Figures]) -> list[tuple[str, list[Cell]]]:
-    """A row for the whole corpus and one for each group, with a cell for each tokenizer."""
+def by_group(entries: Sequence[Figures]) -> list[tuple[Figures, ...]]:
+    """Each group's figures under every tokenizer."""
+    return [*zip(*(entry["groups"] for entry in entries), strict=True)]
 
-    def cells(row: Sequence[Figures]) -> list[Cell]:
+
+def against_first(entries: Sequence[Figures]) -> list[tuple[str, list[Figures]]]:
+    """The whole corpus and each group, with each tokenizer's "change" in tokens: -0.1 is a tenth fewer."""
+
+    def compared(row: Sequence[Figures]) -> list[Figures]:
         first = row[0]["tokens"]
-        return [
-            Cell(each["tokens"], each["tokens"] / first - 1 if first else None, each.get("relative_tokens"))
-            for each in row
-        ]
+        return [each | {"change": each["tokens"] / first - 1 if first else None} for each in row]
 
-    groups = zip(*(entry["groups"] for entry in entries), strict=True)
-    return [("(all)", cells(entries)), *((group_label(row[0]["name"]), cells(row)) for row in groups)]
+    groups = [(group_label(row[0]["name"]), compared(row)) for row in by_group(entries)]
+    return [("(all)", compared(entries)), *groups]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.evaluation.comparison import against_first
+from bpe_scale.evaluation.comparison import against_first, by_group
 from bpe_scale.evaluation.health import KINDS, LEAST_DOCUMENTS
 from bpe_scale.evaluation.report import (
     COLUMNS,
@@ -23,8 +23,9 @@ from bpe_scale.evaluation.report import (
     spelled_out,
     token_text,
 )
-from bpe_scale.evaluation.samples import Sample, character_spans
+from bpe_scale.evaluation.samples import Sample, character_spans, tokenized
 from bpe_scale.forks import no_fork
+from bpe_scale.model.model import Model
 from bpe_scale.store.buckets import StoredPath
 from bpe_scale.store.files import explained
 
@@ -35,9 +36,6 @@ OUTLIER = 4  # times the median group's longest bar; a longer one is drawn broke
 NAME_CHARACTERS = 96
 SHAPING = "\u200c\u200d"  # joiners, without which emoji and several scripts fall apart
 MARK = '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="bpe_scale">\n'
-
-Tokenized = tuple[Sample, list[list[bytes]]]  # with its tokens under each tokenizer
-
 RANK_POINTS = 160
 
 
@@ -69,7 +67,9 @@ def prepare_page(path: StoredPath, tokenizers: int, overwrite: bool) -> None:
             raise PermissionError("its folder is read-only")
 
 
-def render_page(report: Figures, samples: Sequence[Tokenized], prune_commands: Sequence[str]) -> bytes:
+def render_page(
+    report: Figures, samples: Sequence[Sample], models: Sequence[Model], prune_commands: Sequence[str]
+) -> bytes:
     with no_fork():
         import jinja2
 
@@ -89,9 +89,10 @@ def render_page(report: Figures, samples: Sequence[Tokenized], prune_commands: S
         spelled_out=spelled_out,
     )
     entries = report["tokenizers"]
-    groups = [*zip(*(entry["groups"] for entry in entries), strict=True)]  # each with all tokenizers
+    groups = by_group(entries)
     charted = [group for group in groups if group[0]["bytes"]][:MOST_CHARTED_GROUPS]
     bars = [max(figures["bytes_per_token"] for figures in group) for group in charted]
+    tokens = zip(*(tokenized(samples, model) for model in models), strict=True)  # by sample, then tokenizer
     page = environment.get_template("page.html").render(
         report=report,
         columns=COLUMNS,
@@ -106,7 +107,7 @@ def render_page(report: Figures, samples: Sequence[Tokenized], prune_commands: S
         longest_bar=max((bar for bar in bars if bar <= OUTLIER * median(bars)), default=None),
         by_size=compression_by_size(entries),
         by_rank=frequency_by_rank(entries),
-        samples=samples,
+        samples=[*zip(samples, tokens, strict=True)],
     )
     return f"{MARK}{page}\n".encode()
 

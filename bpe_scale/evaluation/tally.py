@@ -4,7 +4,7 @@ Both steps take bounded memory. A task leaves three files, which only the job th
 
     .json       [name, documents, bytes, words] for each group, in the order that the task met them
     .counts     ENTRY records of a group's index in that list, an id and a count; a group and id may repeat
-    .documents  a FOUND record for each id that occurs, with the number of documents that hold it
+    .documents  for each id, the number of documents that hold it, as int64
 
 A document "aab" in the group "en", with a token for each byte, gives [["en", 1, 3, 1]] and the entries
 (0, 97, 2) and (0, 98, 1).
@@ -13,27 +13,116 @@ A document "aab" in the group "en", with a token for each byte, gives [["en", 1,
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from bpe_scale.corpus.groups import MOST_GROUPS, Name, Size, groups_of, require_few, total_size
+from bpe_scale.corpus.tasks import Task
 from bpe_scale.documents.batch import Batch
+from bpe_scale.documents.columns import passing_rows
+from bpe_scale.encoding import snapshot
+from bpe_scale.errors import DocumentTooLarge
 from bpe_scale.evaluation.words import words_in
+from bpe_scale.machine import MIB
+from bpe_scale.model.model import Model
 from bpe_scale.native.kernels import I32, I64, U32, kernel
 from bpe_scale.native.records import allocate
+from bpe_scale.runner.budget import Budget
+from bpe_scale.runner.engine import Engine
+from bpe_scale.runner.task_encoder import TaskEncoder, cache_for, scratch_per_byte
+from bpe_scale.runner.task_input import TaskInput, least_memory
+from bpe_scale.runner.tasks import TaskSpec, run_tasks
+from bpe_scale.settings import Reading
+from bpe_scale.splitting.splitter import splitter_for_task
 from bpe_scale.store.buckets import StoredPath
-from bpe_scale.store.files import atomic_file, explained, read_json, write_atomically
-from bpe_scale.store.outputs import Format
+from bpe_scale.store.files import (
+    atomic_file,
+    describe_file,
+    explained,
+    fingerprint,
+    read_json,
+    write_atomically,
+)
+from bpe_scale.store.outputs import Format, Receipt
+from bpe_scale.store.task_outputs import TaskOutput
 
-TALLIES = Format("tallies", 3)
+TALLIES = Format("tallies", 4)
 SUFFIXES = GROUPS, COUNTS, DOCUMENTS = ".json", ".counts", ".documents"
 ENTRY = np.dtype([("group", "<u2"), ("id", "<u4"), ("count", "<u4")])
-FOUND = np.dtype([("id", "<u4"), ("documents", "<i8")])
 ENTRIES_AT_ONCE = 1 << 16
+MOST_ROW_BYTES = 128 * MIB  # for each worker's counts by group; more take longer to clear than they save
 MOST_COUNT = (1 << 32) - 1
 COUNT_BYTES = 8  # in memory: a sum, or a task's count and its entry in `touched`
-DOCUMENT_BYTES = 48  # for each id: a task's two arrays for `_count_documents`, and its record being written
+DOCUMENT_BYTES = 48  # for each id: a task's two arrays for `_count_documents`, and the copy being written
+
+
+class GroupedCorpus(NamedTuple):
+    tasks: Sequence[Task]
+    reading: Reading
+    by: str | None
+
+
+def held_bytes(model: Model, rows: int = 1) -> int:
+    """What a task's counts take, with a row for each of that many groups."""
+    return (DOCUMENT_BYTES + rows * COUNT_BYTES) * len(model.tokens)
+
+
+def tally_memory(corpus: GroupedCorpus, model: Model) -> int:
+    return least_memory(corpus.tasks, scratch_per_byte(model)) + held_bytes(model)
+
+
+def tally_tokens(
+    corpus: GroupedCorpus,
+    name: str,
+    model: Model,
+    scratch: Path,
+    engine: Engine,
+    budget: Budget,
+    bucket: StoredPath | None = None,
+) -> tuple[list[StoredPath], list[Receipt]]:
+    """Each task's tally and receipt. The groups' counts get a third of what a worker can spare.
+
+    The tallies go into `scratch`, or into `bucket` for a cluster whose workers share nothing else.
+    """
+    least, row_bytes = tally_memory(corpus, model), COUNT_BYTES * len(model.tokens)
+    spare = budget.share(least, len(corpus.tasks)).bytes - least
+    rows = 1 if corpus.by is None else 1 + min(spare // 3, MOST_ROW_BYTES) // row_bytes
+    tasks = corpus.tasks
+    identity = TALLIES.identity(), model.fingerprint, model.drops_missing, corpus.by
+    keys = [fingerprint(task.key, *identity) for task in tasks]
+    output = TaskOutput((bucket or scratch) / model.fingerprint, TALLIES, keys)
+    splitter_for_task(model.splitting, False).load()
+
+    def run(rows: int) -> dict[int, Receipt]:
+        arguments = shared, name, corpus.by, cache_for(tasks, budget.workers), rows
+        spec = TaskSpec(
+            "evaluating", _tally_task, arguments, scratch_per_byte(model), held_bytes(model, rows)
+        )
+        return run_tasks(spec, tasks, corpus.reading, output, engine, budget)
+
+    with output.claim(overwrite=True), snapshot.shared_with_workers(model, scratch) as shared:
+        try:
+            receipts = run(rows)
+        except DocumentTooLarge:
+            if rows == 1:
+                raise
+            receipts = run(rows=1)  # the groups' counts give way to a long document
+    return [output.stem(index) for index in range(len(tasks))], [*receipts.values()]
+
+
+def other_columns(by: str | None) -> dict[str, str]:
+    return {} if by is None else {by: "--by"}
+
+
+def _tally_task(
+    task_input: TaskInput, stem: Path, shared: Path, name: str, by: str | None, cache: int, rows: int
+) -> Receipt:
+    model = snapshot.worker_model(shared)
+    encoder = TaskEncoder(task_input, shared, splitter_for_task(model.splitting, False), cache, name)
+    encoded = map(encoder.encode, passing_rows(task_input.batches(other_columns(by))))
+    write_tally(stem, encoded, by, len(model.tokens), rows)
+    return {"files": {suffix: describe_file(stem.with_suffix(suffix)) for suffix in SUFFIXES}}
 
 
 @kernel
@@ -132,9 +221,7 @@ def write_tally(
         held.spill()
     listed = [[name, *sizes[:, number].tolist()] for name, number in numbers.items()]
     write_atomically(stem.with_suffix(GROUPS), json.dumps(listed).encode())
-    found = np.empty(np.count_nonzero(documents_with), FOUND)
-    found["id"], found["documents"] = np.flatnonzero(documents_with), documents_with[documents_with > 0]
-    write_atomically(stem.with_suffix(DOCUMENTS), found.tobytes())
+    write_atomically(stem.with_suffix(DOCUMENTS), documents_with.tobytes())
 
 
 def sum_documents(stems: Sequence[StoredPath], vocab_size: int) -> I64:
@@ -142,8 +229,7 @@ def sum_documents(stems: Sequence[StoredPath], vocab_size: int) -> I64:
     documents_with = np.zeros(vocab_size, np.int64)
     for stem in stems:
         with explained(path := stem.with_suffix(DOCUMENTS), "read"):
-            found = np.frombuffer(path.read_bytes(), FOUND)
-        documents_with[found["id"]] += found["documents"]
+            documents_with += np.frombuffer(path.read_bytes(), np.int64)
     return documents_with
 
 

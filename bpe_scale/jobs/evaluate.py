@@ -7,18 +7,16 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from bpe_scale.corpus.groups import Name, Size, check_column, total_size
-from bpe_scale.corpus.shards import Allowance
-from bpe_scale.corpus.tasks import plan_tasks, read_task
-from bpe_scale.documents.columns import passing_rows
+from bpe_scale.corpus.groups import check_column, total_size
+from bpe_scale.corpus.tasks import plan_tasks
 from bpe_scale.encoding import snapshot
 from bpe_scale.errors import BpeError
 from bpe_scale.evaluation import tally
 from bpe_scale.evaluation.comparison import add_parity, labels_of, parallel_groups
-from bpe_scale.evaluation.page import Tokenized, prepare_page, render_page
+from bpe_scale.evaluation.page import prepare_page, render_page
 from bpe_scale.evaluation.report import REPORT, Figures, describe
-from bpe_scale.evaluation.samples import Sample, first_samples, wanted_samples
-from bpe_scale.evaluation.tallies import GroupedCorpus, held_bytes, other_columns, tally_memory, tally_tokens
+from bpe_scale.evaluation.samples import first_samples
+from bpe_scale.evaluation.tally import GroupedCorpus, held_bytes, tally_memory, tally_tokens
 from bpe_scale.jobs.options import EvaluateOptions
 from bpe_scale.model.model import Model
 from bpe_scale.runner.budget import Budget
@@ -27,11 +25,11 @@ from bpe_scale.runner.task_encoder import scratch_per_byte
 from bpe_scale.runner.task_input import LEFT_OUT, corpus_summary, require_memory
 from bpe_scale.settings import ESCAPES, PathLike, Reading
 from bpe_scale.splitting.patterns import resolve
-from bpe_scale.store.buckets import StoredPath, output_path, shown_path
+from bpe_scale.store.buckets import output_path, shown_path
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.locks import workspace
 from bpe_scale.store.outputs import write_files
-from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+from bpe_scale.tokenizer.tokenizer import model_of
 from bpe_scale.training.pruning import PRUNING_PER_TOKEN
 
 REPORT_PER_TOKEN = 140  # bytes; the report lists ids, their counts and their documents
@@ -106,11 +104,11 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
             "tokenizers": entries,
         }
         if page:
-            samples = _samples(corpus, stems, sizes, budget)
+            samples = first_samples(corpus, stems, sizes, budget.free // 4)
             commands = [
                 _prune_command(options, entry, entry["name"] not in refused_pattern) for entry in entries
             ]
-            write_files({page: render_page(report, _tokenized(samples, models), commands)}, overwrite=True)
+            write_files({page: render_page(report, samples, models, commands)}, overwrite=True)
     return report
 
 
@@ -159,29 +157,3 @@ def _load(options: EvaluateOptions) -> tuple[list[str], list[Model], list[str]]:
     if refusals.keys() == {*names}:
         raise refusals[names[0]]
     return names, models, [*refusals]
-
-
-def _samples(
-    corpus: GroupedCorpus, stems: Sequence[StoredPath], sizes: dict[Name, Size], budget: Budget
-) -> list[Sample]:
-    """Read again the start of those few tasks whose tallies say that they have what is wanted."""
-    wanted, samples = wanted_samples(sizes), list[Sample]()
-    for task, stem in zip(corpus.tasks, stems, strict=True):
-        if not any(wanted.values()):
-            break
-        held = tally.read_sizes(stem)
-        if here := {name: n for name, n in wanted.items() if n and held.get(name, Size()).words}:
-            batches = read_task(task, corpus.reading, Allowance(budget.free // 4), other_columns(corpus.by))
-            for sample in first_samples(passing_rows(batches), corpus.by, here):
-                samples.append(sample)
-                wanted[sample.group] -= 1
-    return sorted(samples, key=lambda sample: [*wanted].index(sample.group))
-
-
-def _tokenized(samples: Sequence[Sample], models: Sequence[Model]) -> list[Tokenized]:
-    tokenized: list[Tokenized] = [(sample, []) for sample in samples]
-    for model in models:
-        encode = Tokenizer(dataclasses.replace(model, drops_missing=True), cache_size=0).encode
-        for sample, rows in tokenized:
-            rows.append([model.tokens[id] or b"" for id in encode(sample.text)])
-    return tokenized

@@ -7,8 +7,7 @@ from typing import Any
 
 from bpe_scale.encoding import snapshot
 from bpe_scale.errors import BpeError
-from bpe_scale.evaluation.tallies import GroupedCorpus, held_bytes, tally_tokens
-from bpe_scale.evaluation.tally import sum_documents
+from bpe_scale.evaluation.tally import GroupedCorpus, held_bytes, sum_documents, tally_tokens
 from bpe_scale.formats import folder as stored
 from bpe_scale.formats.checks import about
 from bpe_scale.formats.hf import tokenizer_json

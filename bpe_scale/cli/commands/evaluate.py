@@ -36,11 +36,11 @@ def _print_comparison(entries: Sequence[dict[str, Any]], by: str) -> None:
     parallel = "gini" in entries[0]
     columns = [[by, *names, "Gini"]]
     for entry, cells in zip(entries, zip(*rows, strict=True), strict=True):
-        columns.append([entry["label"], *(f"{cell.tokens:,}" for cell in cells), ""])
+        columns.append([entry["label"], *(shown(cell["tokens"], ",") for cell in cells), ""])
         if entry is not entries[0]:
-            columns.append(["change", *(shown(cell.change, "+.1%") for cell in cells), ""])
+            columns.append(["change", *(shown(cell["change"], "+.1%") for cell in cells), ""])
         if parallel:
-            relative = (shown(cell.relative, ".2f") for cell in cells)
+            relative = (shown(cell.get("relative_tokens"), ".2f") for cell in cells)
             columns.append(["x cheapest", *relative, shown(entry["gini"], ".3f")])
     table = [*zip(*columns, strict=True)]
     _print_table(table if parallel else table[:-1], text_columns=1)
