@@ -120,6 +120,11 @@ class Cuts:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
 
+    def load(self) -> None:
+        """Call this before forking workers that will cut, so that none compiles outside its memory."""
+        for pattern in self.rules.patterns:
+            compile_pattern(pattern)
+
     def first(self, text: bytes, start: int, stop: int) -> int | None:
         span = 64
         while start < stop:
