@@ -14,7 +14,7 @@ import struct
 import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -27,8 +27,7 @@ import pyarrow.parquet as pq
 from bpe_scale.corpus.discovery.find import given_paths
 from bpe_scale.corpus.discovery.manifest import SHARD_FILE, SHARDS
 from bpe_scale.corpus.schemas import conformed, merged, storable
-from bpe_scale.corpus.shards import Allowance
-from bpe_scale.corpus.tasks import Plan, Task, plan_tasks, read_rows
+from bpe_scale.corpus.tasks import Plan, plan_tasks, read_rows
 from bpe_scale.documents.batch import offsets_of
 from bpe_scale.documents.columns import lengths
 from bpe_scale.errors import BpeError
@@ -38,9 +37,16 @@ from bpe_scale.progress import advance
 from bpe_scale.runner.budget import Budget
 from bpe_scale.runner.calls import Call
 from bpe_scale.runner.engine import Engine, open_engine
-from bpe_scale.runner.long_documents import require_room, suggesting_a_budget
-from bpe_scale.runner.task_input import REUSED, ReusedReceipt, left_out_summary, why_no_text
-from bpe_scale.runner.tasks import Backoff
+from bpe_scale.runner.long_documents import READER_PER_BYTE
+from bpe_scale.runner.task_input import (
+    LEAST_TABLE_BYTES,
+    REUSED,
+    ReusedReceipt,
+    TaskInput,
+    left_out_summary,
+    require_memory,
+)
+from bpe_scale.runner.tasks import TaskSpec, run_tasks
 from bpe_scale.settings import Reading, Running
 from bpe_scale.store.buckets import BucketPath, StoredPath, output_path, shown_path
 from bpe_scale.store.files import (
@@ -55,14 +61,17 @@ from bpe_scale.store.files import (
     write_sealed,
 )
 from bpe_scale.store.locks import local_folder, workspace
-from bpe_scale.store.outputs import Output, Receipt
+from bpe_scale.store.outputs import Format, Output, Receipt
 from bpe_scale.store.paths import parse_path
-from bpe_scale.store.task_outputs import padded
+from bpe_scale.store.task_outputs import TaskOutput, padded
 
 ROW_GROUP_BYTES = 8 * MIB
 MAX_SHARDS = 1_000_000
 WORKING_BYTES = 80 * MIB  # a row group, the writer's buffers and what Arrow's allocator keeps
 COPIES = 10  # of a large document, between its file and its page
+# The runner adds the rest of both to what any task asks for.
+HELD, SCRATCH_PER_BYTE = WORKING_BYTES - LEAST_TABLE_BYTES, COPIES - READER_PER_BYTE
+ROWS = ".rows"  # the suffix of a staged file
 FRAME = struct.Struct("<qq")  # its rows' weight, and the length of the Arrow stream that holds them
 FIELDS = {"documents": int, "bytes": int, "skipped": int, "files": dict, "replaces": list}  # of the manifest
 
@@ -87,9 +96,7 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
     with (
         output.claim(options.overwrite),
         _work_folder(folder, options, "rows") as rows,
-        _work_folder(
-            folder, Running(), "shards"
-        ) as written,  # on the output's disk, whatever --work-dir says
+        _work_folder(folder, Running(), "shards") as written,  # on the output's disk, so not in --work-dir
     ):
         manifest = output.previous
         if manifest and not all(isinstance(manifest.get(key), kind) for key, kind in FIELDS.items()):
@@ -141,11 +148,13 @@ def _require_apart(folder: StoredPath, given: list[str], plan: Plan) -> None:
 def _build(
     plan: Plan, options: ShardOptions, engine: Engine, job: str, work: StoredPath, out: StoredPath
 ) -> Receipt:
-    size, reading = options.shard_bytes, options.reading
-    staged = [work / f"{task.key}.rows" for task in plan.tasks]
-    receipts, workers = _stage_all(plan, reading, Budget(options), engine, size, staged)
-    if cause := why_no_text(receipts):
-        raise BpeError(cause)
+    size, reading, budget = options.shard_bytes, options.reading, Budget(options)
+    require_memory(budget, plan.tasks, SCRATCH_PER_BYTE, HELD, reading=reading)
+    staged = TaskOutput(work / "tasks", Format("rows", 1), [task.key for task in plan.tasks])
+    (staged.folder / STATE).mkdir(parents=True, exist_ok=True)  # the output's claim covers it
+    spec = TaskSpec("Reading", _stage, (reading,), SCRATCH_PER_BYTE, HELD)
+    by_task = run_tasks(spec, plan.tasks, reading, staged, engine, budget)
+    receipts = [by_task[task] for task in sorted(by_task)]
     schemas = (pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(receipt["schema"]))) for receipt in receipts)
     schema = storable(functools.reduce(merged, schemas))
     edges = [0, *accumulate(receipt["bytes"] + receipt["documents"] for receipt in receipts)]
@@ -159,12 +168,14 @@ def _build(
     for index in range(count):
         start, stop = edges[-1] * index // count, edges[-1] * (index + 1) // count
         ranges = [
-            RowRange(staged[task], start - edges[task], stop - edges[task])
+            RowRange(staged.stem(task).with_suffix(ROWS), start - edges[task], stop - edges[task])
             for task in range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
         ]
         path = out / f"part-{padded(index, count)}-{job}.parquet"
-        calls.append(Call(_write, (path, ranges, schema, reading.column), path.name, stop - start))
-    written = _run_missing(engine, "Writing", calls, workers)
+        arguments = path, engine.work_dir, ranges, schema, reading.column
+        calls.append(Call(_write_once, arguments, path.name, stop - start))
+    least = WORKING_BYTES + COPIES * max(receipt["largest"] for receipt in receipts)
+    written = engine.run("Writing", calls, budget.share(least, count).workers if budget.allows(least) else 1)
     # A document longer than a shard leaves the next ones without rows.
     kept = [index for index in range(count) if written[index]["documents"] or not index]
     keys = "documents", "bytes", "skipped", *(["left_out"] if reading.filters else [])
@@ -173,74 +184,22 @@ def _build(
     return {**totals, "files": {calls[index].name: written[index]["file"] for index in kept}}
 
 
-def _stage_all(
-    plan: Plan, reading: Reading, budget: Budget, engine: Engine, size: int, staged: list[StoredPath]
-) -> tuple[list[Receipt], int]:
-    """The receipts, and how many workers made them. As many may write, so that each document fits again."""
-    planned = max(task.memory for task in plan.tasks)
-    fixed = WORKING_BYTES + COPIES * max(MIB, *(task.largest for task in plan.tasks))
-    backoff = Backoff(budget, lambda reader: fixed + max(planned, reader))
-
-    def needs(reader: int, longest: int) -> int:
-        """Two more copies cover the further eighth that the reader is given."""
-        documents = max(fixed, WORKING_BYTES + (COPIES + 2) * longest)
-        return documents + max(planned, reader, backoff.reader_memory)
-
-    require_room(budget, plan.tasks, reading, needs)
-    while True:
-        share = backoff.share(max(len(plan.tasks), sum(task.size for task in plan.tasks) // size + 1))
-        reader = max(planned, backoff.reader_memory)
-        reader += (share.bytes - fixed - reader) // 8  # for the other columns, which planning did not see
-        allowance = Allowance((share.bytes - WORKING_BYTES - reader) // COPIES, reader, share.workers == 1)
-        calls = [
-            Call(_stage, (path, task, reading, allowance), task.name, task.size)
-            for path, task in zip(staged, plan.tasks, strict=True)
-        ]
-        with suggesting_a_budget(budget, lambda: plan.tasks, reading, needs), backoff.retrying(share):
-            return _run_missing(engine, "Reading", calls, share.workers), share.workers
-
-
-def _run_missing(engine: Engine, label: str, calls: Sequence[Call], workers: int) -> list[Receipt]:
-    """Each call's first argument is the file that it writes, with a receipt beside it."""
-    kept = [_kept(call.arguments[0]) for call in calls]
-    missing = [
-        call._replace(function=_with_receipt, arguments=(call.function, engine.work_dir, *call.arguments))
-        for call, receipt in zip(calls, kept, strict=True)
-        if not receipt
-    ]
-    made = iter(engine.run(label, missing, workers))
-    return [receipt or next(made) for receipt in kept]
-
-
-def _kept(path: StoredPath) -> Receipt | None:
-    receipt = read_sealed(path.with_name(f"{path.name}.json"))
-    return ReusedReceipt(receipt) if receipt and is_intact(path, receipt["file"]) else None
-
-
-def _with_receipt(write: Callable[..., Receipt], work: str | None, path: StoredPath, *rest: Any) -> Receipt:
-    with local_folder(path.parent, work) as folder:
-        receipt = write(local := folder / path.name, *rest) | {"file": describe_file(local)}
-        if isinstance(path, BucketPath):
-            path.upload(local)
-    write_sealed(path.with_name(f"{path.name}.json"), receipt)
-    return receipt
-
-
-def _stage(path: Path, task: Task, reading: Reading, allowance: Allowance) -> Receipt:
-    schema, totals = None, Counter(documents=0, bytes=0, skipped=0, left_out=0)
+def _stage(task_input: TaskInput, stem: Path, reading: Reading) -> Receipt:
+    """The receipt's "largest" is the bytes of a frame's rows, which decides how many workers may write."""
+    schema, largest, totals = None, 0, Counter(documents=0, bytes=0, skipped=0, left_out=0)
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with atomic_file(path) as file:
-        for table, skipped, left_out in read_rows(task, reading, allowance):
+    with atomic_file(path := stem.with_suffix(ROWS)) as file:
+        for table, skipped, left_out in read_rows(task_input.task, reading, task_input.allowance):
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
                 writer.write_batch(table)
             frame, text = sink.getvalue(), int(lengths(table[reading.column]).sum())
             file.write(FRAME.pack(text + len(table), len(frame)))
             file.write(frame)
-            schema = merged(schema or table.schema, table.schema)
+            schema, largest = merged(schema or table.schema, table.schema), max(largest, table.nbytes)
             totals.update(documents=len(table), bytes=text, skipped=skipped, left_out=left_out)
     serialized = (schema or pa.schema({reading.column: pa.string()})).serialize().to_pybytes().hex()
-    return {**totals, "schema": serialized}
+    return {**totals, "schema": serialized, "largest": largest, "files": {ROWS: describe_file(path)}}
 
 
 def _staged_rows(row_range: RowRange, column: str) -> Iterator[Any]:
@@ -259,7 +218,24 @@ def _staged_rows(row_range: RowRange, column: str) -> Iterator[Any]:
             position += weight
 
 
-def _write(path: Path, ranges: list[RowRange], schema: Any, column: str) -> Receipt:
+def _write_once(
+    path: StoredPath, work: str | None, ranges: list[RowRange], schema: Any, column: str
+) -> Receipt:
+    """A receipt beside the shard lets a later run keep it."""
+    receipt = read_sealed(path.with_suffix(".json"))
+    if receipt and is_intact(path, receipt["file"]):
+        return receipt
+    with local_folder(path.parent, work) as folder:
+        local = folder / path.name
+        receipt = {"documents": _write(local, ranges, schema, column), "file": describe_file(local)}
+        if isinstance(path, BucketPath):
+            path.upload(local)
+    write_sealed(path.with_suffix(".json"), receipt)
+    return receipt
+
+
+def _write(path: Path, ranges: list[RowRange], schema: Any, column: str) -> int:
+    """Return the number of rows."""
     others = [name for name in schema.names if name != column]
     options = {
         "use_dictionary": others,
@@ -279,4 +255,4 @@ def _write(path: Path, ranges: list[RowRange], schema: Any, column: str) -> Rece
                     held, size = [], 0
         if held:
             writer.write_table(pa.Table.from_batches(held))
-    return {"documents": documents}
+    return documents

@@ -10,6 +10,7 @@ import pytest
 from bpe_scale import BpeError, shard_corpus
 from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.jobs import shard as job
+from bpe_scale.runner.engine import Engine
 from bpe_scale.store.files import real_name, write_sealed
 from tests.corpus.corpora import (
     SEPARATOR,
@@ -177,6 +178,23 @@ def test_an_interrupted_job_keeps_the_old_shards_whole_and_resumes(monkeypatch):
     monkeypatch.setattr(job, "read_rows", None)
     assert [row["text"] for row in rewritten("a.jsonl", overwrite=True)] == DOCUMENTS
     assert written[3:] == sorted(files())[2:]
+
+
+def test_a_resumed_job_writes_with_no_more_workers_than_its_documents_allow(monkeypatch):
+    save_documents(Path("a.jsonl"), ["a" * 8_000_000] * 2)
+    run, writers = Engine.run, []
+
+    def stop_at_writing(engine, label, calls, workers):
+        if label == "Writing":
+            writers.append(workers)
+            raise KeyboardInterrupt
+        return run(engine, label, calls, workers)
+
+    monkeypatch.setattr(Engine, "run", stop_at_writing)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            rewritten("a.jsonl", workers=2, memory="420M", shard_size="8M")
+    assert writers == [1, 1]
 
 
 def test_only_overwrite_replaces_other_shards_and_a_damaged_one_is_made_again():
