@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
@@ -20,7 +21,6 @@ from bpe_scale.tokens.read.manifest import Layout, read_layout, require_one_fram
 from bpe_scale.tokens.read.stream import length_blocks, read_batches
 from bpe_scale.tokens.write.exports import EXPORT_FORMATS, Split, is_doubled, place_delimiter
 from bpe_scale.tokens.write.order import Shuffle, held_out
-from bpe_scale.tokens.write.writer import Writer
 
 EXPORT = Format("export", 1, "export")
 EXPORT_FILE = (  # .ds.loss is in exports of version 0.1
@@ -144,21 +144,25 @@ def _warn_of_pitfalls(layout: Layout, options: ExportOptions) -> None:
         log.warning("--tokenizer-name has no effect with --to %s: only datatrove stores a name.", to)
 
 
-def _batches(layouts: list[Layout]) -> Iterator[TokenBatch]:
-    """The documents that have tokens. Empty ones get no number, so they change no order."""
-    for layout in layouts:
-        for task in layout.tasks:
-            yield from read_batches(layout, task)
+def _batches(
+    layouts: list[Layout], options: ExportOptions, label: str
+) -> Iterator[tuple[TokenBatch, NDArray[np.bool_]]]:
+    """The documents, and which are held out. Empty ones get no number, so they change no order."""
+    with progress_bar(label, sum(layout.tokens for layout in layouts), options.quiet, " tokens") as advance:
+        for layout in layouts:
+            for batch in read_batches(layout):
+                yield batch, held_out(batch, layout.framing, options.val_fraction)
+                advance(len(batch.ids))
 
 
 def _plan_splits(layouts: list[Layout], dtype: str, tokenizer: str, options: ExportOptions) -> list[Split]:
     """Headers need each split's size in advance."""
     layout = layouts[0]
     total = sum(int(np.count_nonzero(lengths)) for lengths in length_blocks(layouts))
-    total_tokens = sum(task.tokens for each in layouts for task in each.tasks)
+    total_tokens = sum(each.tokens for each in layouts)
     if total == 0:
         raise BpeError(f"{layout.folder} holds no tokens. Encode a corpus that has text.")
-    held, held_tokens = _count_held_out(layouts, total, total_tokens, options)
+    held, held_tokens = _count_held_out(layouts, total, options) if options.val_fraction else (0, 0)
     stored = DTYPES["uint16" if dtype == "uint16" else "uint32"]
     dropped = 1 if is_doubled(layout.framing) else 0  # ids of each document
     sizes = ("train", total - held, total_tokens - held_tokens), ("val", held, held_tokens)
@@ -169,28 +173,20 @@ def _plan_splits(layouts: list[Layout], dtype: str, tokenizer: str, options: Exp
     ]
 
 
-def _count_held_out(
-    layouts: list[Layout], documents: int, tokens: int, options: ExportOptions
-) -> tuple[int, int]:
-    """How many of all those documents and tokens are for validation. It takes a pass over the ids."""
-    layout, val_fraction = layouts[0], options.val_fraction
-    if not val_fraction:
-        return 0, 0
+def _count_held_out(layouts: list[Layout], documents: int, options: ExportOptions) -> tuple[int, int]:
+    """How many documents and tokens are for validation. It takes a pass over the ids."""
     if documents == 1:
         raise BpeError(
-            f"{layout.folder} has one document, and --val-fraction holds out whole ones. "
+            f"{layouts[0].folder} has one document, and --val-fraction holds out whole ones. "
             "Encode with --lines or --document-separator to cut a text file into documents."
         )
     held = held_tokens = 0
-    with progress_bar("splitting", tokens, options.quiet, " tokens") as advance:
-        for batch in _batches(layouts):
-            lengths = batch.lengths[held_out(batch, layout.framing, val_fraction)]
-            held, held_tokens = held + len(lengths), held_tokens + int(lengths.sum())
-            advance(len(batch.ids))
+    for batch, is_val in _batches(layouts, options, "splitting"):
+        held, held_tokens = held + int(is_val.sum()), held_tokens + int(batch.lengths[is_val].sum())
     if held in (0, documents):
         share, remedy = ("all", "smaller") if held else ("none", "larger")
         raise BpeError(
-            f"--val-fraction {val_fraction} holds out {share} of the {documents:,} documents, "
+            f"--val-fraction {options.val_fraction} holds out {share} of the {documents:,} documents, "
             f"since a hash of each one's ids decides. Give a {remedy} fraction, or more documents."
         )
     return held, held_tokens
@@ -199,22 +195,17 @@ def _count_held_out(
 def _copy_documents(
     layouts: list[Layout], splits: list[Split], output: Output, options: ExportOptions
 ) -> None:
-    export_format, framing, dtype = EXPORT_FORMATS[options.to], layouts[0].framing, splits[0].dtype
-    seed = options.shuffle
+    export_format, seed = EXPORT_FORMATS[options.to], options.shuffle
     writers = [export_format.writer(split, output.create) for split in splits]
     shuffles = [] if seed is None else [Shuffle(seed, output.staging / split.name) for split in splits]
-    sinks: list[Writer] = [*shuffles] or writers
-    tokens = sum(split.tokens for split in splits)
-    with progress_bar("exporting", tokens, options.quiet, " tokens") as advance:
-        for batch in _batches(layouts):
-            is_val = held_out(batch, framing, options.val_fraction)
-            batch = batch._replace(ids=batch.ids.astype(dtype, copy=False))
-            batch = place_delimiter(batch, framing, export_format.delimiter_first)
-            for sink, chosen in zip(sinks, (~is_val, is_val), strict=False):
-                if chosen.any():
-                    sink.write(batch if chosen.all() else batch.take(np.flatnonzero(chosen)))
-            advance(len(batch.ids))
+    for batch, is_val in _batches(layouts, options, "exporting"):
+        batch = batch._replace(ids=batch.ids.astype(splits[0].dtype, copy=False))
+        batch = place_delimiter(batch, layouts[0].framing, export_format.delimiter_first)
+        for sink, chosen in zip(shuffles or writers, (~is_val, is_val), strict=False):
+            if chosen.any():
+                sink.write(batch if chosen.all() else batch.take(np.flatnonzero(chosen)))
     if shuffles:
+        tokens = sum(split.tokens for split in splits)
         with progress_bar("shuffling", tokens, options.quiet, " tokens") as advance:
             for shuffle, writer in zip(shuffles, writers, strict=True):
                 for batch in shuffle.batches():

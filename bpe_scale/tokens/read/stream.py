@@ -43,17 +43,16 @@ def length_blocks(layouts: Iterable[Layout]) -> Iterator[NDArray[np.int64]]:
                 yield from read_lengths(task, cache=True)
 
 
-def read_batches(layout: Layout, task: TaskFiles) -> Iterator[TokenBatch]:
-    """A task's documents that have tokens. A batch holds at most BLOCK_TOKENS, or one larger one."""
-    with layout.noticing_replacement(), _reader(task.ids, vocab_size=layout.vocab_size) as read:
-        for lengths in read_lengths(task):
-            lengths = lengths[lengths > 0]
-            ends, first = np.cumsum(lengths), 0
-            while first < len(lengths):
-                start = ends[first] - lengths[first]
-                last = max(first + 1, int(np.searchsorted(ends, start + BLOCK_TOKENS, "right")))
-                yield TokenBatch(read(ends[last - 1] - start), ends[first:last] - start)
-                first = last
+def read_batches(layout: Layout) -> Iterator[TokenBatch]:
+    """The documents that have tokens. A batch holds at most BLOCK_TOKENS, or one larger document."""
+    for task in layout.tasks:
+        with layout.noticing_replacement(), _reader(task.ids, vocab_size=layout.vocab_size) as read:
+            for lengths in read_lengths(task):
+                ends = lengths[lengths > 0].cumsum()
+                while len(ends):
+                    count = max(1, int(ends.searchsorted(BLOCK_TOKENS, "right")))
+                    yield TokenBatch(read(ends[count - 1]), ends[:count])
+                    ends = ends[count:] - ends[count - 1]
 
 
 def read_masks(layout: Layout) -> Iterator[NDArray[np.bool_]]:

@@ -4,6 +4,7 @@ A chat model's files name its end of turn as the EOS, since generation must stop
 with another token in pretraining, and no file says which. Only that token's spelling shows it.
 """
 
+import json
 import re
 
 from bpe_scale.errors import BpeError
@@ -57,17 +58,10 @@ def _end_of_text(model: Model) -> str:
 
 def _ends_turns(model: Model, eos: str, has_alternative: bool) -> bool:
     """A tokenizer is often copied without its chat template, so the spelling counts as well."""
-    templates = _text_in(model.metadata.config.get("chat_template"))
-    if eos in templates or "eos_token" in templates:
+    templates = json.dumps(model.metadata.config.get("chat_template"))  # one, or several with names
+    if json.dumps(eos)[1:-1] in templates or "eos_token" in templates:
         return True
     return has_alternative and bool(_END_OF_TURN.fullmatch(_words(eos)))
-
-
-def _text_in(templates: object) -> str:
-    """A model has one template, or a list or mapping of named ones."""
-    if isinstance(templates, dict | list):
-        return "\n".join(map(_text_in, templates.values() if isinstance(templates, dict) else templates))
-    return templates if isinstance(templates, str) else ""
 
 
 def _words(token: str) -> str:
