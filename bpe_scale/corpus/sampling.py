@@ -65,11 +65,11 @@ def _sample(
     step = max(1, math.ceil(len(parts) / MOST_PARTS))
     chosen = parts[::step]
     for part in chosen:
-        reader = open_sampler(part.shard, reading)
+        reader = open_sampler(part, reading, named)
         assert isinstance(reader, RecordReader)
         room = MOST_BYTES // len(chosen)
         try:
-            for record in islice(reader.records(part, named), MOST_RECORDS // len(chosen)):
+            for record in islice(reader.records(), MOST_RECORDS // len(chosen)):
                 if record.fields is not None:
                     yield reader, record.where, record.fields
                 if (room := room - record.size) < 0:

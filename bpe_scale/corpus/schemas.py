@@ -15,16 +15,13 @@ MAX_COLUMNS = 2000  # and fields within one; more come from JSON keys that are d
 MAX_LEVELS = 31
 _MISMATCH = pa.ArrowException, OverflowError, TypeError, UnicodeError, RecursionError
 
-
-def as_text(value: Any) -> bytes | None:
-    """A string as it is, and any other value as JSON."""
-    if value is None:
-        return None
-    return to_utf8(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
-def _text_array(values: Iterable[Any]) -> Any:
-    return pa.array([as_text(value) for value in values], pa.string())
+def text_array(values: Iterable[Any]) -> Any:
+    """Strings as they are, and any other value as JSON."""
+    texts = (value if value is None or isinstance(value, str) else _as_json(value) for value in values)
+    return pa.array([None if text is None else to_utf8(text) for text in texts], pa.string())
 
 
 def _levels(kind: Any) -> Iterator[list[Any]]:
@@ -60,7 +57,7 @@ def array_of(values: Sequence[Any]) -> Any:
             return pa.array(values, kind)
     except _MISMATCH:
         pass
-    return _text_array(values)
+    return text_array(values)
 
 
 def require_few(names: Sequence[str]) -> None:
@@ -103,7 +100,7 @@ def conformed(rows: Any, schema: Any) -> Any:
         if column.type != field.type:
             try:
                 column = (
-                    _text_array(column.to_pylist()) if field.type == pa.string() else column.cast(field.type)
+                    text_array(column.to_pylist()) if field.type == pa.string() else column.cast(field.type)
                 )
             except _MISMATCH as error:
                 raise BpeError(

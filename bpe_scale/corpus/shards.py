@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
 
-from bpe_scale.documents.batch import offsets_of, to_utf8
-from bpe_scale.documents.columns import repeated
+from bpe_scale.documents.batch import joined, offsets_of, to_utf8
+from bpe_scale.documents.columns import as_array
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 from bpe_scale.store.paths import FileInfo
@@ -31,6 +32,7 @@ FORMATS = {  # by suffix
     **dict.fromkeys(("txt", "text"), "text"),
 }
 SUFFIXES = ".parquet, .arrow, .jsonl, .json, .csv, .tsv or .txt"
+UTF8 = "utf-8", "utf-8-sig"
 CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 NOT_TEXT = re.compile(r"xlsx?|docx?|pdf|zip|tar|tgz|lz4|7z|rar|orc|avro|npy|pkl|bin|idx|warc|wet")
 NOT_DOCUMENTS = re.compile(  # the suffixes of source code and settings
@@ -49,7 +51,10 @@ class PartitionColumn(NamedTuple):
         return int(self.text) if self.text and self.is_integer else self.text
 
     def array(self, rows: int) -> Any:
-        return repeated(self.text, rows, self.is_integer)
+        kind = pa.int64() if self.is_integer else pa.string()
+        if self.text is None:
+            return pa.nulls(rows, kind)
+        return as_array(joined([self.text.encode()] * rows), pa.string()).cast(kind)
 
 
 def partition_texts(path: str, root: str) -> dict[str, str | None]:
@@ -88,6 +93,11 @@ class Shard(NamedTuple):
     @property
     def has_columns(self) -> bool:
         return self.format != "text" or bool(self.partition)
+
+    @property
+    def expansion(self) -> int:
+        """Bytes of text for each that is stored, as a guess for the progress bar."""
+        return 4 if self.codec else 1
 
 
 def is_one_document(shard: Shard, reading: Reading) -> bool:
@@ -146,8 +156,14 @@ class ShardPart(NamedTuple):
     size: int  # bytes of text, estimated
     memory: int  # the most that reading holds at once, estimated, beside a document larger than a batch
     digest: str = ""  # of whatever planning has read of the shard
-    is_planned: bool = True  # else it is the whole of a small file, which planning did not open
+    is_planned: bool = True
     cuts: BoundaryFinder | None = None  # where a text file that is one document may be cut
+
+
+def unplanned(shard: Shard, memory: int = 0) -> ShardPart:
+    """The whole of a shard that has not been opened."""
+    size = shard.file.size
+    return ShardPart(shard, 0, size, size * shard.expansion, memory, is_planned=False)
 
 
 class Allowance(NamedTuple):

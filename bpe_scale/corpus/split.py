@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from bpe_scale.corpus.formats.base import ObjectReading, RowBatch
 from bpe_scale.documents.batch import Batch, Mask, to_utf8
-from bpe_scale.documents.columns import array_batches, as_booleans, with_nulls
+from bpe_scale.documents.columns import array_batches, as_booleans
 from bpe_scale.documents.iterables import documents_of
 from bpe_scale.settings import Reading
 
@@ -37,29 +37,17 @@ def split_texts(texts: Any, reading: Reading) -> Iterator[bytes]:
     return (text for text in documents if not is_left_out(text, reading))
 
 
-def split_batch(batch: Batch, reading: Reading) -> Batch:
-    """For a batch of whole documents."""
-    return leaving_out(batch, _failing(batch, reading))
-
-
 def split_rows(rows: RowBatch, reading: Reading) -> RowBatch:
     if not len(rows.table):
         return rows
     batches = array_batches(rows.table[reading.column])
-    failing = np.concatenate([_failing(batch._replace(skipped=rows.skipped), reading) for batch in batches])
+    failing = np.concatenate([on_other_side(one._replace(skipped=rows.skipped), reading) for one in batches])
     table = rows.table.filter(as_booleans(~failing))
     return RowBatch(table, rows.skipped, rows.left_out + int(failing.sum()))
 
 
-def leaving_out(batch: Batch, failing: Mask) -> Batch:
-    """Leave out those documents too, as a reader does for --where."""
-    if batch.left_out is not None:
-        failing = failing | batch.left_out
-    others = {name: with_nulls(column, failing) for name, column in batch.others.items()}
-    return batch.leaving_out(failing)._replace(others=others)
-
-
-def _failing(batch: Batch, reading: Reading) -> Mask:
+def on_other_side(batch: Batch, reading: Reading) -> Mask:
+    """For a batch of whole documents."""
     data, bounds = batch.data.data, pairwise(batch.offsets.tolist())
     if isinstance(reading, ObjectReading):
         failing = _other_side((_spoken(bytes(data[start:stop]), reading) for start, stop in bounds), reading)

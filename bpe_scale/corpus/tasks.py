@@ -7,24 +7,19 @@ become about eight, each a bundle of whole files.
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple, Protocol
-
-import numpy as np
 
 from bpe_scale.corpus import split
 from bpe_scale.corpus.discovery.find import find_shards, given_paths, identified
 from bpe_scale.corpus.filter.conditions import conditions_of
-from bpe_scale.corpus.formats import open_reader, reader_for
-from bpe_scale.corpus.formats.base import READER_BUFFERS, UNDIVIDED, Others, Reader, RowBatch
-from bpe_scale.corpus.formats.streams import EXPANSION
-from bpe_scale.corpus.shards import Allowance, BoundaryFinder, Shard, ShardPart, is_one_document
+from bpe_scale.corpus.formats import open_reader
+from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Reader, RowBatch
+from bpe_scale.corpus.shards import Allowance, BoundaryFinder, Shard, ShardPart, is_one_document, unplanned
 from bpe_scale.documents.batch import Batch
 from bpe_scale.documents.columns import coalesced
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
-from bpe_scale.native import reuse
 from bpe_scale.progress import advance
 from bpe_scale.settings import Paths, Reading
 from bpe_scale.store.buckets import StoredPath
@@ -106,21 +101,24 @@ def plan_tasks(
 
 
 def _tasks(
-    found: list[Shard], reading: Reading, cuts: CutFinder | None, unopened: set[Shard], keep: Sequence[str]
+    found: list[Shard],
+    reading: Reading,
+    cuts: CutFinder | None,
+    unopened: set[Shard],
+    keep: Sequence[str],
 ) -> list[Task]:
     """To open every small file would be to read the corpus twice, so one of each kind is sampled."""
     samples = {(shard.format, shard.codec): shard for shard in reversed(found) if shard in unopened}
     memory = {
-        kind: open_reader(shard, reading, keep=keep).plan()[0].memory for kind, shard in samples.items()
+        kind: open_reader(unplanned(shard), reading, keep=keep).plan()[0].memory
+        for kind, shard in samples.items()
     }
 
     def parts_of(shard: Shard) -> list[ShardPart]:
         if shard in unopened:
-            size = shard.file.size
-            text = size * (EXPANSION if shard.codec else 1)
-            return [ShardPart(shard, 0, size, text, memory[shard.format, shard.codec], is_planned=False)]
+            return [unplanned(shard, memory[shard.format, shard.codec])]
         whole = is_one_document(shard, reading) and not cuts
-        return open_reader(shard, reading, keep=keep).plan(UNDIVIDED if whole else TASK_BYTES)
+        return open_reader(unplanned(shard), reading, keep=keep).plan(UNDIVIDED if whole else TASK_BYTES)
 
     if any(shard.file.is_remote for shard in found):
         with ThreadPoolExecutor(PLANNING_THREADS) as threads:
@@ -180,11 +178,8 @@ def read_task(
     def batches() -> Iterator[Batch]:
         for part in task.parts:
             counts.append(0)
-            if part.shard.format != "parquet":
-                reuse.take(READER_BUFFERS)  # to free them
-            reader = open_reader(part.shard, reading, allowance, task.keep)
-            read = partial(_split_batches, reader) if reading.val_fraction else reader.batches
-            for batch in read(part, others or {}):
+            reader = open_reader(part, reading, allowance, task.keep, others)
+            for batch in _split_batches(reader, allowance) if reading.val_fraction else reader.batches():
                 counts[-1] += batch.documents - batch.continued
                 yield batch
 
@@ -198,27 +193,29 @@ def read_task(
     advance(unreported)
 
 
-def _split_batches(reader: Reader, part: ShardPart, others: Others) -> Iterator[Batch]:
+def _split_batches(reader: Reader, allowance: Allowance) -> Iterator[Batch]:
     """A part's batches, in which the documents on the other side of --val-fraction are left out."""
-    reading, batches = reader.reading, reader.batches(part, others)
+    part, reading = reader.part, reader.reading
     if not (part.cuts and is_one_document(part.shard, reading)):
-        return (split.split_batch(batch, reading) for batch in batches)
+        return (batch.leaving_out(split.on_other_side(batch, reading)) for batch in reader.batches())
     # The document comes in pieces, and its start may be another task's.
     whole = part._replace(start=0, stop=part.shard.file.size)
+    from_start = open_reader(whole, reading, allowance, reader.keep, reader.others).batches()
     first, head = [], b""
-    for batch in reader.batches(whole, others) if part != whole else batches:
+    for batch in from_start:
         first.append(batch)
         head += batch.data[: split.HASHED_BYTES].tobytes()
         if len(head) >= split.HASHED_BYTES:
             break
     if split.is_left_out(head, reading):
-        return (split.leaving_out(batch, np.ones(1, bool)) for batch in first[:1] if not part.start)
-    return chain(first, batches) if part == whole else batches
+        return (batch.leaving_out(True) for batch in first[:1] if not part.start)
+    return chain(first, from_start) if part == whole else reader.batches()
 
 
 def read_rows(task: Task, reading: Reading, allowance: Allowance) -> Iterator[RowBatch]:
     """A task's documents with all of their columns."""
-    for reader, parts in groupby(task.parts, lambda part: reader_for(part.shard)):
-        for rows in reader.row_batches(parts, reading, allowance):
+    readers = (open_reader(part, reading, allowance) for part in task.parts)
+    for kind, alike in groupby(readers, lambda reader: type(reader)):
+        for rows in kind.row_batches(alike, reading.column):
             yield split.split_rows(rows, reading) if reading.val_fraction else rows
             advance(rows.table[reading.column].nbytes)

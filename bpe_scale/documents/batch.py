@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     continued: int = 0  # 1 if the first document carries on the previous batch's last
     others: Mapping[str, Any] = {}  # the other columns that were asked for, as Arrow arrays of strings
     locate: Callable[[int], str] = "document {}".format  # from an index to a place, such as "a.jsonl, line 2"
-    left_out: Mask | None = None  # rows that fail --where or --split; they are empty, and null in `others`
+    left_out: Mask | None = None  # rows that fail --where or --split; they are empty
     kept: tuple[Any, ...] = ()  # the columns of --keep in their own types, as record batches end to end
 
     @property
@@ -44,9 +44,12 @@ class Batch(NamedTuple):
         bad[[*indices]] = True
         return self._emptied(bad)._replace(skipped=self.skipped + len(indices))
 
-    def leaving_out(self, failing: Mask) -> "Batch":
-        """The batch with those documents emptied, and marked as left out."""
-        return self._emptied(failing)._replace(left_out=failing) if failing.any() else self
+    def leaving_out(self, failing: Mask | bool) -> "Batch":
+        """The batch with those documents emptied, and marked as left out too. True stands for all."""
+        if failing is False or not np.any(failing):
+            return self
+        left_out = failing | (np.zeros(self.documents, bool) if self.left_out is None else self.left_out)
+        return self._emptied(left_out)._replace(left_out=left_out)
 
     def _emptied(self, which: Mask) -> "Batch":
         lengths = np.diff(self.offsets)

@@ -46,22 +46,9 @@ def as_array(batch: Batch, kind: Any, validity: Any = None) -> Any:
     )
 
 
-def repeated(text: str | None, count: int, is_integer: bool = False) -> Any:
-    """An array of one value, as text or as the integer that it spells."""
-    kind = pa.int64() if is_integer else pa.string()
-    if text is None:
-        return pa.nulls(count, kind)
-    return as_array(batching.joined([text.encode()] * count), pa.string()).cast(kind)
-
-
 def as_booleans(mask: Mask) -> Any:
     bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
-
-
-def with_nulls(array: Any, which: Mask) -> Any:
-    buffers = [as_booleans(~which).buffers()[1], pa.py_buffer(np.arange(len(array), dtype=np.int64))]
-    return array.take(pa.Array.from_buffers(pa.int64(), len(array), buffers))
 
 
 def passing_rows(batches: Iterable[Batch]) -> Iterator[Batch]:

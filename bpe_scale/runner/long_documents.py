@@ -6,13 +6,12 @@ takes a fraction of the memory that a job does for each byte, so a refusal reads
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpe_scale.corpus.formats import reader_for
-from bpe_scale.corpus.formats.streams import UTF8, blocks, is_plain
-from bpe_scale.corpus.shards import Allowance, ReaderNeedsMemory, ShardPart
+from bpe_scale.corpus.formats import open_reader
+from bpe_scale.corpus.shards import UTF8, Allowance, ReaderNeedsMemory, ShardPart
 from bpe_scale.corpus.tasks import Task, read_task
 from bpe_scale.documents.batch import BATCH_BYTES
 from bpe_scale.errors import BpeError, DocumentTooLarge
@@ -117,10 +116,10 @@ def _longest_possible(part: ShardPart, reading: Reading) -> int:
 
 def _longest_line(part: ShardPart, reading: Reading) -> int:
     """Of those that start in the part. No line is held."""
-    reader = reader_for(part.shard)(part.shard, reading)
-    left = part.stop - part.start if is_plain(reader) else MOST_MEASURED_BYTES
+    reader: Any = open_reader(part, reading)
+    left = part.stop - part.start if reader.is_plain else MOST_MEASURED_BYTES
     longest = current = 0
-    for block in blocks(reader, part.start):
+    for block in reader.blocks(part.start):
         first, *others = map(len, block.split(b"\n"))
         longest = max(longest, current + first, *others)
         current = others[-1] if others else current + first

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from bpe_scale import BpeError
 from bpe_scale.corpus.tasks import plan_tasks
+from bpe_scale.documents.columns import passing_rows
 from bpe_scale.settings import Reading
 from tests.corpus.corpora import csv_rows, json_lines, read, read_batches, save, save_table, shrink
 
@@ -129,14 +130,14 @@ def test_a_field_of_csv_takes_the_type_of_the_value(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.jsonl"])
-def test_nested_fields_are_filtered_and_other_columns_are_null_where_a_row_fails(tmp_path, name):
+def test_nested_fields_are_filtered_and_other_columns_follow_the_rows_that_pass(tmp_path, name):
     path = saved(tmp_path / name, [{"a": {"b": 1}, "c": "p"}, None, {"a": None}, {"a": {"b": 2}, "c": "q"}])
     assert passing(path, "x.a.b = null") == [1, 2]
     with pytest.raises(BpeError, match=r'"x\.a\.d"'):
         passing(path, "x.a.d = null")
     [batch] = read_batches(path, others=["x.c"], where="x.a.b > 1")
     assert batch.left_out.tolist() == [True, True, True, False]
-    assert batch.others["x.c"].to_pylist() == [None, None, None, "q"]
+    assert [each.others["x.c"].to_pylist() for each in passing_rows([batch])] == [["q"]]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -13,11 +13,18 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import combinations, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bpe_scale.corpus.formats import open_sampler
-from bpe_scale.corpus.formats.streams import head
-from bpe_scale.corpus.shards import CODECS, FORMATS, NOT_DOCUMENTS, Shard, format_of, suffix_and_codec
+from bpe_scale.corpus.shards import (
+    CODECS,
+    FORMATS,
+    NOT_DOCUMENTS,
+    Shard,
+    format_of,
+    suffix_and_codec,
+    unplanned,
+)
 from bpe_scale.errors import BpeError
 from bpe_scale.settings import Reading
 from bpe_scale.store.inputs import list_folder, look_up
@@ -209,10 +216,10 @@ def refuse_copies(shards: Sequence[Shard], reading: Reading) -> None:
 
 
 def _first_text(shard: Shard, reading: Reading) -> bytes:
-    reader = open_sampler(shard, reading)
+    reader: Any = open_sampler(unplanned(shard), reading, {})
     with suppress(BpeError):  # the job will report it
         if shard.format == "text":
-            return head(reader)
-        for batch in reader.batches(reader.plan()[0], {}):
-            return batch.data.tobytes()
+            return bytes(reader.head())
+        for batch in reader.batches():
+            return bytes(batch.data)
     return b""

@@ -110,8 +110,10 @@ class Condition:
             raise self.unfit(str(value).lower(), remedy)
         return self._compare(value, wanted)
 
-    def holds_for_csv(self, field: str) -> bool:
+    def holds_for_csv(self, field: str | None) -> bool:
         """A field has no type, so it takes the literal's: a number, true or false, or else text."""
+        if field is None:
+            return self.accepts_null
         number = _number(field)
         if (not field and "" not in self._texts) or (self._bare_numbers and number != number):
             return self.accepts_null

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 
-from bpe_scale.corpus.formats.base import UNLIMITED, ObjectReading, Reader
-from bpe_scale.corpus.shards import MIB, Allowance, Shard
+from bpe_scale.corpus.formats.base import ObjectReading, Others, Reader
+from bpe_scale.corpus.shards import MIB, Allowance, ShardPart
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import Reading
 
+UNLIMITED = Allowance()
 READERS = {  # each one's module and class; a job imports only those that it uses
     "parquet": ("parquet.reader", "ParquetReader"),
     "arrow": ("arrow", "ArrowReader"),
@@ -19,24 +20,24 @@ READERS = {  # each one's module and class; a job imports only those that it use
 
 
 def open_reader(
-    shard: Shard, reading: Reading, allowance: Allowance = UNLIMITED, keep: Sequence[str] = ()
+    part: ShardPart,
+    reading: Reading,
+    allowance: Allowance = UNLIMITED,
+    keep: Sequence[str] = (),
+    others: Others | None = None,
 ) -> Reader:
-    if not isinstance(reading, ObjectReading):
-        return reader_for(shard)(shard, reading, allowance, keep)
+    module, name = READERS[part.shard.format]
     with no_fork():
-        from bpe_scale.corpus.formats.objects import object_reader_for
-    return object_reader_for(shard)(shard, reading, allowance, keep)
-
-
-def open_sampler(shard: Shard, reading: Reading) -> Reader:
-    """For a look at a few records before the job, which will give the warnings. It ignores --where."""
-    reader = open_reader(shard, replace(reading, where=None), Allowance(4 * MIB, is_final=False))
-    reader.warns = False
+        if isinstance(reading, ObjectReading):
+            kind = import_module(f"{__name__}.objects").object_reader_for(part.shard)
+        else:
+            kind = getattr(import_module(f"{__name__}.{module}"), name)
+    reader: Reader = kind(part, reading, allowance, keep, others or {})
     return reader
 
 
-def reader_for(shard: Shard) -> type[Reader]:
-    module, name = READERS[shard.format]
-    with no_fork():
-        reader: type[Reader] = getattr(import_module(f"{__name__}.{module}"), name)
+def open_sampler(part: ShardPart, reading: Reading, others: Others) -> Reader:
+    """For a look at a few records before the job, which will give the warnings. It ignores --where."""
+    reader = open_reader(part, replace(reading, where=None), Allowance(4 * MIB, is_final=False), (), others)
+    reader.warns = False
     return reader

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bpe_scale.corpus.formats.base import UNDIVIDED, Others, decoding, refuse_lfs_pointer
+from bpe_scale.corpus.formats.base import UNDIVIDED, decoding, refuse_lfs_pointer
 from bpe_scale.corpus.formats.tables import FieldPath, TableReader
 from bpe_scale.corpus.shards import MIB, Shard, ShardPart, even_ranges
 from bpe_scale.documents import batch as batching
 from bpe_scale.documents.batch import Batch
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import lazy
 from bpe_scale.store.files import checksum
 from bpe_scale.store.inputs import open_file, read_bytes
 
@@ -39,7 +40,8 @@ class ArrowReader(TableReader):
             refuse_lfs_pointer(shard)
             raise BpeError(f"{shard.name} is truncated or is not an Arrow file. Fetch or write it again.")
         with _opened(shard) as (source, ipc, release):
-            self.check_columns(ipc.schema)
+            self.schema = ipc.schema
+            self.check_columns()
             start, allocated = source.tell(), pa.total_allocated_bytes()
             count = ipc.num_record_batches if _is_file(ipc) else 1
             first = (ipc.get_batch(0) if count else None) if _is_file(ipc) else next(iter(ipc), None)
@@ -66,7 +68,9 @@ class ArrowReader(TableReader):
             for start, stop in even_ranges(sizes, task_bytes)
         ]
 
-    def record_batches(self, part: ShardPart, path: FieldPath | None = None) -> Iterator[Any]:
+    def record_batches(self, path: FieldPath | None = None) -> Iterator[Any]:
+        part = self.part
+        self.require_memory(part.memory, "its buffers")
         is_copied = part.memory > BASE_MEMORY
         with _opened(self.shard) as (source, ipc, release):
             if is_copied and not self.shard.file.is_remote:  # planning saw only the first record batch
@@ -83,16 +87,18 @@ class ArrowReader(TableReader):
                     yield rows.slice(first, step)
                     release()
 
+    @lazy
     def schema(self) -> Any:
         with _opened(self.shard) as (_, ipc, _):
             return ipc.schema
 
-    def rows_before(self, part: ShardPart) -> int:
+    def rows_before(self) -> int:
         with _opened(self.shard) as (source, ipc, _):
-            return sum(map(len, _stored_batches(source, ipc, 0, part.start)))
+            return sum(map(len, _stored_batches(source, ipc, 0, self.part.start)))
 
-    def batches(self, part: ShardPart, others: Others) -> Iterator[Batch]:
-        return super().batches(self.planned(part), others)
+    def batches(self) -> Iterator[Batch]:
+        self.plan_part()
+        return super().batches()
 
 
 @contextmanager

@@ -5,22 +5,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_scale.corpus.filter.conditions import Condition, Unfit, conditions_of
+from bpe_scale.corpus.filter.conditions import Unfit, conditions_of
 from bpe_scale.corpus.shards import MIB, Allowance, ReaderNeedsMemory, Shard, ShardPart
 from bpe_scale.documents.batch import Batch
 from bpe_scale.documents.columns import invalid_documents
 from bpe_scale.errors import BpeError, DocumentTooLarge
+from bpe_scale.native import reuse
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 from bpe_scale.store.inputs import read_bytes
 
 READER_BUFFERS = "reader"  # in `reuse`. Only the decoder of Parquet's pages leaves any
 UNDIVIDED = 1 << 62  # as a task's bytes: the whole shard is one part
-UNLIMITED = Allowance()
 CHAT_COLUMNS = (
     {"messages"},
     {"conversations"},
@@ -66,15 +66,15 @@ class RowBatch(NamedTuple):
 
 
 class Reader(ABC):
-    """Reads one shard, in which every record is one document. Creating a reader opens nothing."""
+    """Reads one part of a shard, in which every record is one document. Creating a reader opens nothing."""
 
     def __init__(
-        self, shard: Shard, reading: Reading, allowance: Allowance = UNLIMITED, keep: Sequence[str] = ()
+        self, part: ShardPart, reading: Reading, allowance: Allowance, keep: Sequence[str], others: Others
     ) -> None:
-        """`keep` names the columns for `Batch.kept`."""
-        self.conditions, self.keep = conditions_of(reading.where), keep
-        self.shard, self.reading, self.memory = shard, reading, allowance.memory
-        self.partition = {column.name: column for column in shard.partition}
+        """`keep` names the columns for `Batch.kept`, and `others` those for `Batch.others`."""
+        self.conditions, self.keep, self.others = conditions_of(reading.where), keep, others
+        self.part, self.shard, self.reading, self.memory = part, part.shard, reading, allowance.memory
+        self.partition = {column.name: column for column in part.shard.partition}
         self.limit = min(allowance.document_bytes, MAX_DOCUMENT_BYTES)
         self.skips = reading.on_bad_record == "skip"
         self._is_final = allowance.is_final or self.limit == MAX_DOCUMENT_BYTES
@@ -82,44 +82,40 @@ class Reader(ABC):
 
     @abstractmethod
     def plan(self, task_bytes: int = UNDIVIDED) -> list[ShardPart]:
-        """Cut the shard into parts of about that much text. Refuse it if a first look shows a fault."""
+        """Cut the whole shard into parts of about that much text. Refuse it if a first look shows a fault."""
 
     @abstractmethod
-    def batches(self, part: ShardPart, others: Others) -> Iterator[Batch]:
-        """A part's documents in order, with the same rows of the `others` columns.
-
-        A row that fails the conditions is an empty document, which `Batch.left_out` marks.
-        """
+    def batches(self) -> Iterator[Batch]:
+        """The part's documents in order. A row that fails the conditions is empty, and is `left_out`."""
 
     @classmethod
     @abstractmethod
-    def row_batches(
-        cls, parts: Iterable[ShardPart], reading: Reading, allowance: Allowance
-    ) -> Iterator[RowBatch]:
-        """The rows that pass, with every column in its own type. Several small files may share a batch."""
+    def row_batches(cls, readers: Iterable[Self], column: str) -> Iterator[RowBatch]:
+        """The rows that pass, with the text as `column` and the rest in their own types.
 
-    @property
-    def named_columns(self) -> Others:
-        """Those that --where and --keep name."""
-        return dict.fromkeys(self.keep, "--keep") | {each.column: "--where" for each in self.conditions}
+        Several small files may share a batch.
+        """
 
-    def partition_passes(self, condition: Condition) -> bool:
-        """For a condition on a partition column. Like a CSV field, a folder's name has no type of its own."""
-        text = self.partition[condition.column].text
-        try:
-            return condition.accepts_null if text is None else condition.holds_for_csv(text)
-        except Unfit as unfit:
-            raise unfit.refusal(self.shard.name) from None
+    def partition_fails(self, own: Container[str] = ()) -> bool:
+        """Whether a partition column fails a condition. The file's `own` columns hide those of their names.
 
-    def planned(self, part: ShardPart) -> ShardPart:
-        """The part as planning would have made it, with the same checks."""
-        if not part.is_planned:
-            (part,) = self.plan()
-            self.require_memory(part.memory, "its buffers")
-        return part
+        Like a CSV field, a folder's name has no type of its own.
+        """
+        fails = False
+        for condition in self.conditions:
+            if (column := self.partition.get(condition.column)) and column.name not in own:
+                try:
+                    fails |= not condition.holds_for_csv(column.text)
+                except Unfit as unfit:
+                    raise unfit.refusal(self.shard.name) from None
+        return fails
 
     def require_memory(self, memory: int, what: str) -> None:
-        """Call this before allocating for `what`, such as "its pages", that planning may not have seen."""
+        """Call this before allocating for `what`, such as "its pages".
+
+        `memory` does not count the buffers that an earlier reader left, so they go unless they were taken.
+        """
+        reuse.take(READER_BUFFERS)
         if memory > self.memory:
             raise ReaderNeedsMemory(f"{self.shard.name} needs {-(-memory // MIB)}M for {what}.", memory)
 

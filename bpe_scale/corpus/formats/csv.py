@@ -9,17 +9,18 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bpe_scale.corpus.filter.conditions import BadRecord, Condition
-from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Where, listing
+from bpe_scale.corpus.formats.base import UNDIVIDED, Where, listing
 from bpe_scale.corpus.formats.records import ParsedRecord, RecordReader
-from bpe_scale.corpus.formats.streams import ENCODING_REMEDY, byte_ranges, head, text_blocks
+from bpe_scale.corpus.formats.streams import ENCODING_REMEDY
 from bpe_scale.corpus.shards import MIB, Allowance, ShardPart, suffix_and_codec
 from bpe_scale.documents import batch as batching
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import lazy
 from bpe_scale.store.files import checksum
 
 DELIMITERS = ",;\t|"
@@ -92,48 +93,43 @@ class _LongRow(Exception):
     pass
 
 
-class _Stream(io.RawIOBase):
-    """Blocks as a file."""
+class _Stream(io.BufferedIOBase):
+    """Blocks as a file for `TextIOWrapper`, which takes a block of any size."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._rest = filter(None, blocks), memoryview(b"")
+        self._blocks = filter(None, blocks)
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._blocks, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
-        return count
+    def read1(self, size: int = -1) -> bytes:
+        return next(self._blocks, b"")
 
 
 class CsvReader(RecordReader):
     holds = staticmethod(Condition.holds_for_csv)
 
-    @cached_property
+    @lazy
     def _dialect(self) -> CsvDialect:
         kind = self.reading.format or suffix_and_codec(self.shard.file)[0]
-        sample = head(self).decode(errors="replace")
+        sample = self.head().decode(errors="replace")
         return dialect_of(sample, self.reading.column, self.reading.delimiter, "\t" if kind == "tsv" else ",")
 
     def plan(self, task_bytes: int = UNDIVIDED) -> list[ShardPart]:
-        digest = checksum(head(self))
-        self._header(CsvReader(self.shard, self.reading, Allowance(MIB))._rows(), {})
-        return byte_ranges(self, UNDIVIDED, digest)
+        sampler = type(self)(self.part, self.reading, Allowance(MIB), self.keep, {})
+        sampler._header(sampler._rows(), every_column=False)
+        return self.byte_ranges(UNDIVIDED, checksum(self.head()))
 
-    def records(self, part: ShardPart, others: Others | None) -> Iterator[ParsedRecord]:
+    def records(self, every_column: bool = False) -> Iterator[ParsedRecord]:
         """One for each row that is not blank."""
         rows = self._rows()
-        header, names = self._header(rows, others)
+        header, names = self._header(rows, every_column)
         if header:
             yield from self.parsed(
                 _without_last_blanks(rows), partial(self._parse, header, names), probe=True
             )
 
-    def _header(
-        self, rows: Iterator[tuple[Row, Where]], others: Others | None
-    ) -> tuple[list[str], list[str]]:
+    def _header(self, rows: Iterator[tuple[Row, Where]], every_column: bool) -> tuple[list[str], list[str]]:
         """The first row, and the names of its columns. An empty file has neither."""
         if (first := next(rows, None)) is None:
             return [], []
@@ -144,9 +140,10 @@ class CsvReader(RecordReader):
         if re.search("[\udc80-\udcff]", "".join(header)):
             raise self.refusal(where, f"the header is not valid {self.reading.encoding}", ENCODING_REMEDY)
         texts = dict.fromkeys(self.text_columns(header), "--column")
-        wanted = {**(others or {}), **self.named_columns, **texts}
+        filtered = {condition.column: "--where" for condition in self.conditions}
+        wanted = {**self.others, **dict.fromkeys(self.keep, "--keep"), **filtered, **texts}
         names = _column_names(header, wanted)
-        for name, flag in (wanted | dict.fromkeys(names if others is None else (), "")).items():
+        for name, flag in (wanted | dict.fromkeys(names if every_column else (), "")).items():
             if (count := names.count(name)) > 1:
                 raise BpeError(f'{self.shard.name} has {count} columns named "{name}". Rename all but one.')
             if not count and (name in texts or name not in self.partition):
@@ -189,7 +186,7 @@ class CsvReader(RecordReader):
     def _rows(self) -> Iterator[tuple[Row, Where]]:
         """Rows are numbered as in a spreadsheet, where the header is row 1."""
         dialect, most = self._dialect, self.limit + batching.BATCH_BYTES
-        file = io.TextIOWrapper(_Stream(text_blocks(self)), "utf-8", "surrogateescape", newline="")  # type: ignore[type-var]
+        file = io.TextIOWrapper(_Stream(self.text_blocks()), "utf-8", "surrogateescape", newline="")  # type: ignore[type-var]
         held: list[str] = []  # the lines of the current row
         number, line, width = 0, 1, 0  # `width` is the header's
         if dialect.has_hint:

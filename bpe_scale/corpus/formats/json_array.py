@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from bpe_scale.corpus.formats.base import Reader, Where
-from bpe_scale.corpus.formats.streams import text_blocks
+from bpe_scale.corpus.formats.base import Where
+from bpe_scale.corpus.formats.streams import StreamReader
 
 OPENING = re.compile(rb'\s*\[\s*(?:[]["{]|$)')
 SPACES = re.compile(r"[ \t\r\n]*")
@@ -34,8 +34,8 @@ def is_array(start: bytes) -> bool:
 class _Window:
     """A file's bytes as Latin-1 text, so that a bad byte spoils only its own element."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._blocks = text_blocks(reader)
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
         self.text, self.at = "", 0
         self._line, self._counted = 1, 0
 
@@ -92,9 +92,9 @@ class _Window:
         raise ValueError("the element does not end")
 
 
-def elements(reader: Reader, most: int) -> Iterator[tuple[bytes | None, Where]]:
+def elements(reader: StreamReader, most: int) -> Iterator[tuple[bytes | None, Where]]:
     """Each element's bytes, or None for one of more than `most` that is skipped."""
-    window = _Window(reader)
+    window = _Window(reader.text_blocks())
     window.after(SPACES)
     window.at += 1
     where = functools.partial("line {:,}".format, window.line())

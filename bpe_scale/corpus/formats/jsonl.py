@@ -13,7 +13,7 @@ from typing import Any
 
 from bpe_scale.corpus.filter.conditions import BadRecord, Condition
 from bpe_scale.corpus.formats import json_array
-from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Where, chat_remedies, listing
+from bpe_scale.corpus.formats.base import UNDIVIDED, Where, chat_remedies, listing
 from bpe_scale.corpus.formats.json_scan import scanned
 from bpe_scale.corpus.formats.records import (
     MISSING,
@@ -24,18 +24,7 @@ from bpe_scale.corpus.formats.records import (
     leaf_values,
     value_at,
 )
-from bpe_scale.corpus.formats.streams import (
-    ENCODING_REMEDY,
-    LineBoundaries,
-    TextSegment,
-    blocks,
-    byte_ranges,
-    checked_batches,
-    head,
-    is_plain,
-    locate,
-    segments,
-)
+from bpe_scale.corpus.formats.streams import ENCODING_REMEDY, LineBoundaries, TextSegment
 from bpe_scale.corpus.shards import ShardPart
 from bpe_scale.documents.batch import Batch, to_utf8
 from bpe_scale.errors import BpeError, DocumentTooLarge
@@ -63,38 +52,36 @@ class JsonReader(RecordReader):
     holds = staticmethod(Condition.holds_for_json)
 
     def plan(self, task_bytes: int = UNDIVIDED) -> list[ShardPart]:
-        start = head(self)
-        if json_array.is_array(start):
-            return byte_ranges(self, UNDIVIDED, checksum(start))
+        if json_array.is_array(start := self.head()):
+            return self.byte_ranges(UNDIVIDED, checksum(start))
         self._probe(start, is_cut=True)
-        return byte_ranges(self, task_bytes, checksum(start))
+        return self.byte_ranges(task_bytes, checksum(start))
 
-    def batches(self, part: ShardPart, others: Others) -> Iterator[Batch]:
-        if (found := self._segments(part)) is None:
-            yield from self.batched(self._array_records(), others)
+    def batches(self) -> Iterator[Batch]:
+        if (found := self._segments()) is None:
+            yield from self.batched(self._array_records())
         for segment in found or ():
-            needs_records = others or self.named_columns or segment.skipped
+            needs_records = self.others or self.keep or self.conditions or segment.skipped
             if needs_records or not (scan := scanned(segment.text, to_utf8(self.reading.column))):
-                yield from self.batched(self._line_records(part, segment), others)
+                yield from self.batched(self._line_records(segment))
             else:
                 documents, starts = scan
-                yield from checked_batches(self, part, documents, segment.position + starts, validate=False)
+                yield from self.checked_batches(documents, segment.position + starts, validate=False)
 
-    def records(self, part: ShardPart, others: Others | None) -> Iterator[ParsedRecord]:
+    def records(self, every_column: bool = False) -> Iterator[ParsedRecord]:
         """One for each line that is not blank, or for each element."""
-        if (found := self._segments(part)) is None:
+        if (found := self._segments()) is None:
             return self._array_records()
-        return (record for segment in found for record in self._line_records(part, segment))
+        return (record for segment in found for record in self._line_records(segment))
 
-    def _segments(self, part: ShardPart) -> Iterable[TextSegment] | None:
-        """A part's lines, or None if the file is an array."""
-        found = segments(self, part, LineBoundaries(), LINE_FACTOR * self.limit)
+    def _segments(self) -> Iterable[TextSegment] | None:
+        """The part's lines, or None if the file is an array."""
+        part, found = self.part, self.segments(LineBoundaries(), LINE_FACTOR * self.limit)
         if part.start:
             return found
-        start = head(self)
-        if json_array.is_array(start):
+        if json_array.is_array(start := self.head()):
             return None
-        if is_plain(self) and len(start) == self.shard.file.size == part.stop:  # no need to open it again
+        if self.is_plain and len(start) == self.shard.file.size == part.stop:  # no need to open it again
             return [TextSegment(start, 0)]
         if not part.is_planned:
             self._probe(start, is_cut=True)
@@ -115,26 +102,27 @@ class JsonReader(RecordReader):
         elements = json_array.elements(self, LINE_FACTOR * self.limit)
         return self.parsed(elements, partial(self._parse, in_array=True), probe=True)
 
-    def _line_records(self, part: ShardPart, segment: TextSegment) -> Iterator[ParsedRecord]:
+    def _line_records(self, segment: TextSegment) -> Iterator[ParsedRecord]:
         if segment.position <= len(BOM_UTF8):  # planning saw none of a small file, and little of a long line
             try:
                 self._probe(segment.text, is_cut=False)
             except BpeError:
-                if not self._has_text_after(segment.position + len(segment.text)):
+                is_one_line = len(segment.text.strip().splitlines()) == 1
+                if not (is_one_line and self._has_text_after(segment.position + len(segment.text))):
                     raise
-        return self.parsed(self._lines(part, segment), self._parse, probe=False)
+        return self.parsed(self._lines(segment), self._parse, probe=False)
 
-    def _lines(self, part: ShardPart, segment: TextSegment) -> Iterator[tuple[bytes | None, Where]]:
+    def _lines(self, segment: TextSegment) -> Iterator[tuple[bytes | None, Where]]:
         position = segment.position
         if segment.skipped:
-            yield None, partial(locate, self, part, position)
+            yield None, partial(self.locate, position)
         for line in segment.text.splitlines(keepends=True):
             if not line.isspace():
-                yield line, partial(locate, self, part, position)
+                yield line, partial(self.locate, position)
             position += len(line)
 
     def _has_text_after(self, position: int) -> bool:
-        for block in blocks(self):
+        for block in self.blocks():
             if block[max(position, 0) :].strip():
                 return True
             position -= len(block)

@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from bpe_scale.corpus.formats.arrow import ArrowReader
-from bpe_scale.corpus.formats.base import UNDIVIDED, Names, ObjectReading, Others, Reader, decoding, listing
+from bpe_scale.corpus.formats.base import UNDIVIDED, Names, ObjectReading, Reader, decoding, listing
 from bpe_scale.corpus.formats.csv import CsvReader
 from bpe_scale.corpus.formats.jsonl import JsonReader
 from bpe_scale.corpus.formats.parquet.headers import as_chunks
 from bpe_scale.corpus.formats.parquet.reader import ParquetReader
-from bpe_scale.corpus.formats.records import MISSING, RecordReader, WrongShape, value_at
+from bpe_scale.corpus.formats.records import MISSING, WrongShape, value_at
 from bpe_scale.corpus.formats.tables import FieldPath, TableReader, leaves_of
 from bpe_scale.corpus.shards import MIB, Shard, ShardPart
 from bpe_scale.documents.batch import Batch, batches_of, to_utf8
@@ -85,8 +85,8 @@ class _Csv(CsvReader):
 class _Json(JsonReader):
     reading: ObjectReading
 
-    def batches(self, part: ShardPart, others: Others) -> Iterator[Batch]:
-        return RecordReader.batches(self, part, others)
+    def batches(self) -> Iterator[Batch]:
+        return self.batched(self.records())
 
     def text_of(self, fields: dict[str, Any]) -> bytes | None:
         reading = self.reading
@@ -105,22 +105,22 @@ class _Json(JsonReader):
 class _TableObjects(TableReader):
     reading: ObjectReading
 
-    def find_column(self, schema: Any, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
+    def find_column(self, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
         if flag != "--column":
-            return super().find_column(schema, name, flag)
-        return next(iter(self._columns(schema)[1].values())), pa.binary()
+            return super().find_column(name, flag)
+        return next(iter(self._columns()[1].values())), pa.binary()
 
-    def text_batches(self, part: ShardPart, path: FieldPath) -> Iterator[Batch]:
-        layout, paths = self._columns(self.schema())
-        columns = (chain.from_iterable(map(_values, self._arrays(part, path))) for path in paths.values())
+    def text_batches(self, path: FieldPath) -> Iterator[Batch]:
+        layout, paths = self._columns()
+        columns = (chain.from_iterable(map(_values, self._arrays(path))) for path in paths.values())
         rows = (dict(zip(paths, row, strict=True)) for row in zip(*columns, strict=True))
         return batches_of(_document(row, layout, self.reading) for row in rows)
 
-    def _columns(self, schema: Any) -> tuple[tuple[str, ...], dict[str, FieldPath]]:
+    def _columns(self) -> tuple[tuple[str, ...], dict[str, FieldPath]]:
         """The layout, and the path of each column to read."""
-        names = [".".join(path) for path, _ in leaves_of(schema, structs_too=True)]
+        names = [".".join(path) for path, _ in leaves_of(self.schema, structs_too=True)]
         layout, present = _file_layout(self.shard, self.reading, names)
-        return layout, {name: self.find_column(schema, name, "--keep")[0] for name in present}
+        return layout, {name: self.find_column(name, "--keep")[0] for name in present}
 
 
 class _Arrow(_TableObjects, ArrowReader):
@@ -129,11 +129,10 @@ class _Arrow(_TableObjects, ArrowReader):
 
 class _Parquet(_TableObjects, ParquetReader):
     def plan(self, task_bytes: int = UNDIVIDED) -> list[ShardPart]:
-        shard, footer = self.shard, self._footer
-        self.check_columns(footer.schema)
-        leaves = [leaf for path in self._columns(footer.schema)[1].values() for leaf in self._leaves(path)]
-        with decoding(shard):
-            groups = [as_chunks(group[leaves], shard.file.size) for group in footer.chunks]
+        self.check_columns()
+        leaves = [leaf for path in self._columns()[1].values() for leaf in self._leaves(path)]
+        with decoding(self.shard):
+            groups = [as_chunks(group[leaves], self.shard.file.size) for group in self._footer.chunks]
         sizes = [sum(chunk.work for chunk in chunks) for chunks in groups]
         return self._parts(sizes, self._base_memory + PAGES_MEMORY, task_bytes)
 

@@ -1,23 +1,21 @@
 """What the readers of JSON and CSV share: turning records that Python parses into batches."""
 
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus.filter.conditions import BadRecord, Condition
-from bpe_scale.corpus.formats.base import Others, Reader, RowBatch, Where
-from bpe_scale.corpus.schemas import array_of, as_text, require_few
-from bpe_scale.corpus.shards import Allowance, ShardPart
+from bpe_scale.corpus.formats.base import RowBatch, Where
+from bpe_scale.corpus.formats.streams import StreamReader
+from bpe_scale.corpus.schemas import array_of, require_few, text_array
 from bpe_scale.documents.batch import BATCH_BYTES, Batch, batches_of
-from bpe_scale.settings import Reading
 
 PROBED_RECORDS = 100  # a file that starts with this many bad records is refused, even under `skip`
-MOST_ROWS = 1024  # in a RowBatch
+MOST_ROWS = 1024  # that are held with all of their fields
 MISSING = object()
 
 
@@ -33,24 +31,21 @@ class WrongShape(BadRecord):
     """A valid record that has its text elsewhere. A file of only such records is refused under `skip` too."""
 
 
-class RecordReader(Reader):
+class RecordReader(StreamReader):
     """For a format whose records are parsed one at a time."""
 
     holds: Callable[[Condition, Any], bool]  # whether a value passes; `Unfit` if the two cannot be compared
 
     @abstractmethod
-    def records(self, part: ShardPart, others: Others | None) -> Iterator[ParsedRecord]:
-        """`others` are the columns that are needed beside the text. None stands for all."""
+    def records(self, every_column: bool = False) -> Iterator[ParsedRecord]: ...
 
-    def batches(self, part: ShardPart, others: Others) -> Iterator[Batch]:
-        return self.batched(self.records(part, others), others)
+    def batches(self) -> Iterator[Batch]:
+        return self.batched(self.records())
 
     @classmethod
-    def row_batches(
-        cls, parts: Iterable[ShardPart], reading: Reading, allowance: Allowance
-    ) -> Iterator[RowBatch]:
-        records = (one for part in parts for one in cls(part.shard, reading, allowance).records(part, None))
-        return (_row_batch(group, reading.column) for group in _groups(records))
+    def row_batches(cls, readers: Iterable[Self], column: str) -> Iterator[RowBatch]:
+        records = (record for reader in readers for record in reader.records(every_column=True))
+        return (_row_batch(group, column) for group in _groups(records))
 
     def parsed(
         self, found: Iterable[tuple[Any, Where]], parse: Callable[[Any, Where], ParsedRecord], probe: bool
@@ -88,48 +83,33 @@ class RecordReader(Reader):
     def _passes(self, fields: Any) -> bool:
         """Every condition is tried, so that their order does not decide which records are bad."""
         results = [
-            self.partition_passes(each)
-            if each.column in self.partition and each.column not in fields
-            else self.holds(each, value_at(fields, each.column, None))
+            self.holds(each, value_at(fields, each.column, None))
             for each in self.conditions
+            if each.column in fields or each.column not in self.partition
         ]
-        return all(results)
+        return not (self.partition and self.partition_fails(fields)) and all(results)
 
-    def batched(self, records: Iterable[ParsedRecord], others: Others) -> Iterator[Batch]:
-        # Kept values may be far larger than the text, which alone limits a batch.
-        for group in _groups(records) if self.keep else [records]:
-            yield from self._batched(group, others)
+    def batched(self, records: Iterable[ParsedRecord]) -> Iterator[Batch]:
+        for group in _groups(records):
+            unbatched = iter(group)
+            for batch in batches_of(record.text for record in group):
+                yield self._described(batch, [*islice(unbatched, batch.documents)])
 
-    def _batched(self, records: Iterable[ParsedRecord], others: Others) -> Iterator[Batch]:
-        # Of each text that is in no batch yet: its place, whether it is skipped or left out, and its values.
-        waiting: deque[tuple[Where, bool, bool, list[bytes | None], list[Any]]] = deque()
+    def _described(self, batch: Batch, records: list[ParsedRecord]) -> Batch:
+        """The batch of the records' texts, with all else that is asked of them."""
+        places, left_out = [each.where for each in records], [each.is_left_out for each in records]
 
-        def texts() -> Iterator[bytes | None]:
-            for where, text, fields, _, is_left_out in records:
-                values = [
-                    None if is_left_out else as_text(value_at(fields or {}, name, None)) for name in others
-                ]
-                kept = [value_at(fields or {}, name, None) for name in self.keep]
-                waiting.append((where, fields is None, is_left_out, values, kept))
-                yield text
+        def values(name: str) -> list[Any]:
+            return [value_at(record.fields or {}, name, None) for record in records]
 
-        def locate(places: tuple[Where, ...], index: int) -> str:
-            return f"{self.shard.name}, {places[index]()}"
-
-        for batch in batches_of(texts()):
-            taken = (waiting.popleft() for _ in range(batch.documents))
-            places, skipped, left_out, rows, kept_rows = zip(*taken, strict=True)
-            columns = {
-                name: pa.array([row[at] for row in rows], pa.string()) for at, name in enumerate(others)
-            }
-            kept = {name: array_of([row[at] for row in kept_rows]) for at, name in enumerate(self.keep)}
-            yield batch._replace(
-                skipped=sum(skipped),
-                others=columns,
-                locate=partial(locate, places),
-                left_out=np.array(left_out) if any(left_out) else None,
-                kept=(pa.record_batch(kept),) if kept else (),
-            )
+        kept = {name: array_of(values(name)) for name in self.keep}
+        return batch._replace(
+            skipped=sum(record.fields is None for record in records),
+            others={name: text_array(values(name)) for name in self.others},
+            locate=lambda index: f"{self.shard.name}, {places[index]()}",
+            left_out=np.array(left_out) if any(left_out) else None,
+            kept=(pa.record_batch(kept),) if kept else (),
+        )
 
 
 def _groups(records: Iterable[ParsedRecord]) -> Iterator[list[ParsedRecord]]:

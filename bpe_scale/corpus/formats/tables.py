@@ -4,14 +4,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from bpe_scale.corpus.filter.conditions import Unfit
-from bpe_scale.corpus.formats.base import Others, Reader, RowBatch, chat_remedies, decoding, listing
-from bpe_scale.corpus.shards import Allowance, PartitionColumn, ShardPart
+from bpe_scale.corpus.formats.base import Reader, RowBatch, chat_remedies, decoding, listing
+from bpe_scale.corpus.shards import PartitionColumn
 from bpe_scale.documents.batch import Batch, Mask
 from bpe_scale.documents.columns import (
     STRINGS,
@@ -20,12 +20,10 @@ from bpe_scale.documents.columns import (
     as_booleans,
     holds_text,
     value_type,
-    with_nulls,
     without_utf8,
 )
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
-from bpe_scale.settings import Reading
+from bpe_scale.forks import lazy, no_fork
 
 PARTITION_ROWS = 1024  # of a partition column, made at once
 
@@ -36,94 +34,89 @@ Filter = tuple[FieldPath, Callable[[Any], Mask]]  # a column, and which of its v
 class TableReader(Reader):
     """For a format that has an Arrow schema."""
 
-    @abstractmethod
-    def schema(self) -> Any: ...
+    schema: Any
 
     @abstractmethod
-    def record_batches(self, part: ShardPart, path: FieldPath | None = None) -> Iterator[Any]:
+    def record_batches(self, path: FieldPath | None = None) -> Iterator[Any]:
         """Each of about a batch's size, and not yet validated. With a `path`, only that column is needed."""
 
     @abstractmethod
-    def rows_before(self, part: ShardPart) -> int: ...
+    def rows_before(self) -> int: ...
 
-    def batches(self, part: ShardPart, others: Others) -> Iterator[Batch]:
-        schema = self.schema()
-        path, kind = self.find_column(schema, self.reading.column)
-        masks = [_ColumnValues(map(passing, self._arrays(part, at))) for at, passing in self._filters(schema)]
-        is_left_out = self._is_left_out(schema)
-        kept = {
-            name: _ColumnValues(map(_plain, self._named(part, schema, name, "--keep"))) for name in self.keep
-        }
+    def batches(self) -> Iterator[Batch]:
+        path, kind = self.find_column(self.reading.column)
+        masks = [_ColumnValues(map(passing, self._arrays(at))) for at, passing in self._filters()]
+        kept = {name: _ColumnValues(map(_plain, self._named(name, "--keep"))) for name in self.keep}
         labels = {
-            name: _ColumnValues(array.cast(pa.string()) for array in self._named(part, schema, name, flag))
-            for name, flag in others.items()
+            name: _ColumnValues(array.cast(pa.string()) for array in self._named(name, flag))
+            for name, flag in self.others.items()
         }
 
         def with_columns(batch: Batch) -> Batch:
-            count = batch.documents
-            batch = _passing(batch, [np.concatenate(mask.take(count)) for mask in masks], is_left_out)
-            if kept:
-                columns = {name: pa.concat_arrays(values.take(count)) for name, values in kept.items()}
-                batch = batch._replace(kept=(pa.record_batch(columns),))
-            return batch._replace(others={name: _labels_of(batch, values) for name, values in labels.items()})
+            batch = self._filtered(batch, [np.concatenate(mask.take(batch.documents)) for mask in masks])
+            columns = {name: pa.concat_arrays(values.take(batch.documents)) for name, values in kept.items()}
+            return batch._replace(
+                others={name: _labels_of(batch, values) for name, values in labels.items()},
+                kept=(pa.record_batch(columns),) if kept else (),
+            )
 
-        return self._all_checked(map(with_columns, self.text_batches(part, path)), part, kind)
+        return self._all_checked(map(with_columns, self.text_batches(path)), kind)
 
-    def text_batches(self, part: ShardPart, path: FieldPath) -> Iterator[Batch]:
-        return chain.from_iterable(map(array_batches, self._arrays(part, path)))
+    def text_batches(self, path: FieldPath) -> Iterator[Batch]:
+        return chain.from_iterable(map(array_batches, self._arrays(path)))
 
     @classmethod
-    def row_batches(
-        cls, parts: Iterable[ShardPart], reading: Reading, allowance: Allowance
-    ) -> Iterator[RowBatch]:
-        for part in parts:
-            reader = cls(part.shard, reading, allowance)
-            yield from reader._row_batches(reader.planned(part))
+    def row_batches(cls, readers: Iterable[Self], column: str) -> Iterator[RowBatch]:
+        return (rows for reader in readers for rows in reader._row_batches())
 
-    def check_columns(self, schema: Any) -> FieldPath:
+    def plan_part(self) -> None:
+        """Make the part as planning would have, with the same checks."""
+        if not self.part.is_planned:
+            (self.part,) = self.plan()
+
+    def check_columns(self) -> FieldPath:
         """Refuse a schema that does not fit the flags. Return the text's path."""
-        path, _ = self.find_column(schema, self.reading.column)
-        self._filters(schema)
-        self._is_left_out(schema)
+        path, _ = self.find_column(self.reading.column)
+        list(self._filters())
+        self.partition_fails(self.schema.names)
         for name in self.keep:
-            if name not in self._added(schema):
-                self.find_column(schema, name, "--keep")
+            if name not in self._added:
+                self.find_column(name, "--keep")
         return path
 
-    def _added(self, schema: Any) -> dict[str, PartitionColumn]:
+    @lazy
+    def _added(self) -> dict[str, PartitionColumn]:
         """The partition columns that the file itself lacks."""
-        return {name: column for name, column in self.partition.items() if name not in schema.names}
+        return {name: column for name, column in self.partition.items() if name not in self.schema.names}
 
-    def _is_left_out(self, schema: Any) -> bool:
-        """Whether the file's partition fails a condition."""
-        added = self._added(schema)
-        results = [self.partition_passes(each) for each in self.conditions if each.column in added]
-        return not all(results)
-
-    def _named(self, part: ShardPart, schema: Any, name: str, flag: str) -> Iterator[Any]:
+    def _named(self, name: str, flag: str) -> Iterator[Any]:
         """The arrays of a column that a flag names. Those of a partition column never end."""
-        if column := self._added(schema).get(name):
+        if column := self._added.get(name):
             return repeat(column.array(PARTITION_ROWS))
-        return self._arrays(part, self.find_column(schema, name, flag)[0])
+        return self._arrays(self.find_column(name, flag)[0])
 
-    def _filters(self, schema: Any) -> list[Filter]:
-        filters: list[Filter] = []
+    def _filters(self) -> Iterator[Filter]:
         for condition in self.conditions:
-            if condition.column in self._added(schema):
+            if condition.column in self._added:
                 continue
             with no_fork():  # Arrow's compute functions take 40 ms to load, which other jobs are spared
                 from bpe_scale.corpus.filter.column_filter import ColumnFilter
 
-            path, kind = self.find_column(schema, condition.column, "--where")
+            path, kind = self.find_column(condition.column, "--where")
             try:
-                filters.append((path, ColumnFilter(condition, kind).passing))
+                yield path, ColumnFilter(condition, kind).passing
             except Unfit as unfit:
                 raise unfit.refusal(self.shard.name) from None
-        return filters
 
-    def find_column(self, schema: Any, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
+    def _filtered(self, batch: Batch, masks: list[Mask]) -> Batch:
+        """`masks` are what `_filters` say of its rows."""
+        if self.partition and self.partition_fails(self.schema.names):
+            return batch.leaving_out(True)
+        return batch.leaving_out(~np.logical_and.reduce(masks)) if masks else batch
+
+    def find_column(self, name: str, flag: str = "--column") -> tuple[FieldPath, Any]:
         """The path and type of the column that a flag names."""
-        shard, wants_text = self.shard, flag == "--column"
+        shard, schema, wants_text = self.shard, self.schema, flag == "--column"
         leaves = list(leaves_of(schema, structs_too=flag == "--keep"))
         usable = [(path, kind) for path, kind in leaves if _suits(kind, flag)]
         named = [leaf for leaf in leaves if ".".join(leaf[0]) == name]
@@ -134,7 +127,7 @@ class TableReader(Reader):
         if named and named[0] in usable:
             return named[0]
         cause = f'holds {named[0][1]} in column "{name}"' if named else f'has no column "{name}"'
-        names = [".".join(path) for path, _ in usable] + ([] if wants_text else [*self._added(schema)])
+        names = [".".join(path) for path, _ in usable] + ([] if wants_text else [*self._added])
         remedies = chat_remedies(schema.names) if wants_text else []
         noun = "text column" if wants_text else "column"
         if names:
@@ -143,14 +136,14 @@ class TableReader(Reader):
             raise BpeError(f"{shard.name} {cause}, and has no {noun}. Leave it out of --shards.")
         raise BpeError(f"{shard.name} {cause}. {'. '.join(remedies)}.")
 
-    def _arrays(self, part: ShardPart, path: FieldPath) -> Iterator[Any]:
-        return (_column_at(rows, path) for rows in self.record_batches(part, path))
+    def _arrays(self, path: FieldPath) -> Iterator[Any]:
+        return (_column_at(rows, path) for rows in self.record_batches(path))
 
-    def _all_checked(self, batches: Iterable[Batch], part: ShardPart, kind: Any) -> Iterator[Batch]:
+    def _all_checked(self, batches: Iterable[Batch], kind: Any) -> Iterator[Batch]:
         encoding, row = "UTF-8" if value_type(kind) in STRINGS else None, 0
 
         def where(first: int, index: int, offset: int = 0) -> str:
-            return f"row {self.rows_before(part) + first + index:,} (from 0)"
+            return f"row {self.rows_before() + first + index:,} (from 0)"
 
         with decoding(self.shard):
             for batch in batches:
@@ -159,34 +152,33 @@ class TableReader(Reader):
                 )
                 row += batch.documents
 
-    def _row_batches(self, part: ShardPart) -> Iterator[RowBatch]:
-        schema = self.schema()
-        path, kind = self.find_column(schema, self.reading.column)
+    def _row_batches(self) -> Iterator[RowBatch]:
+        self.plan_part()
+        path, kind = self.find_column(self.reading.column)
+        schema, filters = self.schema, list(self._filters())
         if len({*schema.names}) < len(schema):
             raise BpeError(f"{self.shard.name} has two columns of one name. Rename one.")
         plain = pa.string() if value_type(kind) in (*STRINGS, pa.null()) else pa.binary()
-        rows = validity = None  # of the batch that `texts` gave last
-        filters, added, is_left_out = self._filters(schema), self._added(schema), self._is_left_out(schema)
 
         def texts() -> Iterator[Batch]:
-            nonlocal rows, validity
-            for table in self.record_batches(part):
-                text, first = _column_at(table, path), 0
+            """Each keeps its rows, and which of their texts are not null."""
+            for table in self.record_batches():
+                text, stop = _column_at(table, path), 0
                 for batch in array_batches(text):
-                    rows = table.slice(first, batch.documents)
-                    validity = text.slice(first, batch.documents).is_valid().buffers()[1]
-                    first += batch.documents
+                    start, stop = stop, stop + batch.documents
+                    rows, is_valid = table[start:stop], text[start:stop].is_valid()
                     masks = [passing(_column_at(rows, at)) for at, passing in filters]
-                    yield _passing(batch, masks, is_left_out)
+                    yield self._filtered(batch, masks)._replace(kept=(rows, is_valid))
 
-        if not part.size:  # an empty file still has columns
+        if not self.part.size:  # an empty file still has columns
             yield RowBatch(_with_text(pa.RecordBatch.from_pylist([], schema), path, pa.nulls(0, plain)), 0)
         with decoding(self.shard):
-            for batch in self._all_checked(texts(), part, kind):
-                table = _with_text(rows, path, as_array(batch, plain, validity))
+            for batch in self._all_checked(texts(), kind):
+                rows, is_valid = batch.kept
+                table = _with_text(rows, path, as_array(batch, plain, is_valid.buffers()[1]))
                 if batch.left_out is not None:
                     table = table.filter(as_booleans(~batch.left_out))
-                for name, column in added.items():
+                for name, column in self._added.items():
                     table = table.append_column(name, column.array(len(table)))
                 yield RowBatch(table, batch.skipped, batch.left_out_count)
 
@@ -238,19 +230,11 @@ class _ColumnValues:
         return slices
 
 
-def _passing(batch: Batch, masks: list[Mask], is_left_out: bool) -> Batch:
-    """`is_left_out` says that the whole file fails."""
-    if is_left_out:
-        return batch.leaving_out(np.ones(batch.documents, bool))
-    return batch.leaving_out(~np.logical_and.reduce(masks)) if masks else batch
-
-
 def _labels_of(batch: Batch, values: _ColumnValues) -> Any:
     """The batch's rows of a column of strings."""
     column = pa.concat_arrays(values.take(batch.documents))
-    if batch.left_out is not None:
-        column = with_nulls(column, batch.left_out)
-    column.validate(full=True)
+    passing = column if batch.left_out is None else column.filter(as_booleans(~batch.left_out))
+    passing.validate(full=True)
     return column
 
 

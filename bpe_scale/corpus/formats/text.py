@@ -1,39 +1,27 @@
-"""Text files: one document each, or cut at line ends or a separator. A part is a range of bytes."""
+"""Text files: one document each, or cut at line ends or a separator."""
 
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from bpe_scale.corpus.formats.base import UNDIVIDED, Others, Reader, RowBatch
+from bpe_scale.corpus.formats.base import UNDIVIDED, RowBatch
 from bpe_scale.corpus.formats.streams import (
     HEAD_BYTES,
     POINTER_SIZES,
     LineBoundaries,
     SeparatorBoundaries,
+    StreamReader,
     TextSegment,
-    byte_ranges,
-    checked_batches,
-    head,
-    is_plain,
-    segments,
 )
-from bpe_scale.corpus.shards import (
-    FORMATS,
-    NOT_DOCUMENTS,
-    Allowance,
-    Shard,
-    ShardPart,
-    is_one_document,
-    suffix_and_codec,
-)
+from bpe_scale.corpus.shards import FORMATS, NOT_DOCUMENTS, ShardPart, is_one_document, suffix_and_codec
 from bpe_scale.documents import batch as batching
 from bpe_scale.documents.batch import Batch, joined, to_utf8
-from bpe_scale.documents.columns import as_array, coalesced, repeated
+from bpe_scale.documents.columns import as_array, coalesced
 from bpe_scale.errors import BpeError
 from bpe_scale.native.intrinsics import bytes_equal, copy, lowest_bit
 from bpe_scale.native.kernels import I64, U8, inline, kernel
@@ -44,44 +32,35 @@ LF, CR = 10, 13
 JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 
 
-class TextReader(Reader):
+class TextReader(StreamReader):
     def plan(self, task_bytes: int = UNDIVIDED) -> list[ShardPart]:
         self._is_left_out()
         is_small = self.shard.file.size < batching.BATCH_BYTES and self.shard.file.size not in POINTER_SIZES
         if is_small and is_one_document(self.shard, self.reading):
-            return byte_ranges(self, task_bytes)  # to look into every small file would be to read it twice
-        start = head(self)
-        refuse_records(start, self.shard, self.reading)
-        _check_line_ends(start, self.shard, to_utf8(self.reading.document_separator or ""))
-        return byte_ranges(self, task_bytes, checksum(start))
+            return self.byte_ranges(task_bytes)  # to look into every small file would be to read it twice
+        self._refuse_wrong_flags(start := self.head())
+        return self.byte_ranges(task_bytes, checksum(start))
 
-    def batches(self, part: ShardPart, others: Others) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Batch]:
         """A text file has only its partition's columns, so any other is null."""
-        is_whole, is_left_out = is_one_document(self.shard, self.reading), self._is_left_out()
-        found: Iterable[Batch]
-        if is_whole and is_left_out:
-            found = [] if part.start else [joined([b""])]
-        else:
-            found = self._one_document(part) if is_whole else self._separated(self.planned(part))
+        is_left_out = self._is_left_out()
+        found: Iterable[Batch] = self._documents()
+        if is_left_out and is_one_document(self.shard, self.reading):  # it need not be read
+            found = [] if self.part.start else [joined([b""])]
         for batch in found:
-            count = batch.documents
-            texts = {name: column.text for name, column in self.partition.items() if not is_left_out}
-            kept = {name: self._column(name, count) for name in self.keep}
-            yield (batch.leaving_out(np.ones(count, bool)) if is_left_out else batch)._replace(
-                others={name: repeated(texts.get(name), count) for name in others},
+            kept = {name: self._column(name, batch.documents) for name in self.keep}
+            yield batch.leaving_out(is_left_out)._replace(
+                others={name: self._column(name, batch.documents).cast(pa.string()) for name in self.others},
                 kept=(pa.record_batch(kept),) if kept else (),
             )
 
     @classmethod
-    def row_batches(
-        cls, parts: Iterable[ShardPart], reading: Reading, allowance: Allowance
-    ) -> Iterator[RowBatch]:
-        for partition, group in groupby(parts, lambda part: part.shard.partition):
-            found = (one for part in group for one in cls(part.shard, reading, allowance).batches(part, {}))
-            for batch in coalesced(found):
+    def row_batches(cls, readers: Iterable[Self], column: str) -> Iterator[RowBatch]:
+        for partition, group in groupby(readers, lambda reader: reader.shard.partition):
+            for batch in coalesced(one for reader in group for one in reader.batches()):
                 columns = {one.name: one.array(batch.documents) for one in partition}
-                columns.pop(reading.column, None)
-                table = pa.record_batch({reading.column: as_array(batch, pa.string()), **columns})
+                columns.pop(column, None)
+                table = pa.record_batch({column: as_array(batch, pa.string()), **columns})
                 # The rows of one partition all pass, or none does.
                 yield RowBatch(table[batch.left_out_count :], batch.skipped, batch.left_out_count)
 
@@ -96,83 +75,81 @@ class TextReader(Reader):
                     f'--where needs columns, and {self.shard.name} is read as text, which has no "'
                     f'{condition.column}". Leave it out of --shards, or give its --format.'
                 )
-        return not all(map(self.partition_passes, self.conditions))
+        return self.partition_fails()
 
-    def _one_document(self, part: ShardPart) -> Iterator[Batch]:
-        """A file that is one document. If the part has `cuts`, a large one comes in several batches."""
-        if is_plain(self) and not part.cuts and self.shard.file.size > self.limit + len(BOM_UTF8):
+    def _documents(self) -> Iterator[Batch]:
+        """A file that is one document comes in several batches if it is large and the part has `cuts`."""
+        part, separator = self.part, to_utf8(self.reading.document_separator or "")
+        boundaries = part.cuts
+        if not (is_whole := is_one_document(self.shard, self.reading)):
+            boundaries = SeparatorBoundaries(separator) if separator else LineBoundaries()
+        elif self.is_plain and not part.cuts and self.shard.file.size > self.limit + len(BOM_UTF8):
             self.oversized(lambda: "line 1")
-            yield self._one(part, TextSegment(b"", 0, skipped=True))
+            yield self._one(TextSegment(b"", 0, skipped=True))
             return
-        for index, segment in enumerate(segments(self, part, part.cuts, self.limit)):
-            if not (part.start or index):
-                refuse_records(segment.text, self.shard, self.reading)
-            yield self._one(part, segment)._replace(continued=int(bool(part.start or index)))
+        for index, segment in enumerate(self.segments(boundaries, self.limit)):
+            if is_first := not (part.start or index):  # planning saw little or none of it
+                self._refuse_wrong_flags(segment.text)
+            if is_whole or segment.skipped:
+                yield self._one(segment)._replace(continued=int(is_whole and not is_first))
+            else:
+                yield from self._separated(segment, separator)
 
-    def _one(self, part: ShardPart, segment: TextSegment) -> Batch:
+    def _one(self, segment: TextSegment) -> Batch:
         document = joined([segment.text])._replace(skipped=int(segment.skipped))
-        return next(checked_batches(self, part, document, np.array([segment.position]), validate=True))
+        return next(self.checked_batches(document, np.array([segment.position]), validate=True))
 
-    def _separated(self, part: ShardPart) -> Iterator[Batch]:
-        """The documents between separators or line ends. If the file ends with one, no document follows."""
-        separator = to_utf8(self.reading.document_separator or "")
+    def _separated(self, segment: TextSegment, separator: bytes) -> Iterator[Batch]:
+        """The documents between separators or line ends. If the text ends with one, no document follows."""
         with_crlf = separator.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
-        may_be_missed = separator not in with_crlf
-        boundaries = SeparatorBoundaries(separator) if separator else LineBoundaries()
-        for segment in segments(self, part, boundaries, self.limit):
-            if segment.skipped:
-                yield self._one(part, segment)
-            if segment.position <= len(BOM_UTF8):  # the first document may be longer than what planning read
-                _check_line_ends(segment.text, self.shard, separator)
-            if may_be_missed and b"\r" in segment.text and with_crlf in segment.text:
+        if separator not in with_crlf and b"\r" in segment.text and with_crlf in segment.text:
+            raise BpeError(
+                f"{self.shard.name} has mixed line ends: it also has {with_crlf.decode()!r}, which "
+                "--document-separator does not match, so documents would be joined. Give the file one "
+                "kind of line end, as dos2unix does."
+            )
+        text, position = np.frombuffer(segment.text, np.uint8), segment.position
+        while len(text):
+            data = np.empty(len(text), np.uint8)
+            offsets, starts = np.empty((2, batching.BATCH_DOCUMENTS + 1), np.int64)
+            count = _separate(text, np.frombuffer(separator, np.uint8), data, offsets, starts)
+            found = Batch(data[: offsets[count]], offsets[: count + 1])
+            yield from self.checked_batches(found, position + starts[:count], validate=True)
+            text, position = text[starts[count] :], position + int(starts[count])
+
+    def _refuse_wrong_flags(self, start: bytes) -> None:
+        """Refuse a file that starts like JSON or CSV, or that has the separator only with other line ends."""
+        name, separator = self.shard.name, to_utf8(self.reading.document_separator or "")
+        if format := _format_of_records(start, suffix_and_codec(self.shard.file)[0], self.reading):
+            raise BpeError(
+                f"{name} starts like {'CSV' if format == 'csv' else 'JSON'}, and by its name it would be "
+                f"read as plain text. Give --format {format}, or --format text if it is that."
+            )
+        if separator in start:
+            return
+        for kind, end in ("CRLF", b"\r\n"), ("LF", b"\n"), ("CR", b"\r"):
+            if (other := re.sub(rb"\r\n?|\n", end, separator)) in start:
                 raise BpeError(
-                    f"{self.shard.name} has mixed line ends: it also has {with_crlf.decode()!r}, which "
-                    "--document-separator does not match, so documents would be joined. Give the file one "
-                    "kind of line end, as dos2unix does."
+                    f"{name} has {kind} line ends, which --document-separator does not match. "
+                    f"Give {other.decode()!r}."
                 )
-            text, position = np.frombuffer(segment.text, np.uint8), segment.position
-            while len(text):
-                data = np.empty(len(text), np.uint8)
-                offsets, starts = np.empty((2, batching.BATCH_DOCUMENTS + 1), np.int64)
-                count = _separate(text, np.frombuffer(separator, np.uint8), data, offsets, starts)
-                found = Batch(data[: offsets[count]], offsets[: count + 1])
-                yield from checked_batches(self, part, found, position + starts[:count], validate=True)
-                text, position = text[starts[count] :], position + int(starts[count])
 
 
-def refuse_records(start: bytes, shard: Shard, reading: Reading) -> None:
-    """Refuse a file that starts like JSON or CSV, unless --format says that it is text."""
-    suffix = suffix_and_codec(shard.file)[0]
+def _format_of_records(start: bytes, suffix: str, reading: Reading) -> str | None:
+    """Of a file that starts like JSON or CSV, unless --format says that it is text."""
     if reading.format or NOT_DOCUMENTS.fullmatch(suffix):
-        return
+        return None
     # The name a.txt is evidence too, so such a file must also have the column.
     is_unnamed, has_flag = suffix not in FORMATS, reading.column != Reading.column or reading.delimiter
-    column, end, format = reading.column, start.find(b"\n"), None
+    column, end = reading.column, start.find(b"\n", 0, HEAD_BYTES)
     if JSON_START.match(start):
-        if is_unnamed or has_flag or to_utf8(f'"{column}":') in start[:HEAD_BYTES]:
-            format = "jsonl"
-    elif (is_unnamed or has_flag) and 0 < end < HEAD_BYTES:
+        return "jsonl" if is_unnamed or has_flag or to_utf8(f'"{column}":') in start[:HEAD_BYTES] else None
+    if (is_unnamed or has_flag) and end > 0:
         header = start[:end].decode(errors="replace").strip()
         fields = [field.strip('"') for field in re.split(r"[,;|\t]", header)]
         if column in fields and len(fields) > 1 and (has_flag or " " not in header):
-            format = "csv"
-    if format:
-        raise BpeError(
-            f"{shard.name} starts like {'CSV' if format == 'csv' else 'JSON'}, and by its name it would be "
-            f"read as plain text. Give --format {format}, or --format text if it is that."
-        )
-
-
-def _check_line_ends(text: bytes, shard: Shard, separator: bytes) -> None:
-    """Refuse a file's first text if it has the separator only with other line ends."""
-    if separator in text:
-        return
-    for name, end in ("CRLF", b"\r\n"), ("LF", b"\n"), ("CR", b"\r"):
-        if (other := re.sub(rb"\r\n?|\n", end, separator)) in text:
-            raise BpeError(
-                f"{shard.name} has {name} line ends, which --document-separator does not match. "
-                f"Give {other.decode()!r}."
-            )
+            return "csv"
+    return None
 
 
 @inline

@@ -112,6 +112,12 @@ def test_the_wrong_layout_or_key_is_refused_even_when_skipping(tmp_path, content
         read(save(tmp_path / "a.json", content), on_bad_record="skip")
 
 
+def test_the_wrong_key_is_refused_in_lines_that_are_longer_than_what_planning_reads(tmp_path):
+    path = save(tmp_path / "a.jsonl", json_lines([{"body": "a" * 20_000}] * 60))
+    with pytest.raises(BpeError, match=r'line 1.*"body"; pick one with --column'):
+        read(path, on_bad_record="skip")
+
+
 @pytest.mark.parametrize("suffix", CODECS)
 def test_every_member_or_frame_is_read_and_a_cut_is_refused(tmp_path, suffix):
     halves = [save(tmp_path / f"half.{suffix}", half).read_bytes() for half in (LINES[:999], LINES[999:])]

@@ -57,103 +57,93 @@ def chunk_pages(file: Any, chunk: ColumnChunk, most: int | None = None) -> list[
     return found
 
 
-def page_memory(pages: Iterable[Page]) -> int:
-    """What the largest dictionary and the largest other page take together."""
-    held = {False: 0, True: 0}
+def largest_pages(pages: Iterable[Page]) -> list[int]:
+    """The memory for the largest data page and for the largest dictionary, by `Page.is_dictionary`."""
+    largest = [0, 0]
     for page in pages:
-        held[page.is_dictionary] = max(held[page.is_dictionary], page.memory)
-    return sum(held.values())
+        largest[page.is_dictionary] = max(largest[page.is_dictionary], page.memory)
+    return largest
 
 
-class PageDecoder:
-    """Decodes one column's chunks. It keeps its buffers: fresh memory costs as much as filling it."""
+def column_batches(
+    file: Any, chunks: list[ColumnChunk], defined: int, request: int, room: int, need: Callable[[int], None]
+) -> Iterator[Batch]:
+    """`defined` is the level of a value that is not null. A store is read `request` bytes at a time.
 
-    def __init__(self, file: Any, defined: int, request: int | None, reserve: Callable[[int], int]) -> None:
-        """`defined` is the level of a value that is not null. A store is read `request` bytes at a time.
-
-        `reserve` is told what pages are about to take, whenever that grows. It returns what they may take.
-        """
-        self._file, self._defined, self._request, self._reserve = file, defined, request, reserve
-        self._held = {False: 0, True: 0}  # by whether it is for dictionaries
-        left: Any = reuse.take(READER_BUFFERS) or ({}, {})
-        self._buffers: dict[bool, U8] = left[0]  # likewise
-        self._used: dict[bool, int] = left[1]  # the most that each has held, here or in an earlier decoder
-
-    def close(self) -> None:
-        reuse.leave(READER_BUFFERS, (self._buffers, self._used))
-
-    def _make_room(self, page: Page) -> None:
-        self._held[page.is_dictionary] = page.memory
-        room = self._reserve(sum(self._held.values()))
-        self._used = {key: max(size, self._used.get(key, 0)) for key, size in self._held.items()}
-        if sum(self._used.values()) > room:  # an earlier decoder had larger pages
-            self._buffers, self._used = {}, dict(self._held)
-
-    def batches(self, chunk: ColumnChunk) -> Iterator[Batch]:
-        stream = self._file.get_stream(chunk.start, chunk.stored)
-        if self._request:
-            stream = pa.BufferedInputStream(stream, self._request)
+    If the pages may take more than `room` bytes, `need` is told how much, once for all the chunks.
+    The buffers pass from task to task, since fresh memory costs as much as filling it.
+    """
+    buffers, used = reuse.take(READER_BUFFERS) or ({}, [0, 0])  # both by `Page.is_dictionary`
+    for chunk in chunks:
+        stream = file.get_stream(chunk.start, chunk.stored)
+        if request:
+            stream = pa.BufferedInputStream(stream, request)
         stream = io.BufferedReader(stream, HEADER_BUFFER)
         dictionary = _plain(np.empty(0, np.uint8), 0)
         for page in headers.page_headers(stream, chunk):
-            if page.memory > self._held[page.is_dictionary]:
-                self._make_room(page)
-            levels, content = self._content(stream, page, CODECS[chunk.codec])
+            used[page.is_dictionary] = max(used[page.is_dictionary], page.memory)
+            if sum(used) > room:  # perhaps only because an earlier task had larger pages
+                buffers, used = {}, largest_pages(one for each in chunks for one in chunk_pages(file, each))
+                need(sum(used))
+            levels, content = _content(stream, page, CODECS[chunk.codec], buffers)
             if page.is_dictionary:
                 dictionary = _plain(content, page.values)
             elif page.kind in (headers.DATA, headers.DATA_V2):
-                yield from _batches(self._rows(page, levels, content, dictionary))
+                yield from _batches(_rows(page, defined, levels, content, dictionary))
             del levels, content  # so that a buffer that must grow is not held twice
+    reuse.leave(READER_BUFFERS, (buffers, used))
 
-    def _content(self, stream: Any, page: Page, codec: str) -> tuple[U8, U8]:
-        """The levels of a version 2 page, and the rest decompressed."""
-        size, key = page.size - page.level_bytes, page.is_dictionary
-        codec = codec if page.is_compressed and size else "none"
-        require(codec != "snappy" or size <= 32 * page.stored, "a page header is malformed")
-        start = size + snappy.SLACK if codec == "snappy" else 0
-        stop = start + page.stored
-        if len(self._buffers.get(key, ())) < stop + snappy.SLACK:
-            # The spare half takes no memory until a larger page comes.
-            new = allocate if stop > MAPPED_BYTES else np.empty
-            self._buffers[key] = new(2 * (stop + snappy.SLACK), np.uint8)
-        buffer = self._buffers[key]
-        stored = buffer[start:stop]
-        require(stream.readinto(stored.data) == page.stored, "a page is cut short")
-        require(page.crc is None or zlib.crc32(stored.data) == page.crc % 2**32, "a page fails its checksum")
-        levels, content = stored[page.level_start : page.level_bytes], stored[page.level_bytes :]
-        if codec == "snappy":
-            is_valid = snappy.decompress(buffer, size, start + page.level_bytes, stop, snappy.ELEMENTS)
-            require(is_valid, "a page does not decompress")
-            content = buffer[:size]
-        elif codec != "none":
-            content = np.frombuffer(
-                pa.decompress(content, size, codec, memory_pool=pa.system_memory_pool()), "u1"
-            )
-        return levels, content
 
-    def _rows(self, page: Page, levels: U8, content: U8, dictionary: ByteArrays) -> ByteArrays:
-        count, present = page.values, None
-        if self._defined:
-            if page.kind == headers.DATA:
-                require(page.level_encoding == headers.RLE, "its levels are in an obsolete encoding")
-                end = 4 + int.from_bytes(content[:4].tobytes(), "little")
-                require(end <= len(content), "a page's levels are cut short")
-                levels, content = content[4:end], content[end:]
-            present = _integers(levels, self._defined.bit_length(), count) == self._defined
-            count = int(np.count_nonzero(present))
-        if page.encoding == headers.PLAIN or not count:
-            values = _plain(content, count)
-        else:
-            is_indexed = page.encoding in (headers.PLAIN_DICTIONARY, headers.RLE_DICTIONARY)
-            require(is_indexed and len(content), "a page is malformed")
-            indices = _integers(content[1:], int(content[0]), count)
-            require(indices.max() < len(dictionary.starts), "a row is not in the dictionary")
-            values = ByteArrays(dictionary.content, dictionary.starts[indices], dictionary.lengths[indices])
-        if count == page.values:
-            return values
-        starts, lengths = np.zeros((2, page.values), np.int32)
-        starts[present], lengths[present] = values.starts, values.lengths
-        return ByteArrays(values.content, starts, lengths)
+def _content(stream: Any, page: Page, codec: str, buffers: dict[bool, U8]) -> tuple[U8, U8]:
+    """The levels of a version 2 page, and the rest decompressed."""
+    size, key = page.size - page.level_bytes, page.is_dictionary
+    codec = codec if page.is_compressed and size else "none"
+    require(codec != "snappy" or size <= 32 * page.stored, "a page header is malformed")
+    start = size + snappy.SLACK if codec == "snappy" else 0
+    stop = start + page.stored
+    if len(buffers.get(key, ())) < stop + snappy.SLACK:
+        # The spare half takes no memory until a larger page comes.
+        new = allocate if stop > MAPPED_BYTES else np.empty
+        buffers[key] = new(2 * (stop + snappy.SLACK), np.uint8)
+    buffer = buffers[key]
+    stored = buffer[start:stop]
+    require(stream.readinto(stored.data) == page.stored, "a page is cut short")
+    require(page.crc is None or zlib.crc32(stored.data) == page.crc % 2**32, "a page fails its checksum")
+    levels, content = stored[page.level_start : page.level_bytes], stored[page.level_bytes :]
+    if codec == "snappy":
+        is_valid = snappy.decompress(buffer, size, start + page.level_bytes, stop, snappy.ELEMENTS)
+        require(is_valid, "a page does not decompress")
+        content = buffer[:size]
+    elif codec != "none":
+        content = np.frombuffer(
+            pa.decompress(content, size, codec, memory_pool=pa.system_memory_pool()), "u1"
+        )
+    return levels, content
+
+
+def _rows(page: Page, defined: int, levels: U8, content: U8, dictionary: ByteArrays) -> ByteArrays:
+    count, present = page.values, None
+    if defined:
+        if page.kind == headers.DATA:
+            require(page.level_encoding == headers.RLE, "its levels are in an obsolete encoding")
+            end = 4 + int.from_bytes(content[:4].tobytes(), "little")
+            require(end <= len(content), "a page's levels are cut short")
+            levels, content = content[4:end], content[end:]
+        present = _integers(levels, defined.bit_length(), count) == defined
+        count = int(np.count_nonzero(present))
+    if page.encoding == headers.PLAIN or not count:
+        values = _plain(content, count)
+    else:
+        is_indexed = page.encoding in (headers.PLAIN_DICTIONARY, headers.RLE_DICTIONARY)
+        require(is_indexed and len(content), "a page is malformed")
+        indices = _integers(content[1:], int(content[0]), count)
+        require(indices.max() < len(dictionary.starts), "a row is not in the dictionary")
+        values = ByteArrays(dictionary.content, dictionary.starts[indices], dictionary.lengths[indices])
+    if count == page.values:
+        return values
+    starts, lengths = np.zeros((2, page.values), np.int32)
+    starts[present], lengths[present] = values.starts, values.lengths
+    return ByteArrays(values.content, starts, lengths)
 
 
 def _integers(content: U8, width: int, count: int) -> I64:

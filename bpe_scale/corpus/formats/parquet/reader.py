@@ -3,21 +3,19 @@
 import functools
 from collections.abc import Iterator
 from contextlib import nullcontext
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import _parquet  # pyarrow.parquet also loads the cloud file systems, which takes 15 ms
 
-from bpe_scale.corpus.formats.base import READER_BUFFERS, UNDIVIDED, decoding, refuse_lfs_pointer
+from bpe_scale.corpus.formats.base import UNDIVIDED, decoding, refuse_lfs_pointer
 from bpe_scale.corpus.formats.parquet import pages
 from bpe_scale.corpus.formats.parquet.headers import ColumnChunk, as_chunks, chunk_table, require
 from bpe_scale.corpus.formats.tables import FieldPath, TableReader
 from bpe_scale.corpus.shards import MIB, Shard, ShardPart, even_ranges
 from bpe_scale.documents.batch import BATCH_BYTES, Batch
 from bpe_scale.errors import BpeError
-from bpe_scale.native import reuse
-from bpe_scale.native.kernels import I64
+from bpe_scale.forks import lazy
 from bpe_scale.store.files import checksum
 from bpe_scale.store.inputs import REQUEST_BYTES, open_file, read_bytes, require_unchanged
 
@@ -28,19 +26,31 @@ TAIL_BYTES = 64 << 10  # read at once for the footer
 REMOTE_PAGES = 3  # how many page headers planning fetches from a store
 
 
-class Footer(NamedTuple):
-    metadata: Any
-    schema: Any  # Arrow's
-    rows: list[int]  # of each row group
-    chunks: I64  # see chunk_table
-    digest: str
-    whole: bytes | None  # a file so small that it came with its footer
+class Footer:
+    def __init__(self, shard: Shard) -> None:
+        size = shard.file.size
+        tail = read_bytes(shard.file, size - TAIL_BYTES, min(size + 1, TAIL_BYTES))
+        length = int.from_bytes(tail[-8:-4], "little") + 8
+        if tail[-4:] != b"PAR1" or length + 4 > size:
+            refuse_lfs_pointer(shard)
+            raise BpeError(f"{shard.name} {_why_no_footer(read_bytes(shard.file, 0, 4))}.")
+        content = tail[-length:] if length <= len(tail) else read_bytes(shard.file, size - length, length)
+        self.digest = checksum(content)
+        self.whole = tail if len(tail) == size else None  # a file so small that it came with its footer
+        with decoding(shard):
+            file = _arrow_reader(pa.BufferReader(content))
+            self.metadata, self.schema, groups = file.metadata, file.schema_arrow, file.num_row_groups
+            self.rows = [self.metadata.row_group(group).num_rows for group in range(groups)]
+            self.chunks = chunk_table(content, groups, self.metadata.num_columns)
+
+
+footer_of = functools.lru_cache(maxsize=1)(Footer)  # a worker often reads several parts of one shard in a row
 
 
 class ParquetReader(TableReader):
     """Reading makes every check that planning makes, so it takes an unplanned part as it is."""
 
-    @functools.cached_property
+    @lazy
     def _footer(self) -> Footer:
         return footer_of(self.shard)
 
@@ -48,22 +58,22 @@ class ParquetReader(TableReader):
     def _base_memory(self) -> int:
         return BASE_MEMORY + 2 * REQUEST_BYTES * self.shard.file.is_remote
 
+    @lazy
     def schema(self) -> Any:
         return self._footer.schema
 
-    def rows_before(self, part: ShardPart) -> int:
-        return sum(self._footer.rows[: part.start])
+    def rows_before(self) -> int:
+        return sum(self._footer.rows[: self.part.start])
 
     def plan(self, task_bytes: int = UNDIVIDED) -> list[ShardPart]:
         shard, memory = self.shard, self._base_memory
-        path = self.check_columns(self.schema())
-        chunks = self._chunks(self._leaf(path), slice(None))
+        chunks = self._chunks(self._leaf(self.check_columns()), slice(None))
         sizes = [chunk.work for chunk in chunks]
         if chunks:
             with open_file(shard.file) as file, decoding(shard):
                 largest = chunks[sizes.index(max(sizes))]
                 most = REMOTE_PAGES if shard.file.is_remote else None
-                sampled = pages.page_memory(pages.chunk_pages(file, largest, most))
+                sampled = sum(pages.largest_pages(pages.chunk_pages(file, largest, most)))
             # Other chunks may have larger pages. Reading checks each, and has the job plan again if need be.
             held = max(sampled, min(max(chunk.size + chunk.stored for chunk in chunks), 2 * sampled))
             memory += held * (1 if all(map(pages.can_read, chunks)) else ARROW_COPIES)
@@ -76,30 +86,23 @@ class ParquetReader(TableReader):
             for start, stop in even_ranges(sizes, task_bytes)
         ]
 
-    def text_batches(self, part: ShardPart, path: FieldPath) -> Iterator[Batch]:
+    def text_batches(self, path: FieldPath) -> Iterator[Batch]:
         leaf, entry = self._leaf(path), self.shard.file
-        chunks = self._chunks(leaf, slice(part.start, part.stop))
+        chunks = self._chunks(leaf, slice(self.part.start, self.part.stop))
         if not all(map(pages.can_read, chunks)):
-            reuse.take(READER_BUFFERS)
-            yield from super().text_batches(part, path)
+            yield from super().text_batches(path)
             return
         if whole := self._footer.whole:
             require_unchanged(entry)
         with nullcontext(pa.BufferReader(whole)) if whole else open_file(entry) as file:
-
-            def reserve(memory: int) -> int:
-                if self._base_memory + memory > self.memory:  # ask once for all that the part needs
-                    every = chain.from_iterable(pages.chunk_pages(file, chunk) for chunk in chunks)
-                    self.require_memory(self._base_memory + pages.page_memory(every), "its pages")
-                return self.memory - self._base_memory
-
             defined = self._footer.metadata.schema.column(leaf).max_definition_level
-            decoder = pages.PageDecoder(file, defined, REQUEST_BYTES if entry.is_remote else None, reserve)
-            for chunk in chunks:
-                yield from decoder.batches(chunk)
-            decoder.close()
+            request, room = REQUEST_BYTES * entry.is_remote, self.memory - self._base_memory
+            yield from pages.column_batches(file, chunks, defined, request, room, self._require_pages)
 
-    def record_batches(self, part: ShardPart, path: FieldPath | None = None) -> Iterator[Any]:
+    def _require_pages(self, memory: int) -> None:
+        self.require_memory(self._base_memory + memory, "its pages")
+
+    def record_batches(self, path: FieldPath | None = None) -> Iterator[Any]:
         """Through Arrow's reader, which takes a number of rows. Each batch's size decides the next one's."""
         footer, leaves = self._footer, self._leaves(path) if path else None
         with open_file(self.shard.file) as file, decoding(self.shard):
@@ -109,7 +112,7 @@ class ParquetReader(TableReader):
                 buffer_size=REQUEST_BYTES if self.shard.file.is_remote else MIB,
                 page_checksum_verification=True,
             )
-            for group in range(part.start, min(part.stop, len(footer.rows))):
+            for group in range(self.part.start, min(self.part.stop, len(footer.rows))):
                 table = footer.chunks[group, leaves or slice(None)]
                 most = self._most_rows(file, as_chunks(table, self.shard.file.size))
                 count, left = 1, footer.rows[group]
@@ -123,17 +126,17 @@ class ParquetReader(TableReader):
 
     def _most_rows(self, file: Any, chunks: list[ColumnChunk]) -> int:
         """How many rows Arrow may read at once from a row group's chunks, whose pages must fit in memory."""
-        limits, memory = [MOST_ROWS], self._base_memory
+        limits, memory = [MOST_ROWS], 0
         for chunk in chunks:
             if chunk.size <= 2 * BATCH_BYTES:
                 memory += chunk.size + chunk.stored
                 continue
             headers = pages.chunk_pages(file, chunk)
-            memory += ARROW_COPIES * pages.page_memory(headers)
+            memory += ARROW_COPIES * sum(pages.largest_pages(headers))
             limits += (
                 8 * BATCH_BYTES * page.values // page.size for page in headers if page.values and page.size
             )
-        self.require_memory(memory, "its pages")
+        self._require_pages(memory)
         return min(limits)
 
     def _leaf(self, path: FieldPath) -> int:
@@ -161,24 +164,10 @@ def _arrow_reader(file: Any, **options: Any) -> Any:
     return reader
 
 
-@functools.lru_cache(maxsize=1)  # a worker often reads several parts of one shard in a row
-def footer_of(shard: Shard) -> Footer:
-    size = shard.file.size
-    tail = read_bytes(shard.file, size - TAIL_BYTES, min(size + 1, TAIL_BYTES))
-    length = int.from_bytes(tail[-8:-4], "little") + 8
-    if tail[-4:] != b"PAR1" or length + 4 > size:
-        refuse_lfs_pointer(shard)
-        if (magic := read_bytes(shard.file, 0, 4)) == b"PARE":
-            raise BpeError(f"{shard.name} is encrypted. Write a copy that is not.")
-        if b"PAR1".startswith(magic):
-            raise BpeError(f"{shard.name} is truncated: it has no Parquet footer. Fetch or write it again.")
-        raise BpeError(
-            f"{shard.name} is not a Parquet file. Give it the suffix of its format, or leave it out."
-        )
-    content = tail[-length:] if length <= len(tail) else read_bytes(shard.file, size - length, length)
-    with decoding(shard):
-        file = _arrow_reader(pa.BufferReader(content))
-        metadata, whole = file.metadata, tail if len(tail) == size else None
-        rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-        chunks = chunk_table(content, len(rows), metadata.num_columns)
-        return Footer(metadata, file.schema_arrow, rows, chunks, checksum(content), whole)
+def _why_no_footer(magic: bytes) -> str:
+    """From the file's first bytes."""
+    if magic == b"PARE":
+        return "is encrypted. Write a copy that is not"
+    if b"PAR1".startswith(magic):
+        return "is truncated: it has no Parquet footer. Fetch or write it again"
+    return "is not a Parquet file. Give it the suffix of its format, or leave it out"
