@@ -56,11 +56,10 @@ def find_shards(
     reading = reading or Reading()
     search = ShardSearch(exclude, reading)
     for path in given_paths(shards):
-        before = len(search.found)
         try:
             search.add(path)
         except BpeError:
-            if len(search.found) == before and _is_prose(path):
+            if not search.found and _is_prose(path):
                 shown = reprlib.repr(path)
                 raise BpeError(f"{shown} does not exist. --shards takes paths. {TEXTS_REMEDY}") from None
             raise

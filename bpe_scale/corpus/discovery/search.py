@@ -56,6 +56,9 @@ METADATA_FILE = re.compile(  # files that often lie beside shards and hold no do
     r"|(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow"
 )
 TEXTS_REMEDY = "In Python, documents themselves go in texts=."
+OTHER_KIND = "Not reading %s, beside shards of another kind. Give names or a glob to read such files."
+UNLISTED = "Not reading %s, which the folder's _shards.json does not list."
+UNKNOWN = f"Not reading %s: in a folder, a shard ends in {SUFFIXES}."
 
 log = logging.getLogger(__name__)
 
@@ -70,27 +73,24 @@ class ShardSearch:
         self.format = reading.format
         self.filtered = {condition.column for condition in conditions_of(reading.where)}
         self.exclude = {os.path.realpath(p) if isinstance(p, Path) else str(p) for p in exclude}
-        self.found: list[FileInfo] = []
-        self.fallbacks: list[FileInfo] = []  # read only if the search of this path finds nothing else
-        self.unused: list[FileInfo] = []  # fallbacks that were not needed
-        self.unlisted: list[FileInfo] = []  # beside a manifest that lacks them
-        self.doubtful: dict[FileInfo, str] = {}  # may be data or not, with the reason and a remedy
-        self.unknown: list[FileInfo] = []  # passed over for their suffix
-        self.ignored: list[FileInfo] = []  # passed over for their name or folder
         self.named: set[FileInfo] = set()  # given by their own names
-        self.roots: dict[FileInfo, str] = {}  # where the search that found each file began
-        # Of the path that is being searched:
+        self.roots: dict[FileInfo, str] = {}  # the files that searches found, with where each began
+        self.unread: dict[FileInfo, str] = {}  # passed over, with the warning for that
+        self.ignored: list[FileInfo] = []  # passed over for their name or folder
+        self.doubtful: dict[FileInfo, str] = {}  # may be data or not, with the reason and a remedy
+        self.unlisted: list[FileInfo] = []  # beside a manifest that lacks them
+
+    def add(self, text: str) -> None:
+        self.found: list[FileInfo] = []  # like the next five, this is of one path
+        self.fallbacks: list[FileInfo] = []  # read only if nothing else is found
+        self.unknown: list[FileInfo] = []  # of no known suffix
         self.visited: set[tuple[str, Glob]] = set()
         self.tables: dict[FileInfo, str] = {}  # folders whose log decides, with their format
         self.is_saved = False  # whether it has a dataset_dict.json
-
-    def add(self, text: str) -> None:
-        whole, before, unknown = parse_path(text), len(self.found), len(self.unknown)
-        self.visited, self.tables, self.is_saved = set(), {}, False
+        whole = parse_path(text)
         glob: Glob = ()
         root = entry = look_up(whole)
         if root and root.size >= 0:
-            self.found.append(root)
             self.named.add(root)
             return
         if not entry:
@@ -102,18 +102,9 @@ class ShardSearch:
             root = look_up(whole.at(whole.path[:slash] or "/"))
             glob = tuple(whole.path[slash + 1 :].split("/"))
         if root and root.size < 0:
-            refuse_part_of_table(root)
-            self._walk(root, glob, given=True)
-        if len(self.found) > before:
-            self.unused += self.fallbacks
-        else:
-            self.found += self.fallbacks
-        self.fallbacks.clear()
-        if root:
-            found = self.found[before:]
-            self._check(root, glob, found, list(set(self.unknown[unknown:]) - set(found)))
+            self._search(root, glob)
         # Among other paths, a folder such as _temporary comes from a shell's expansion of data/*.
-        if len(self.found) > before or (entry and self.found and entry.base.startswith("_")):
+        if self.found or (entry and (self.named or self.roots) and entry.base.startswith("_")):
             return
         if entry and look_up(entry.child(STATE)):
             raise BpeError(f"{whole.name} is a job's output or is unfinished. Give a folder of shards.")
@@ -125,20 +116,24 @@ class ShardSearch:
         verb = "holds" if entry else "matches"
         raise BpeError(f"{whole.name} {verb} no shard: a file that ends in {SUFFIXES}. {remedy}")
 
-    def _check(self, root: FileInfo, glob: Glob, found: list[FileInfo], unknown: list[FileInfo]) -> None:
-        """Judge what the search of one path found, and what it passed over for its suffix."""
+    def _search(self, root: FileInfo, glob: Glob) -> None:
+        refuse_part_of_table(root)
+        self._walk(root, glob, given=True)
+        self.found = self.found or self.fallbacks
+        self.unread |= dict.fromkeys(self.unknown, UNKNOWN) | dict.fromkeys(self.fallbacks, OTHER_KIND)
+        unknown = {*self.unknown} - {*self.found}
         for table, format in self.tables.items():
             inside = table.path.rstrip("/") + "/"
-            if any(file.path.startswith(inside) for file in (*found, *unknown)):
+            if any(file.path.startswith(inside) for file in (*self.found, *unknown)):
                 raise table_refusal(table, format)
-        refuse_mixed_splits(root, glob, found, self.filtered, self.is_saved)
-        for file in found:
+        refuse_mixed_splits(root, glob, self.found, self.filtered, self.is_saved)
+        for file in self.found:
             self.roots.setdefault(file, root.path)
         cause = (
             f"a search takes only files that end in {SUFFIXES}. To read such files, unpack or convert them, "
             "or add their names or a glob such as '*.md' to --shards"
         )
-        self.doubtful |= dict.fromkeys(likely_data(unknown, found) if found else (), cause)
+        self.doubtful |= dict.fromkeys(likely_data(unknown, self.found) if self.found else (), cause)
 
     def _walk(self, folder: FileInfo, glob: Glob, given: bool, hidden: str = "") -> None:
         """`given`: the user named this very folder, so it is read even if a job writes there.
@@ -179,7 +174,7 @@ class ShardSearch:
             elif is_output and SHARD_FILE.fullmatch(name) and name not in listed:
                 self.ignored.append(entry)
                 if manifest and not is_excluded:
-                    self.unlisted.append(entry)
+                    self.unread[entry] = UNLISTED
             elif is_excluded:
                 self.ignored.append(entry)
                 if format_of(entry) not in (None, "text") and suffix_and_codec(entry)[0] != "json":
@@ -211,7 +206,7 @@ class ShardSearch:
                 self.unknown.append(file)
 
     def result(self) -> list[Shard]:
-        found = {*self.found}
+        found = {*self.named, *self.roots}
         if missed := {file: cause for file, cause in self.doubtful.items() if file not in found}:
             cause = missed[min(missed)]
             raise BpeError(
@@ -236,17 +231,11 @@ class ShardSearch:
             first = files.setdefault(key, file)
             if (first.base, first.store) != (file.base, file.store):
                 log.warning("%s and %s are one file, which is read once.", first.name, file.name)
-        if unused := {*self.unused} - found:
-            log.warning(
-                "Not reading %s, beside shards of another kind. Give names or a glob to read such files.",
-                _a_few(unused),
-            )
+        for warning in OTHER_KIND, UNLISTED, UNKNOWN:
+            if unread := {file for file in self.unread if self.unread[file] == warning} - found:
+                log.warning(warning, _a_few(unread))
         if added := {*self.unlisted} & found:
             log.warning("Also reading %s, which the folder's _shards.json does not list.", _a_few(added))
-        if extra := {file for file in self.unlisted if SHARD_FILE.fullmatch(file.base)} - found:
-            log.warning("Not reading %s, which the folder's _shards.json does not list.", _a_few(extra))
-        if unknown := {*self.unknown} - found - {*self.unused}:
-            log.warning("Not reading %s: in a folder, a shard ends in %s.", _a_few(unknown), SUFFIXES)
         if ignored := {*self.ignored} - found:
             log.info("Not reading %s: taken for notes, temporary files or output.", _a_few(ignored))
         chosen = [*files.values()]
