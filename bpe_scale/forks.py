@@ -13,7 +13,10 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any, Generic, TypeVar
+
+from bpe_scale.errors import BpeError
 
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -27,6 +30,17 @@ def no_fork() -> AbstractContextManager[object]:
     It is the bare lock, since Ctrl-C inside a context manager that is written in Python could leave it held.
     """
     return _lock
+
+
+def imported(module: str, if_missing: str | None = None) -> Any:
+    """A module that only some uses need. `if_missing` is the refusal for a package that is an extra."""
+    try:
+        with no_fork():
+            return import_module(module)
+    except ImportError:
+        if if_missing is None:
+            raise
+        raise BpeError(if_missing) from None
 
 
 class lazy(Generic[Value]):

@@ -6,12 +6,11 @@ Users' pickles name this module and that function. Neither may move.
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
-from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
+from bpe_scale.forks import imported
 
 # The kind in a pickle -> its class below bpe_scale, and the version of the state that we write.
 KINDS = {
@@ -20,14 +19,22 @@ KINDS = {
     "Windows": ("tokens.read.dataset:Windows", 1),
     "Samples": ("tokens.samples.dataset:Samples", 2),
 }
+# A model's kind of family -> its class.
+FAMILIES = {
+    "byte_bpe": "encoding.families.byte_bpe:ByteBPE",
+    "char_bpe": "encoding.families.char_bpe:CharBPE",
+    "wordpiece": "encoding.families.wordpiece.family:WordPiece",
+    "tokenizers": "encoding.families.tokenizers_backend:TokenizersBackend",
+    "sentencepiece": "encoding.families.sentencepiece:SentencePiece",
+}
 # Earlier pickles name classes by the modules that then held them: below bpe_scale, the old name and the new.
 OLD_NAMES = {
     "splitting.rules:AddedToken": "model.rules:AddedToken",
     "splitting.rules:Rules": "model.rules:Rules",
-    "tokenizer.families.byte_bpe:ByteBPE": "encoding.families.byte_bpe:ByteBPE",
-    "tokenizer.families.char_bpe:CharBPE": "encoding.families.char_bpe:CharBPE",
-    "tokenizer.families.library:Library": "encoding.families.tokenizers_backend:TokenizersBackend",
-    "tokenizer.families.wordpiece.family:WordPiece": "encoding.families.wordpiece.family:WordPiece",
+    "tokenizer.families.byte_bpe:ByteBPE": FAMILIES["byte_bpe"],
+    "tokenizer.families.char_bpe:CharBPE": FAMILIES["char_bpe"],
+    "tokenizer.families.library:Library": FAMILIES["tokenizers"],
+    "tokenizer.families.wordpiece.family:WordPiece": FAMILIES["wordpiece"],
     "tokenizer.families.wordpiece.words:Normalizing": "encoding.families.wordpiece.words:Normalizing",
     "tokenizer.model:Carried": "model.model:Metadata",
     "tokenizer.model:Model": "pickles:_OldModel",
@@ -57,7 +64,7 @@ class _OldModel:
     """Becomes the `Model` that an old pickle holds."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state.setdefault("family", resolve("encoding.families.byte_bpe:ByteBPE")())
+        state.setdefault("family", resolve(FAMILIES["byte_bpe"])())
         if "carried" in state:
             state["metadata"] = state["carried"]
         model = resolve("model.model:Model")
@@ -67,8 +74,8 @@ class _OldModel:
 
 
 def resolve(name: str) -> Any:
-    with no_fork():
-        return resolve_name(f"bpe_scale.{name}")
+    module, _, attribute = name.partition(":")
+    return getattr(imported(f"bpe_scale.{module}"), attribute)
 
 
 def look_up(module: str, name: str) -> object:

@@ -1,5 +1,6 @@
 """What every reader checks. Kernels trust a Model, so nothing from a file gets into one unchecked."""
 
+import dataclasses
 import reprlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,17 @@ SomeFamily = TypeVar("SomeFamily", bound=Family)
 _KINDS = {bool: "true or false", int: "a whole number", str: "text", list: "a list", dict: "an object"}
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxlevel = 80, 2
+
+
+class UnsupportedModel(BpeError):
+    """A sound file that asks for something that we lack. A tokenizer.json then runs on the library."""
+
+    def __init__(self, what: str) -> None:
+        """`what` is the subject of a sentence."""
+        super().__init__(
+            f"{what} is not implemented, and leaving it out could change the result. Use another model."
+        )
+        self.what = what
 
 
 def shown(value: object) -> str:
@@ -87,6 +99,13 @@ def check_ids(ids: Collection[Any]) -> None:
     if ids and ({*map(type, ids)} != {int} or min(ids) < 0 or max(ids) >= MAX_VOCAB_SIZE):
         bad = next(id for id in ids if type(id) is not int or not 0 <= id < MAX_VOCAB_SIZE)
         raise BpeError(f"The id {shown(bad)} is no whole number from 0 to {MAX_VOCAB_SIZE - 1:,}. {RESTORE}")
+
+
+def with_ids_around(model: Model, before: Sequence[Any], after: Sequence[Any]) -> Model:
+    check_ids([*before, *after])
+    if (id := max([*before, *after], default=0)) >= len(model.tokens):
+        raise BpeError(f"It puts the id {id} around a text, and no token has that id. {RESTORE}")
+    return dataclasses.replace(model, before=(*before,), after=(*after,))
 
 
 def check_lengths(tokens: Collection[str] | Collection[bytes]) -> None:

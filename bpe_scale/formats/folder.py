@@ -5,44 +5,56 @@
                          and the model's configuration, which a save that is cut short must not lose
 
 The manifest counts only while tokenizer.json has the checksum that it states. Otherwise the folder is
-read as any other from Hugging Face.
+read as any other from Hugging Face. A model that no tokenizer.json holds has a tokenizer.model in its place,
+and an extended BERT has a vocab.txt.
 """
 
 import dataclasses
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from bpe_scale.encoding.families.sentencepiece import SentencePiece
 from bpe_scale.errors import BpeError
 from bpe_scale.formats import neighbors
-from bpe_scale.formats.checks import RESTORE, about, check_ids, family_of, field, read_content
+from bpe_scale.formats.checks import (
+    RESTORE,
+    about,
+    field,
+    read_content,
+    with_ids_around,
+)
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.hf.steps import same_patterns
-from bpe_scale.formats.hf.vocabulary import added_tokens_decoder, collision, spells_other_text
+from bpe_scale.formats.hf.vocabulary import added_tokens_decoder
 from bpe_scale.formats.transformers import metadata
-from bpe_scale.formats.transformers.config import CONFIG, LEGACY, Config, read_json_config, read_templates
+from bpe_scale.formats.transformers.config import (
+    CONFIG,
+    LEGACY,
+    NO_CONFIG,
+    Config,
+    read_json_config,
+    read_templates,
+)
 from bpe_scale.model.model import Model
-from bpe_scale.splitting.alphabet import ALPHABET
 from bpe_scale.store.buckets import StoredPath
-from bpe_scale.store.files import checksum, explained, fingerprint, json_bytes, sealed
+from bpe_scale.store.files import (
+    explained,
+    file_checksum,
+    fingerprint,
+    json_bytes,
+    read_json,
+    sealed,
+)
 from bpe_scale.store.outputs import Format
 from bpe_scale.store.tokenizer_outputs import TokenizerOutput, checksums_of, has_unfinished_save
 
 FORMAT = Format("tokenizer", 1, stem="bpe_scale")
-MANIFEST = f"{FORMAT.stem}.json"
+BERT_FORMAT = Format("wordpiece", 1, stem="bpe_scale")
+MANIFEST, MODEL, VOCAB = f"{FORMAT.stem}.json", "tokenizer.model", "vocab.txt"
 
 log = logging.getLogger(__name__)
-MODEL = "tokenizer.model"
-
-
-def check_special(texts: Iterable[str]) -> None:
-    """Refuse, before training, a special token that an ordinary one could share its spelling with."""
-    for text in texts:
-        if text in {*ALPHABET} or spells_other_text(text):
-            raise BpeError(collision(text))
 
 
 def check_replaceable(folder: StoredPath, overwrite: bool) -> None:
@@ -88,7 +100,7 @@ def save_folder(
         **({"library": True} if model.family.library else {}),
         "roles": metadata.roles(model),
         **({"config": model.metadata.config} if model.metadata.config else {}),
-        **({"before": model.before, "after": model.after} if model.before or model.after else {}),
+        **metadata.around(model),
         "counts": [*map(int, model.counts)],
     }
     members = ",\n".join(
@@ -108,40 +120,34 @@ def save_folder(
 
 def read_folder(folder: StoredPath, content_checksum: str, read: Callable[[Config], Model]) -> Model:
     """`read` gives the model of the folder's tokenizer.json, under the config that goes with it."""
-    path = folder / MANIFEST
-    manifest = _checked(FORMAT.read(path), path) if path.is_file() else None
-    saving = has_unfinished_save(folder)
+    manifest, saving = read_manifest(folder, FORMAT), has_unfinished_save(folder)
     if manifest is None or manifest["files"].get(tokenizer_json.TOKENIZER) != content_checksum:
         if manifest and not saving:
             report_change(folder / tokenizer_json.TOKENIZER, manifest.get("size"))
         config = read_json_config(folder)
         return config.with_roles(read(config))
     # During a save, tokenizer_config.json can be the next model's.
-    beside, templates = folder / CONFIG, read_templates(folder)
-    ours = Config(manifest["roles"])
-    if saving or not beside.is_file() or checksum(read_content(beside)) == manifest["files"].get(CONFIG):
-        config = ours
-        _warn_of_leftovers(folder)
+    beside = folder / CONFIG
+    edited = not saving and beside.is_file() and file_checksum(beside) != manifest["files"].get(CONFIG)
+    if edited and (config := read_json_config(folder)).members:
+        model = config.with_roles(read(config))
     else:
-        config = read_json_config(folder)
-        config = config if config.members else ours
-    model = config.with_roles(read(config))
-    if config is ours:
+        _warn_of_leftovers(folder)
+        model, templates = Config(manifest["roles"]).with_roles(read(NO_CONFIG)), read_templates(folder)
         members = field(manifest, "config", dict, {}) | ({"chat_template": templates} if templates else {})
         model = dataclasses.replace(model, metadata=model.metadata._replace(config=members))
     patterns, counts = tuple(manifest["patterns"]), manifest["counts"]
     if manifest.get("library") is True:  # it knew no patterns then, and a later release may run it itself
         patterns = model.rules.patterns
-    with about(path):
+    with about(folder / MANIFEST):
         if len(counts) > len(model.merges) or not same_patterns(patterns, model.rules.patterns):
             raise BpeError(
                 f"It does not describe the {tokenizer_json.TOKENIZER} beside it. Delete it, or restore it."
             )
         before = field(manifest, "before", list, [*model.before])
-        after = field(manifest, "after", list, [*model.after])
-        check_ids(before + after)
+        model = with_ids_around(model, before, field(manifest, "after", list, [*model.after]))
     rules = dataclasses.replace(model.rules, patterns=patterns)
-    return dataclasses.replace(model, rules=rules, counts=counts, before=(*before,), after=(*after,))
+    return dataclasses.replace(model, rules=rules, counts=counts)
 
 
 def report_change(path: StoredPath, size: object = None) -> None:
@@ -167,7 +173,17 @@ def _warn_of_leftovers(folder: StoredPath) -> None:
         )
 
 
-def _checked(manifest: dict[str, Any], path: StoredPath, format: Format = FORMAT) -> dict[str, Any]:
+def read_manifest(folder: StoredPath, format: Format) -> dict[str, Any] | None:
+    """None too for that of the other format, as when transformers saves a tokenizer.json by our vocab.txt."""
+    if not (path := folder / MANIFEST).is_file():
+        return None
+    manifest, other = read_json(path), BERT_FORMAT if format == FORMAT else FORMAT
+    if isinstance(manifest, dict) and manifest.get("format") == other.header()["format"]:
+        return None
+    return _checked(format.checked(manifest, path), path, format)
+
+
+def _checked(manifest: dict[str, Any], path: StoredPath, format: Format) -> dict[str, Any]:
     with about(path):
         for name in ("files", "facts"):
             field(manifest, name, dict)
@@ -189,7 +205,7 @@ def _intact_manifest(output: TokenizerOutput) -> dict[str, Any] | None:
 
 def save_model(model: Model, path: StoredPath, overwrite: bool) -> None:
     """Save a model of any family in the kind of folder that holds it."""
-    save = _save_sentencepiece if model.family.library == SentencePiece.library else save_folder
+    save = _save_sentencepiece if model.family.library == "sentencepiece" else save_folder
     save(model, path, overwrite)
 
 
@@ -205,18 +221,19 @@ def _save_sentencepiece(model: Model, path: StoredPath, overwrite: bool) -> None
         "special_tokens_pattern": "_".join(sides) or "none",  # what that class reads in place of those two
         "added_tokens_decoder": added_tokens_decoder(model.rules.added),
     }
-    files = {CONFIG: tokenizer_json.config_bytes(config), MODEL: family_of(model, SentencePiece).content}
-    manifest = {
-        **FORMAT.header(),
-        "files": checksums_of(files),
-        "facts": {},
-        "patterns": [],
-        "roles": metadata.roles(model),
-        "counts": [],
-    }
-    check_replaceable(path, overwrite=True)
-    neighbors.check_templates(path, model.metadata.config.get("chat_template"))
-    neighbors.check_without_tokenizer_json(path, f"{MODEL}*")
-    output = TokenizerOutput(path, FORMAT, fingerprint(manifest))
-    with output.locked():
+    members = {"facts": {}, "patterns": [], "roles": metadata.roles(model), "counts": []}
+    files = {CONFIG: tokenizer_json.config_bytes(config), MODEL: model.family.content}
+    save_other(path, FORMAT, files, members, overwrite)
+
+
+def save_other(
+    folder: StoredPath, format: Format, files: dict[str, bytes], members: dict[str, Any], overwrite: bool
+) -> None:
+    """Files whose vocabulary, the last, is no tokenizer.json, and a manifest with those members."""
+    check_replaceable(folder, overwrite=True)
+    neighbors.check_without_tokenizer_json(folder, [*files][-1])
+    neighbors.check_templates(folder, json.loads(files[CONFIG]).get("chat_template"))
+    manifest = {**format.header(), "files": checksums_of(files), **members}
+    output = TokenizerOutput(folder, format, fingerprint(manifest))
+    with output.locked():  # transformers would read a tokenizer.json in place of that vocabulary
         output.save(files, json_bytes(sealed(manifest)), overwrite, absent=[tokenizer_json.TOKENIZER])

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from bpe_scale.encoding.ranks import unreachable_tokens
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
+from bpe_scale.forks import imported
 from bpe_scale.formats.checks import field, shown
-from bpe_scale.formats.hf.vocabulary import spell_vocabulary
+from bpe_scale.formats.hf.bpe import spell_vocabulary
 from bpe_scale.formats.transformers.metadata import eos_of
 from bpe_scale.model.model import Model
 from bpe_scale.splitting.patterns import name_of
@@ -29,11 +29,7 @@ _LONGEST_OVERLAP = 64  # added tokens that agree in this many characters are tak
 
 
 def write(model: Model) -> bytes:
-    try:
-        with no_fork():
-            import gguf
-    except ImportError:
-        raise BpeError("This format needs the gguf package. Install it: pip install gguf") from None
+    gguf = imported("gguf", "This format needs the gguf package. Install it: pip install gguf")
     name = _pre_tokenizer(model)
     _check_steps(model)
     _check_vocabulary(model)

@@ -9,7 +9,8 @@ from bpe_scale.errors import BpeError
 from bpe_scale.formats import sidecar
 from bpe_scale.formats.checks import RESTORE, about, check_ids, field, read_content, shown
 from bpe_scale.formats.hf import tokenizer_json
-from bpe_scale.formats.hf.vocabulary import added_tokens_decoder, read_vocabulary, spell_vocabulary
+from bpe_scale.formats.hf.bpe import read_vocabulary, spell_vocabulary
+from bpe_scale.formats.hf.vocabulary import added_tokens_decoder
 from bpe_scale.formats.transformers import metadata
 from bpe_scale.formats.transformers.config import Config, read_config
 from bpe_scale.model.model import Model
@@ -18,23 +19,12 @@ from bpe_scale.splitting.alphabet import ALPHABET
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.store.buckets import StoredPath
 
-NAMES = (("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe"))
 _HEADER = "#version"  # only this opens a comment: GPT-2 has merges that start with #
 _CLASSES = ("GPT2", "Roberta", "Bart", "Whisper")  # transformers' classes that split as GPT-2 does
 
 
-def pair_of(path: StoredPath) -> tuple[StoredPath, StoredPath] | None:
-    """Both files, from the name of either. A prefix, as in gpt2-vocab.json, carries over."""
-    for names in NAMES:
-        for name in names:
-            if path.name.endswith(name):
-                vocab, merges = (path.with_name(path.name.removesuffix(name) + other) for other in names)
-                return vocab, merges
-    return None
-
-
 def read(
-    vocab_path: StoredPath, merges_path: StoredPath, patterns: tuple[str, ...] | None, bare: bool = False
+    vocab_path: StoredPath, merges_path: StoredPath, patterns: tuple[str, ...] | None, bare: bool
 ) -> Model:
     contents = read_content(vocab_path), read_content(merges_path)
     with about(vocab_path):
@@ -55,11 +45,11 @@ def read(
             rules = stored.rules
             if any(vocab.get(token.text) != token.id for token in rules.added):
                 raise BpeError(f"It lacks a special token of {sidecar.path_of(vocab_path).name}. {RESTORE}")
-            return tokenizer_json.with_roles(read_vocabulary(vocab, merges, rules), stored.roles)
+            return stored.with_roles(read_vocabulary(vocab, merges, rules))
         own = _own_patterns(config) if patterns is None else patterns
         prefix_space = 0 if config.members.get("add_prefix_space") else None
-        rules = Rules(own, _added(vocab, merges, config), False, prefix_space)
-        rules = rules if bare else config.complete(rules, vocab)
+        added = _added(vocab, merges, config)
+        rules = Rules(own, added if bare else config.complete(added, vocab), False, prefix_space)
         return config.with_roles(read_vocabulary(vocab, merges, rules))
 
 
@@ -80,9 +70,8 @@ def write(model: Model) -> dict[str, bytes]:
     ids = {text: id for id, text in enumerate(texts) if text is not None}
     vocab = json.dumps(ids, ensure_ascii=False).encode()
     merges = "".join([f"{_HEADER}: 0.2\n", *lines]).encode()
-    vocab_name, merges_name = NAMES[0]
-    beside = sidecar.path_of(Path(vocab_name)).name
-    return {beside: sidecar.write(model, vocab, merges), vocab_name: vocab, merges_name: merges}
+    beside = sidecar.path_of(Path("vocab.json")).name
+    return {beside: sidecar.write(model, vocab, merges), "vocab.json": vocab, "merges.txt": merges}
 
 
 def write_config(model: Model) -> bytes:
@@ -109,7 +98,7 @@ def _own_patterns(config: Config) -> tuple[str, ...]:
 
 def _added(vocab: dict[str, Any], merges: list[str], config: Config) -> tuple[AddedToken, ...]:
     """What the config declares; else the entries like <|this|> or [THIS] that no merge makes."""
-    declared = Config(declared=config.declared).complete(Rules(), vocab).added
+    declared = Config(declared=config.declared).complete((), vocab)
     made = "\n".join(merges).replace(" ", "").split("\n")
     unmade = sorted(
         {*vocab}.difference(ALPHABET, made, [token.text for token in config.declared + config.legacy])

@@ -10,27 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
-from bpe_scale.formats.hf.tokenizer_json import TOKENIZER
-from bpe_scale.formats.tiktoken import rank_file, tekken
-from bpe_scale.formats.transformers.config import (
-    CONFIG,
-    DEFAULT_TEMPLATE,
-    LEGACY,
-    MODEL_CONFIG,
-    NAMED_TEMPLATES,
-)
+from bpe_scale.forks import imported
+from bpe_scale.formats.transformers import config
 from bpe_scale.store.files import read_json
 
 ADDRESS = re.compile(r"hf:/+(.*?)(?:@(.+?))?/*", re.DOTALL)  # a Path keeps one of the two slashes
-_CHOICES = (
-    (TOKENIZER,),
-    ("vocab.json", "merges.txt"),
-    ("vocab.txt",),
-    ("tokenizer.model",),
-    (tekken.NAME,),
-    (rank_file.KIMI_FILE,),
-)
+_CHOICES = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "tekken.json", "tiktoken.model")
 _NO_LISTING = (400, 401, 403, 404, 405, 501)  # how a mirror that serves only files answers
 
 
@@ -38,15 +23,10 @@ def download(repository: str, revision: str | None) -> Path:
     """The cached file that `load_model` reads; those that go with it are beside it."""
     if ":" in repository:  # the part before the @ of hf://user:password@owner/name
         raise BpeError("An hf:// address takes no password. Give hf://owner/name, and set HF_TOKEN.")
+    remote = _Repository(repository, revision)
     try:
-        with no_fork():
-            import huggingface_hub.file_download  # noqa: F401
-    except ImportError:
-        raise BpeError("hf:// needs huggingface_hub. Install it: pip install huggingface_hub") from None
-    try:
-        remote = _Repository(repository, revision)
-        main, *others = _model_files(remote)
-        others += filter(None, _companions(remote))
+        main, *others = remote.model_files()
+        others += filter(None, remote.companions())
         if any(not path.is_relative_to(main.parent) for path in others):
             raise BpeError("it changed during the download")
         remote.remember_absent()
@@ -61,27 +41,33 @@ def download(repository: str, revision: str | None) -> Path:
 
 class _Repository:
     def __init__(self, name: str, revision: str | None) -> None:
-        self.name, self.revision = name, revision
+        self._name, self._revision = name, revision
         self._absent: list[str] = []
+        missing = "hf:// needs huggingface_hub. Install it: pip install huggingface_hub"
+        self._files = imported("huggingface_hub.file_download", missing)
+        self._errors = imported("huggingface_hub.errors")
+        self._constants = imported("huggingface_hub.constants")
 
-    def fetch(self, file: str) -> Path | None:
-        """None if the repository has no such file."""
-        with no_fork():
-            from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
-            from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+    def model_files(self) -> list[Path]:
+        for name in _CHOICES:
+            if (main := self._fetch(name)) and name != "vocab.json":
+                return [main]
+            if main and (merges := self._fetch("merges.txt")):
+                return [main, merges]
+        raise BpeError("it has no tokenizer.json, and no other tokenizer file that bpe_scale reads")
 
-        try:
-            return Path(hf_hub_download(self.name, file, revision=self.revision))
-        except LocalEntryNotFoundError as error:
-            if _status(error.__cause__) == 404:  # from a mirror, without the header that the library wants
-                self._absent.append(file)
-                return None
-            cached = try_to_load_from_cache(self.name, file, revision=self.revision)
-            if cached is _CACHED_NO_EXIST or self._mark(file).exists():
-                return None
-            raise BpeError(f"the hub gave no answer for {file}, and the cache has none") from None
-        except EntryNotFoundError:
-            return None
+    def companions(self) -> Iterator[Path | None]:
+        """Only those that `read_config` would read, so that a cache which lacks the others is enough."""
+        yield (path := self._fetch(config.CONFIG))
+        members = read_json(path) if path else {}
+        if "added_tokens_decoder" not in members:
+            yield from map(self._fetch, config.LEGACY)
+        if not members.get("tokenizer_class"):
+            yield self._fetch(config.MODEL_CONFIG)
+        if template := self._fetch(config.DEFAULT_TEMPLATE):
+            yield template
+            named = (name for name in self._listed() if Path(name).match(config.NAMED_TEMPLATES))
+            yield from map(self._fetch, named)
 
     def remember_absent(self) -> None:
         """For use offline. The library remembers only the 404s of the hub itself."""
@@ -90,54 +76,40 @@ class _Repository:
                 mark.parent.mkdir(parents=True, exist_ok=True)
                 mark.touch()
 
-    def _mark(self, file: str) -> Path:
-        with no_fork():
-            from huggingface_hub import constants
+    def _fetch(self, file: str) -> Path | None:
+        """None if the repository has no such file."""
+        try:
+            return Path(self._files.hf_hub_download(self._name, file, revision=self._revision))
+        except self._errors.LocalEntryNotFoundError as error:
+            if _status(error.__cause__) == 404:  # from a mirror, without the header that the library wants
+                self._absent.append(file)
+                return None
+            cached = self._files.try_to_load_from_cache(self._name, file, revision=self._revision)
+            if cached is self._files._CACHED_NO_EXIST or self._mark(file).exists():
+                return None
+            raise BpeError(f"the hub gave no answer for {file}, and the cache has none") from None
+        except self._errors.EntryNotFoundError:
+            return None
 
-        cache = Path(constants.HF_HUB_CACHE, "--".join(["models", *self.name.split("/")]))
-        ref = cache / "refs" / (revision := self.revision or "main")
+    def _mark(self, file: str) -> Path:
+        cache = Path(self._constants.HF_HUB_CACHE, "--".join(["models", *self._name.split("/")]))
+        ref = cache / "refs" / (revision := self._revision or "main")
         return cache / ".bpe_scale_absent" / (ref.read_text() if ref.is_file() else revision) / file
+
+    def _listed(self) -> list[str]:
+        listing = imported("huggingface_hub.hf_api").list_repo_files
+        try:
+            return [] if self._constants.HF_HUB_OFFLINE else listing(self._name, revision=self._revision)
+        except Exception as error:
+            if _status(error) not in _NO_LISTING:
+                raise BpeError(
+                    "the hub did not list its chat templates (HF_HUB_OFFLINE=1 uses those in the cache)"
+                ) from None
+            logging.getLogger(__name__).warning(
+                "This hub does not list hf://%s, so any further chat templates are left out.", self._name
+            )
+            return []
 
 
 def _status(error: BaseException | None) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _model_files(remote: _Repository) -> list[Path]:
-    for first, *others in _CHOICES:
-        if main := remote.fetch(first):
-            paths = [*filter(None, map(remote.fetch, others))]
-            if len(paths) == len(others):
-                return [main, *paths]
-    raise BpeError("it has no tokenizer.json, and no other tokenizer file that bpe_scale reads")
-
-
-def _companions(remote: _Repository) -> Iterator[Path | None]:
-    """Only those that `read_config` would read, so that a cache which lacks the others is enough."""
-    yield (config := remote.fetch(CONFIG))
-    members = read_json(config) if config else {}
-    if "added_tokens_decoder" not in members:
-        yield from map(remote.fetch, LEGACY)
-    if not members.get("tokenizer_class"):
-        yield remote.fetch(MODEL_CONFIG)
-    if template := remote.fetch(DEFAULT_TEMPLATE):
-        yield template
-        yield from map(remote.fetch, _named_templates(remote.name, remote.revision))
-
-
-def _named_templates(repository: str, revision: str | None) -> list[str]:
-    with no_fork():
-        from huggingface_hub import constants, list_repo_files
-
-    try:
-        names = [] if constants.HF_HUB_OFFLINE else list_repo_files(repository, revision=revision)
-    except Exception as error:
-        if _status(error) not in _NO_LISTING:
-            raise BpeError(
-                "the hub did not list its chat templates (HF_HUB_OFFLINE=1 uses those in the cache)"
-            ) from None
-        logging.getLogger(__name__).warning(
-            "This hub does not list hf://%s, so any further chat templates are left out.", repository
-        )
-        return []
-    return [name for name in names if Path(name).match(NAMED_TEMPLATES)]

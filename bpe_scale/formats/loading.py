@@ -7,13 +7,13 @@ from typing import Any
 
 from bpe_scale.encoding.gc_pause import without_collections
 from bpe_scale.errors import BpeError
-from bpe_scale.formats import bert, folder, gpt2, hub, pickled, sentencepiece, zbpe
+from bpe_scale.forks import imported
+from bpe_scale.formats import folder, hub
 from bpe_scale.formats.checks import RESTORE, about, read_content, shown
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.hf.scan import parse_scanning
 from bpe_scale.formats.hf.steps import same_patterns
-from bpe_scale.formats.tiktoken import rank_file, tekken
-from bpe_scale.formats.transformers.config import CONFIG, Config, read_config, read_json_config
+from bpe_scale.formats.transformers.config import CONFIG, NO_CONFIG, Config, read_config
 from bpe_scale.model.model import Model
 from bpe_scale.settings import PathLike
 from bpe_scale.splitting.patterns import name_of
@@ -25,17 +25,19 @@ _FORMATS = (
     "a tokenizer.json, a SentencePiece .model, a vocab.json with its merges.txt, a tiktoken rank file, "
     "tekken.json, BERT's vocab.txt, ZBPE or bpe_results.pkl"
 )
+GPT2_NAMES = (("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe"))
 _IN_A_FOLDER = (
     tokenizer_json.TOKENIZER,
-    *(names[0] for names in gpt2.NAMES),
+    *(names[0] for names in GPT2_NAMES),
     "*.tiktoken",
     "tokenizer.model",
     "*.model",
     "*.zbpe",
     "bpe_results.pkl",
-    bert.VOCAB,
+    folder.VOCAB,
     "tekken*.json",
 )
+_FIRST_PIECE = re.compile(rb"\n.\n.<\w+>", re.DOTALL)  # of a SentencePiece model, such as <unk>
 _RANK_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=*[ \t]+\d+\s")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
 _JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
@@ -62,10 +64,10 @@ def load_model(
         if _HUB_NAME.fullmatch(name) and not path.exists() and not path.parent.exists():
             raise BpeError(f"There is no tokenizer at {name}. For a model on the hub, give hf://{name}.")
         file = _main_file(path)
-        with unchanged(*gpt2.pair_of(file) or [file], file.parent / CONFIG, file.parent / folder.MANIFEST):
-            model = without_collections(lambda: _read(file, patterns, bare))
+        with unchanged(*_pair_of(file) or [file], file.parent / CONFIG, file.parent / folder.MANIFEST):
+            model: Model = without_collections(lambda: _read(file, patterns, bare))
     if model.family.library == "sentencepiece" and (address or file != path):
-        sentencepiece.check_class(read_config(file.parent), file)
+        _reader("sentencepiece").check_class(read_config(file.parent), file)
     own = model.rules.patterns
     if patterns is not None and not same_patterns(patterns, own):
         raise BpeError(
@@ -100,31 +102,42 @@ def _main_file(path: StoredPath) -> StoredPath:
     raise BpeError(f"{path} holds no tokenizer. Give a folder with {_FORMATS}.")
 
 
-def _read(path: StoredPath, patterns: tuple[str, ...] | None, bare: bool) -> Model:
+def _pair_of(path: StoredPath) -> tuple[StoredPath, StoredPath] | None:
+    """GPT-2's two files, from the name of either. A prefix, as in gpt2-vocab.json, carries over."""
+    for names in GPT2_NAMES:
+        for name in names:
+            if path.name.endswith(name):
+                vocab, merges = (path.with_name(path.name.removesuffix(name) + other) for other in names)
+                return vocab, merges
+    return None
+
+
+def _reader(format: str) -> Any:
+    """Imported on first use: all of them together take longer to import than GPT-2 takes to load."""
+    return imported(f"{__package__}.{format}")
+
+
+def _read(path: StoredPath, patterns: tuple[str, ...] | None, bare: bool) -> Any:
     content, suffix = read_content(path), path.suffix.lower()
     if not content:
         raise BpeError(f"{path} is empty. {RESTORE}")
     if content.startswith(b"version https://git-lfs"):
         raise BpeError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
-    if path.name == bert.VOCAB:
-        bert.check_intact(path.parent)
-    if path.name.lower().endswith(bert.VOCAB):
-        return bert.read(path, content)
-    pair = gpt2.pair_of(path)
+    if path.name.lower().endswith(folder.VOCAB):
+        return _reader("bert").read(path, content)
+    pair = _pair_of(path)
     if pair and (path == pair[1] or pair[1].exists()):
-        return gpt2.read(*pair, patterns, bare)
-    if content.startswith(zbpe.MAGIC) or suffix == ".zbpe":
+        return _reader("gpt2").read(*pair, patterns, bare)
+    if content.startswith(b"ZBPE") or suffix == ".zbpe":
         with about(path):
-            return zbpe.read(content, patterns)
+            return _reader("zbpe").read(content, patterns)
     if content.startswith(b"\x80") or suffix in (".pkl", ".pickle"):
         with about(path):
-            return pickled.read(content, patterns)
-    if sentencepiece.START.match(content) or (
-        "model" in path.name.split(".")[1:] and not _RANK_LINE.match(content)
-    ):
-        config = read_config(path.parent) if path.name == "tokenizer.model" and not bare else Config()
+            return _reader("pickled").read(content, patterns)
+    if _FIRST_PIECE.match(content) or ("model" in path.name.split(".")[1:] and not _RANK_LINE.match(content)):
+        config = read_config(path.parent) if path.name == "tokenizer.model" and not bare else NO_CONFIG
         with about(path):
-            return sentencepiece.read(content, config)
+            return _reader("sentencepiece").read(content, config)
     if _JSON.match(content) or suffix == ".json":
         digest = checksum(content)
         with about(path):
@@ -132,31 +145,28 @@ def _read(path: StoredPath, patterns: tuple[str, ...] | None, bare: bool) -> Mod
         del content
         return _read_json(path, document, digest, bare)
     if _RANK_LINE.match(content) or suffix == ".tiktoken":
-        return rank_file.read(path, content, patterns)
-    if bert.is_vocabulary(path, content):
-        return bert.read(path, content)
+        return _reader("tiktoken.rank_file").read(path, content, patterns)
+    if _reader("bert").is_vocabulary(path, content):
+        return _reader("bert").read(path, content)
     raise BpeError(f"{path} is in no format that bpe_scale reads. Give {_FORMATS}.")
 
 
-def _read_json(path: StoredPath, document: Any, digest: str, bare: bool) -> Model:
-    if tekken.is_tekken(document):
+def _read_json(path: StoredPath, document: Any, digest: str, bare: bool) -> Any:
+    if isinstance(document, dict) and "model" not in document and isinstance(document.get("vocab"), list):
         with about(path):
-            return tekken.read(document)
+            return _reader("tiktoken.tekken").read(document)
     if not isinstance(document, dict) or not isinstance(document.get("model"), dict):
-        pair = gpt2.pair_of(path)
+        pair = _pair_of(path)
         raise BpeError(
             f"{path}: It needs {pair[1].name} beside it. Put that file there."
             if pair
             else f"{path}: It holds no model. Give the folder, or {_FORMATS}."
         )
 
-    def read(config: Config | None) -> Model:
+    def read(config: Config) -> Model:
         with about(path):
-            return tokenizer_json.read_tokenizer(document, None if bare else config)
+            return tokenizer_json.read_tokenizer(document, NO_CONFIG if bare else config)
 
     if path.name != tokenizer_json.TOKENIZER:  # the files beside it may be another model's
-        return read(None)
-    if bert.is_ours(path.parent):  # another library has saved its tokenizer.json there
-        config = read_json_config(path.parent)
-        return config.with_roles(read(config))
+        return read(NO_CONFIG)
     return folder.read_folder(path.parent, digest, read)

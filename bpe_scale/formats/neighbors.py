@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from bpe_scale.encoding.ranks import unreachable_tokens
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import imported
 from bpe_scale.formats.checks import field
 from bpe_scale.formats.hf.steps import same_patterns
-from bpe_scale.formats.tiktoken import tekken
 from bpe_scale.formats.transformers.config import LEGACY, MODEL_CONFIG, read_templates
 from bpe_scale.model.model import Model
 from bpe_scale.settings import END_OF_TEXT
@@ -26,7 +26,7 @@ _OWN_STEPS = {
 # For these, a tekken.json is read in place of any other file.
 _TEKKEN_FIRST = ("ministral", "mistral", "mixtral", "pixtral", "voxtral")
 # In a folder without a tokenizer.json, one of these is taken for the vocabulary.
-_VOCABULARIES = (tekken.NAME, "tokenizer.model*", "tiktoken.model")
+_VOCABULARIES = ("tekken.json", "tokenizer.model*", "tiktoken.model")
 
 
 def has_legacy_files(folder: StoredPath) -> bool:
@@ -40,9 +40,12 @@ def check_neighbors(folder: StoredPath, model: Model) -> None:
     kind = _model_type(folder)
     if kind in _OWN_STEPS and not _has_steps(model, *_OWN_STEPS[kind]):
         raise _replaced_steps(folder, kind)
-    if kind.startswith(_TEKKEN_FIRST) and (path := folder / tekken.NAME).is_file():
+    if kind.startswith(_TEKKEN_FIRST) and (path := folder / "tekken.json").is_file():
         with suppress(BpeError):
-            if tekken.read(read_json(path)).fingerprint == model.fingerprint:
+            if (
+                imported("bpe_scale.formats.tiktoken.tekken").read(read_json(path)).fingerprint
+                == model.fingerprint
+            ):
                 return
         raise _read_instead(path)
 
@@ -52,7 +55,7 @@ def check_without_tokenizer_json(folder: StoredPath, own_vocabulary: str) -> Non
     if (kind := _model_type(folder)) in _OWN_STEPS:
         raise _replaced_steps(folder, kind)
     for name in (*_VOCABULARIES, "vocab.json"):
-        if name != own_vocabulary and (found := sorted(path.name for path in folder.glob(name))):
+        if name.rstrip("*") != own_vocabulary and (found := sorted(path.name for path in folder.glob(name))):
             raise _read_instead(folder / found[0])
 
 

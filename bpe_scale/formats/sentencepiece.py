@@ -7,7 +7,6 @@ first and then the leftmost. `ranks.last_merges` turns that into merges.
 
 import dataclasses
 import logging
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -27,11 +26,18 @@ from bpe_scale.encoding.families.sentencepiece import (
 from bpe_scale.encoding.merger import empty_merges, index_merges, merge_all
 from bpe_scale.encoding.ranks import LACKING, last_merges
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
-from bpe_scale.formats.checks import RESTORE, check_ids, check_lengths, family_of, pair_keys, shown
+from bpe_scale.forks import imported
+from bpe_scale.formats.checks import (
+    RESTORE,
+    UnsupportedModel,
+    check_ids,
+    check_lengths,
+    family_of,
+    pair_keys,
+    shown,
+)
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.hf.characters import character_model, spell_vocabulary
-from bpe_scale.formats.hf.steps import UnsupportedModel
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model, merge_ranks, ties_of
 from bpe_scale.model.rules import AddedToken, Rules
@@ -40,7 +46,6 @@ from bpe_scale.native.strings import ByteStrings
 from bpe_scale.splitting.metaspace import MARK
 from bpe_scale.store.buckets import StoredPath
 
-START = re.compile(rb"\n.\n.<\w+>", re.DOTALL)  # the first piece, such as <unk>
 BPE = 2
 _PLAIN_CLASSES = "", "sentencepiecebackend", "llama", "gemma"  # as `Config.kind` has them
 
@@ -65,7 +70,7 @@ def read(content: bytes, config: Config) -> Model:
         for id, kind in enumerate(kinds.tolist())
         if kind in (UNKNOWN, CONTROL, USER_DEFINED)
     ]
-    rules = config.complete(Rules(added=(*own,), metaspace="replace"), vocab)
+    rules = Rules(added=config.complete(own, vocab), metaspace="replace")
     try:
         _check_implemented(proto, kinds, own)
         merges, ties = _merges(texts, vocab, np.flatnonzero(kinds == NORMAL), scores)
@@ -80,8 +85,8 @@ def read(content: bytes, config: Config) -> Model:
     roles = {"bos_token": proto.trainer_spec.bos_piece, "eos_token": proto.trainer_spec.eos_piece}
     roles["pad_token"] = proto.trainer_spec.pad_piece
     named = {role: text for role, text in roles.items() if text in vocab}
-    members = {**named, "add_bos_token": True} | config.members
-    return dataclasses.replace(config, members=members).with_roles(model)
+    members = {**named, "add_bos_token": True, **config.members}
+    return config._replace(members=members).with_roles(model)
 
 
 def check_class(config: Config, path: StoredPath) -> None:
@@ -95,10 +100,7 @@ def check_class(config: Config, path: StoredPath) -> None:
 
 def _parse(content: bytes) -> Any:
     classes = sentencepiece_library().sentencepiece_model_pb2
-    with no_fork():
-        from google.protobuf.message import DecodeError
-
-    with suppress(DecodeError):
+    with suppress(imported("google.protobuf.message").DecodeError):
         proto = classes.ModelProto.FromString(content)
         if proto.pieces and proto.HasField("normalizer_spec"):
             return proto

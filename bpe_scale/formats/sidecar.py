@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import RESTORE, about, check_ids, field, shown, utf8
+from bpe_scale.formats.checks import RESTORE, about, check_ids, field, shown, utf8, with_ids_around
 from bpe_scale.formats.hf import tokenizer_json
+from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.settings import PatternOptions
@@ -18,7 +19,12 @@ FORMAT = Format("sidecar", 1)
 
 class Sidecar(NamedTuple):
     rules: Rules
-    roles: dict[str, Any]  # as in tokenizer_config.json
+    roles: dict[str, Any]  # as in tokenizer_config.json, and `metadata.around`
+
+    def with_roles(self, model: Model) -> Model:
+        members = {name: value for name, value in self.roles.items() if name not in ("before", "after")}
+        before, after = field(self.roles, "before", list, []), field(self.roles, "after", list, [])
+        return Config(members).with_roles(with_ids_around(model, before, after))
 
 
 def path_of(path: StoredPath) -> StoredPath:

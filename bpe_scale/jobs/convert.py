@@ -117,7 +117,7 @@ def _as_gpt2(model: Model, out: StoredPath) -> Converted:
                 f"{other} is another model, and it would load in place of this one. Pick another --out."
             )
     else:
-        neighbors.check_without_tokenizer_json(out, gpt2.NAMES[0][0])
+        neighbors.check_without_tokenizer_json(out, "vocab.json")
         neighbors.check_templates(out, model.metadata.config.get("chat_template"))
     if (pattern := name_of(model.rules.patterns) or model.rules.patterns[0]) != "gpt2":
         return files, f"These files store no pattern. Give any other library the pattern {pattern}."

@@ -1,8 +1,7 @@
 """A model as plain data: what formats read and write, and what the encoder applies."""
 
-import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -12,6 +11,7 @@ from bpe_scale.forks import lazy
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.native.kernels import I32, I64
 from bpe_scale.native.strings import ByteStrings
+from bpe_scale.pickles import FAMILIES, resolve
 from bpe_scale.store.files import checksum, fingerprint
 
 # Given one encoder's `cache.Misses`, it returns the call that encodes them, each time that they are filled
@@ -33,7 +33,7 @@ class Family(ABC):
     """What differs between kinds of model. Everything else serves all of them alike.
 
     A subclass is a frozen dataclass of its few options. Pickles store them by name, under its `kind`.
-    The subclasses are in `encoding/families/`, and `formats/hf/tokenizer_json.py` lists them.
+    The subclasses are in `encoding/families/`, and `pickles.FAMILIES` lists them.
     """
 
     kind: ClassVar[str]
@@ -42,6 +42,7 @@ class Family(ABC):
     byte_level: ClassVar[bool] = False  # a chunk's first symbols are its bytes
     library: ClassVar[str | None] = None  # the outside library that runs it, if we do not
     scratch_per_byte: ClassVar[int] = 18  # at worst: an id for each byte, and the work on one enormous miss
+    content: bytes  # with a `library`: the file that it loads
     lacking: str  # with a `library`: what we do not implement, as the subject of a sentence
     ties: tuple[int, ...] = ()  # the merges that have the rank of the one before
 
@@ -100,7 +101,7 @@ class Family(ABC):
 
     def state(self) -> dict[str, Any]:
         """The options as plain data, which `from_state` reads."""
-        return dataclasses.asdict(self)  # type: ignore[call-overload,no-any-return]
+        return asdict(self)  # type: ignore[call-overload,no-any-return]
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -188,7 +189,7 @@ def state_of(model: Model) -> dict[str, Any]:
     }
 
 
-def model_from_state(state: dict[str, Any], families: Iterable[type[Family]]) -> Model:
+def model_from_state(state: dict[str, Any]) -> Model:
     kind, options = state["family"]
     added = tuple(AddedToken(**token) for token in state["rules"]["added"])
     return Model(
@@ -197,6 +198,6 @@ def model_from_state(state: dict[str, Any], families: Iterable[type[Family]]) ->
         merges=np.frombuffer(state["merges"], "<i4").astype(np.int32).reshape(-1, 3),
         counts=state["counts"],
         rules=Rules(**state["rules"] | {"added": added}),
-        family={family.kind: family for family in families}[kind].from_state(options),
+        family=resolve(FAMILIES[kind]).from_state(options),
         metadata=Metadata(**state["metadata"]),
     )

@@ -269,10 +269,7 @@ class Tokenizer:
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "Tokenizer":
-        with no_fork():
-            from bpe_scale.formats.hf.tokenizer_json import FAMILIES
-
-        return cls(model_from_state(state["model"], FAMILIES), state["cache_size"])
+        return cls(model_from_state(state["model"]), state["cache_size"])
 
     @lazy
     def _encoder(self) -> Encoder:

@@ -8,7 +8,7 @@ import numpy as np
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.encoding.families.char_bpe import BYTE_TOKENS, CharBPE
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.folder import check_special
+from bpe_scale.formats.hf.bpe import check_special
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.splitting.dialect import to_oniguruma

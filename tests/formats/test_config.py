@@ -9,6 +9,7 @@ import tokenizers
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer
 from bpe_scale.formats import gpt2, load_model
 from bpe_scale.formats.folder import save_folder
+from bpe_scale.formats.loading import GPT2_NAMES
 from bpe_scale.formats.tiktoken import rank_file
 from bpe_scale.splitting.patterns import NAMED
 from tests.formats.samples import (
@@ -66,7 +67,7 @@ def auto_ids(folder, texts=SAMPLES):
 
 def model_folder(folder, files, kind="PreTrainedTokenizerFast", two_files=False, content=None):
     if two_files:
-        for name in gpt2.NAMES[0]:
+        for name in GPT2_NAMES[0]:
             written(folder, gpt2.write(MODEL)[name], name)
     else:
         written(folder, content or document(MODEL))

@@ -9,7 +9,8 @@ import tokenizers
 from bpe_scale import BpeError
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.formats import load_model
-from bpe_scale.formats.folder import check_replaceable, check_special, save_folder, stored_facts
+from bpe_scale.formats.folder import check_replaceable, save_folder, stored_facts
+from bpe_scale.formats.hf.bpe import check_special
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.store import files, locks
 from tests.conftest import ROOT

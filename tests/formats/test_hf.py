@@ -8,6 +8,7 @@ from bpe_scale import BpeError, Tokenizer
 from bpe_scale.encoding.families.byte_bpe import spell, unspell
 from bpe_scale.formats import gpt2, load_model
 from bpe_scale.formats.folder import save_folder
+from bpe_scale.formats.loading import GPT2_NAMES
 from bpe_scale.settings import MAX_TOKEN_BYTES, MAX_VOCAB_SIZE
 from bpe_scale.splitting.patterns import NAMED
 from tests.formats.samples import TEXTS, added, document, our_ids, their_ids, trained, written
@@ -70,7 +71,7 @@ def test_a_hub_address_brings_the_declared_eos(hub_file):
 
 def test_a_hub_model_is_read_with_the_files_that_go_with_it(tmp_path, monkeypatch):
     remote = gpt2.write(trained(special=("<é>",)))
-    remote = {name: remote[name] for name in gpt2.NAMES[0]}
+    remote = {name: remote[name] for name in GPT2_NAMES[0]}
 
     def download(repository, name, revision):
         assert (repository, revision) == ("a/b", "v2")

@@ -12,6 +12,7 @@ from tiktoken_ext import openai_public
 
 from bpe_scale import BpeError, Tokenizer
 from bpe_scale.formats import gpt2, load_model
+from bpe_scale.formats.loading import GPT2_NAMES
 from bpe_scale.formats.tiktoken.rank_file import to_encoding
 from bpe_scale.splitting.patterns import NAMED
 from tests.formats.samples import TEXTS, added, our_ids, their_ids, trained, written
@@ -27,7 +28,7 @@ RESAVED = {
 }
 
 
-def two_files(folder, model, names=gpt2.NAMES[0], resave=bytes):
+def two_files(folder, model, names=GPT2_NAMES[0], resave=bytes):
     files = gpt2.write(model)
     return written(folder, files["vocab.json"], names[0]), written(
         folder, resave(files["merges.txt"]), names[1]
@@ -42,7 +43,7 @@ def zbpe(pairs, version=1):
     return b"ZBPE" + struct.pack("<II", version, len(pairs)) + b"".join(struct.pack("<II", *p) for p in pairs)
 
 
-@pytest.mark.parametrize("names", [*gpt2.NAMES, ("my-vocab.json", "my-merges.txt")])
+@pytest.mark.parametrize("names", [*GPT2_NAMES, ("my-vocab.json", "my-merges.txt")])
 @pytest.mark.parametrize("way", RESAVED)
 def test_vocab_and_merges_read_alike_however_saved(way, names, tmp_path):
     model = trained(special=("<|endoftext|>", "<é>"))
@@ -57,7 +58,7 @@ def test_a_first_merge_that_starts_with_a_hash_is_no_header(tmp_path):
 
 
 def test_robertas_two_files_give_its_special_tokens(hub_file, tmp_path):
-    for name in gpt2.NAMES[0]:
+    for name in GPT2_NAMES[0]:
         written(tmp_path, hub_file("FacebookAI/roberta-base", name).read_bytes(), name)
     theirs = tokenizers.Tokenizer.from_file(str(hub_file("FacebookAI/roberta-base", "tokenizer.json")))
     texts = [*TEXTS[:-1], "<s>madeupword0000</s>"]

@@ -6,42 +6,42 @@ from typing import Any
 import numpy as np
 
 from bpe_scale.encoding.families.tokenizers_backend import TokenizersBackend
-from bpe_scale.formats.checks import by_id, check_ids, check_lengths, family_of, shown, utf8
-from bpe_scale.formats.hf.bpe import model_type
+from bpe_scale.formats.checks import by_id, check_ids, check_lengths, utf8
 from bpe_scale.formats.hf.scan import as_parsed
 from bpe_scale.formats.hf.steps import flattened
-from bpe_scale.formats.hf.vocabulary import added_entries, vocab_of, with_added
+from bpe_scale.formats.hf.vocabulary import added_entries, vocab_of
 from bpe_scale.formats.hf.wordpiece import config_members as config_members
 from bpe_scale.formats.transformers.config import FLAGS, Config
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
 
 
-def recognizes(document: dict[str, Any]) -> bool:
-    return True
-
-
-def read_model(document: dict[str, Any], config: Config | None, lacking: str | None = None) -> Model:
-    lacking = lacking or f"The model {shown(model_type(document))}"
-    document = document | {"added_tokens": added_entries(with_added(Rules(), document, config).added)}
+def read_model(
+    document: dict[str, Any], added: tuple[AddedToken, ...], config: Config, lacking: str
+) -> Model:
     model = as_parsed(document["model"]) | ({"dropout": None} if "dropout" in document["model"] else {})
     vocab = vocab_of(model)
     check_lengths(vocab)
     by_id([*vocab], [*vocab.values()])
-    if config and config.defaults is not None:
+    if config.adds_prefix_space is not None:
         for step in flattened(document.get("pre_tokenizer"), "pretokenizers"):
             if step["type"] == "ByteLevel":
-                step["add_prefix_space"] = bool(config.members.get("add_prefix_space"))
-    whole = document | {"truncation": None, "padding": None, "model": model}
+                step["add_prefix_space"] = config.adds_prefix_space
+    whole = document | {
+        "added_tokens": added_entries(added),
+        "truncation": None,
+        "padding": None,
+        "model": model,
+    }
     family = TokenizersBackend(
         utf8(json.dumps(whole, ensure_ascii=False, separators=(",", ":")) + "\n"), lacking
     )
     family.encode(b"a", False)  # some damage shows only now
 
     listed = sorted(family.tokenizer.get_added_tokens_decoder().items())
-    added = [
+    added = tuple(
         AddedToken(one.content, id, **{flag: getattr(one, flag) for flag in FLAGS}) for id, one in listed
-    ]
+    )
     ids = [*vocab.values(), *(token.id for token in added)]
     check_ids(ids)
     spellings = map(family.tokenizer.id_to_token, range(max(ids, default=0) + 1))
@@ -49,10 +49,8 @@ def read_model(document: dict[str, Any], config: Config | None, lacking: str | N
     for token in added:
         tokens[token.id] = token.text.encode()
     # No byte is missing: the library has its own ways with what a model cannot spell.
-    return Model(
-        tokens, np.zeros(256, np.int32), np.zeros((0, 3), np.int32), Rules((), (*added,)), family=family
-    )
+    return Model(tokens, np.zeros(256, np.int32), np.zeros((0, 3), np.int32), Rules((), added), family=family)
 
 
 def write_json(model: Model) -> bytes:
-    return family_of(model, TokenizersBackend).content
+    return model.family.content

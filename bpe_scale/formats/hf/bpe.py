@@ -1,60 +1,34 @@
-"""A byte-level BPE model in a tokenizer.json, and the part of that which character BPE shares."""
+"""Byte-level BPE in a tokenizer.json. GPT-2's two files and GGUF spell their tokens in the same way."""
 
-import json
-from collections.abc import Sequence
+import dataclasses
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bpe_scale.formats.checks import field
-from bpe_scale.formats.hf.steps import UnsupportedModel, read_steps, write_post_processor, write_steps
-from bpe_scale.formats.hf.vocabulary import (
-    entries_of,
-    first_members,
-    merges_of,
-    read_vocabulary,
-    spell_vocabulary,
-    with_added,
-)
+from bpe_scale.encoding.families.byte_bpe import ByteBPE, spell_all, unspell
+from bpe_scale.errors import BpeError
+from bpe_scale.formats.checks import UnsupportedModel, field, ordinary_mask, placed, shown
+from bpe_scale.formats.hf.entries import entries_by_id, text_of, unspelled
+from bpe_scale.formats.hf.scan import ScannedMerges
+from bpe_scale.formats.hf.steps import read_steps, write_steps
+from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model
-
-Fragments = list[bytes]  # JSON text, joined only once, since a vocabulary takes megabytes
-
-_OPTIONS = {
-    "type": "BPE",
-    "dropout": None,
-    "unk_token": None,
-    "continuing_subword_prefix": None,
-    "end_of_word_suffix": None,
-    "fuse_unk": False,
-    "byte_fallback": False,
-}
+from bpe_scale.model.rules import AddedToken, Rules
+from bpe_scale.splitting.alphabet import ALPHABET
+from bpe_scale.splitting.patterns import NAMED
 
 
-def model_type(document: dict[str, Any]) -> str:
-    """Early files do not name it."""
-    model = document["model"]
-    guess = "BPE" if "merges" in model else "Unigram" if isinstance(model.get("vocab"), list) else "WordLevel"
-    return field(model, "type", str, guess)
-
-
-def recognizes(document: dict[str, Any]) -> bool:
-    return model_type(document) == "BPE"
-
-
-def check_options(bpe: dict[str, Any]) -> None:
-    for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
-        if bpe.get(option):
-            raise UnsupportedModel(f"The BPE option {option}")
-
-
-def read_model(document: dict[str, Any], config: Config | None) -> Model:
-    rules, bpe = read_steps(document), document["model"]
-    check_options(bpe)
-    vocab, rules = entries_of(bpe), with_added(rules, document, config)
-    return read_vocabulary(vocab, merges_of(bpe), rules, field(bpe, "ignore_merges", bool, False))
+def read_model(document: dict[str, Any], added: tuple[AddedToken, ...], config: Config) -> Model:
+    rules = read_steps(document)
+    prefix_space = None if config.adds_prefix_space is False else rules.prefix_space
+    if config.adds_prefix_space and prefix_space is None:
+        prefix_space = len(rules.patterns) - (rules.patterns[-1:] == NAMED["gpt2"])  # where ByteLevel stands
+    rules = dataclasses.replace(rules, added=added, prefix_space=prefix_space)
+    vocab, merges = bpe_parts(document["model"])
+    return read_vocabulary(vocab, merges, rules, field(document["model"], "ignore_merges", bool, False))
 
 
 def config_members(model: Model) -> dict[str, Any]:
@@ -66,34 +40,92 @@ def write_json(model: Model) -> bytes:
     return bpe_json(model, write_steps(model.rules), spell_vocabulary(model), {})
 
 
-def bpe_json(
-    model: Model, steps: dict[str, Any], texts: Sequence[str | None], options: dict[str, Any]
-) -> bytes:
-    """One token or merge a line, in the order of ids, so that two files compare well."""
-    outer = first_members(model.rules.added) | steps | {"post_processor": write_post_processor(model, texts)}
-    listed = json.dumps([*texts], ensure_ascii=False, separators=("\n", ":")).encode()
-    quoted = np.array(listed[1:-1].split(b"\n"), object)
-    ids = np.flatnonzero(quoted != b"null")
-    bpe = _as_json(_OPTIONS | {"ignore_merges": model.ignore_merges} | options)
-    bpe["vocab"] = [b"{", _lines(b"%b: %d", np.column_stack([quoted[ids], ids])), b"\n    }"]
-    bpe["merges"] = [b"[", _lines(b"[%b, %b]", quoted[model.merges[:, :2]]), b"\n    ]"]
-    return b"".join([*_object(_as_json(outer) | {"model": _object(bpe, b"  ")}, b""), b"\n"])
+def read_vocabulary(
+    vocab: Mapping[str, Any], merges: list[Any] | ScannedMerges, rules: Rules, ignore_merges: bool = False
+) -> Model:
+    """An added token that is in `vocab` has its id from there."""
+    entries = entries_by_id(vocab)
+    spelled, others = unspelled(entries, {character: byte for byte, character in enumerate(ALPHABET)})
+    byte_ids = np.array([vocab.get(character, -1) for character in ALPHABET], np.int32)
+    if byte_ids.max() < 0:
+        raise BpeError("Its vocabulary holds no single byte. Give a byte-level BPE model.")
+
+    # An entry that spells no bytes is plain text, and the merges that would make it can never apply.
+    plain = {id: text_of(entries[id]) for id in np.flatnonzero(others).tolist()}
+    rows = merge_rows(vocab, merges)
+    if "" in vocab:  # as in Whisper; no text encodes to it, so no merge that takes it can apply
+        rows = rows[(rows != vocab[""]).all(axis=1)]
+    rows = last_of_each_pair(rows[~np.isin(rows[:, 2], [*plain])] if plain else rows)
+
+    ordinary = ordinary_mask(len(entries), byte_ids, rows)
+    freed = dict.fromkeys(plain)
+    for token in rules.added:
+        if token.text not in vocab:
+            if token.id < len(entries) and entries[token.id] is not None:
+                raise BpeError(
+                    f"The added token {shown(token.text)} gets the id {token.id}, which another token has. "
+                    "List it in the vocabulary with an id of its own."
+                )
+            plain[token.id] = token.text
+        elif not ordinary[token.id]:
+            plain[token.id], freed[token.id] = token.text, None
+    if ignore_merges:
+        _check_whole_chunks(plain, vocab, rules)
+    tokens = placed(spelled.replaced(freed), plain)
+    return Model(tokens, byte_ids, rows, rules, ignore_merges, family=ByteBPE())
 
 
-def _as_json(members: dict[str, Any]) -> dict[str, Fragments]:
-    return {
-        name: [json.dumps(value, indent=2, ensure_ascii=False).replace("\n", "\n  ").encode()]
-        for name, value in members.items()
-    }
+def spell_vocabulary(model: Model) -> list[str | None]:
+    """The entry for each id. Added tokens are listed too: `tokenizers` would renumber any after a gap."""
+    texts = spell_all(model.tokens)
+    ordinary = ordinary_mask(len(texts), model.byte_ids, model.merges)
+    for token in model.rules.added:
+        if not ordinary[token.id]:
+            texts[token.id] = token.text
+        elif texts[token.id] != token.text:
+            raise BpeError(collision(token.text))
+    if len(entries := {*filter(None, texts)}) + texts.count(None) + ("" in texts) < len(texts):
+        raise _repeated(model, texts)
+    if model.ignore_merges:
+        plain = {token.id: token.text for token in model.rules.added if not ordinary[token.id]}
+        _check_whole_chunks(plain, entries, model.rules)
+    return texts
 
 
-def _object(members: dict[str, Fragments], indent: bytes) -> Fragments:
-    fragments: Fragments = []
-    for name, value in members.items():
-        fragments += [b"," if fragments else b"{", b'\n%b  "%b": ' % (indent, name.encode()), *value]
-    return [*fragments, b"\n%b}" % indent]
+def _repeated(model: Model, texts: list[str | None]) -> BpeError:
+    text = next(text for text, count in Counter(filter(None, texts)).items() if count > 1)
+    if any(token.text == text for token in model.rules.added):
+        return BpeError(collision(text))
+    first, second, *_ = (id for id, other in enumerate(texts) if other == text)
+    return BpeError(
+        f"Tokens {first} and {second} are both {shown(model.tokens[first])}, and this format has "
+        "one id for each spelling. Keep the model in the format that it came in."
+    )
 
 
-def _lines(layout: bytes, rows: NDArray[Any]) -> bytes:
-    """Formatting all rows at once, and as bytes, saves a third of the time to write a model."""
-    return b",".join([b"\n      " + layout] * len(rows)) % (*rows.ravel().tolist(),)
+def check_special(texts: Iterable[str]) -> None:
+    """Refuse, before training, a special token that an ordinary one could share its spelling with."""
+    for text in texts:
+        if text in {*ALPHABET} or spells_other_text(text):
+            raise BpeError(collision(text))
+
+
+def collision(text: str) -> str:
+    return (
+        f"The special token {shown(text)} is also how tokenizer files spell the ordinary token "
+        f"{shown(unspell(text))}, so it cannot keep an id of its own. Pick other text, such as <|name|>."
+    )
+
+
+def spells_other_text(text: str) -> bool:
+    """Whether `text`, read as a spelling, is some other text: "Ġt" is " t"."""
+    token = unspell(text)
+    return token is not None and token != text.encode() and token.decode(errors="ignore").encode() == token
+
+
+def _check_whole_chunks(plain: dict[int, str], vocab: Container[str], rules: Rules) -> None:
+    """Under ignore_merges, `tokenizers` looks a chunk up by its spelling, and we by its bytes."""
+    added = {token.text: token for token in rules.added}
+    for text in plain.values():
+        if text not in added or (text in vocab and (added[text].single_word or spells_other_text(text))):
+            raise UnsupportedModel(f"A model with ignore_merges and the plain-text entry {shown(text)}")

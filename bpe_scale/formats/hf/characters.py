@@ -9,15 +9,22 @@ import numpy as np
 
 from bpe_scale.encoding.families.char_bpe import BYTE_TOKENS, CharBPE
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import family_of, field, lone_surrogate, ordinary_mask, placed, shown
-from bpe_scale.formats.hf import bpe
+from bpe_scale.formats.checks import (
+    UnsupportedModel,
+    family_of,
+    field,
+    lone_surrogate,
+    ordinary_mask,
+    placed,
+    shown,
+)
 from bpe_scale.formats.hf.entries import entries_by_id, text_of, unspelled
-from bpe_scale.formats.hf.steps import UnsupportedModel, flattened
-from bpe_scale.formats.hf.vocabulary import entries_of, last_of_each_pair, merge_rows, merges_of, with_added
+from bpe_scale.formats.hf.steps import flattened
+from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows
 from bpe_scale.formats.transformers import metadata
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model
-from bpe_scale.model.rules import Rules
+from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.native.kernels import I32
 from bpe_scale.native.strings import ByteStrings
 from bpe_scale.splitting.metaspace import MARK
@@ -33,24 +40,17 @@ _STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 _NORMALIZERS: dict[str, list[Any]] = {"replace": [_REPLACE], "prepend": [_PREPEND, _REPLACE]}
 
 
-def recognizes(document: dict[str, Any]) -> bool:
-    if not bpe.recognizes(document) or document["model"].get("byte_fallback") is not True:
-        return False
-    return all(
-        step["type"] != "ByteLevel" for step in flattened(document.get("pre_tokenizer"), "pretokenizers")
-    )
-
-
-def read_steps(document: dict[str, Any]) -> Rules:
+def _scheme(document: dict[str, Any]) -> str:
+    """For `Rules.metaspace`."""
     normalizers = [*flattened(document.get("normalizer"), "normalizers")]
     splits = [*flattened(document.get("pre_tokenizer"), "pretokenizers")]
     for name, steps in _NORMALIZERS.items():
         # Gemma splits at spaces, of which the normalizer leaves none.
         if normalizers == steps and all(map(_splits_at_spaces, splits)):
-            return Rules(metaspace=name)
+            return name
     for scheme in ("never", "always", "first"):
         if not normalizers and splits == [_metaspace(scheme)]:
-            return Rules(metaspace=scheme)
+            return scheme
     raise UnsupportedModel(f"Character BPE after {shown([step['type'] for step in normalizers + splits])}")
 
 
@@ -62,17 +62,16 @@ def _metaspace(scheme: str) -> dict[str, Any]:
     return {"type": "Metaspace", "replacement": MARK, "prepend_scheme": scheme, "split": False}
 
 
-def read_model(document: dict[str, Any], config: Config | None) -> Model:
-    rules, members = read_steps(document), document["model"]
-    bpe.check_options(members)
-    vocab, rules = entries_of(members), with_added(rules, document, config)
+def read_model(document: dict[str, Any], added: tuple[AddedToken, ...], config: Config) -> Model:
+    rules, members = Rules(added=added, metaspace=_scheme(document)), document["model"]
+    vocab, listed = bpe_parts(members)
     decoders = [*flattened(document.get("decoder"), "decoders")]
     if decoders not in (_DECODERS, [*_DECODERS, _STRIP]):
         raise UnsupportedModel(f"Character BPE with the decoder {shown([step['type'] for step in decoders])}")
     if field(members, "ignore_merges", bool, False):
         raise UnsupportedModel("Character BPE with ignore_merges")
     entries = entries_by_id(vocab)
-    merges = last_of_each_pair(merge_rows(vocab, merges_of(members)))
+    merges = last_of_each_pair(merge_rows(vocab, listed))
     family = CharBPE(_STRIP in decoders, field(members, "unk_token", str, "") or None)
     return character_model(entries, vocab, merges, rules, family)
 
@@ -120,10 +119,8 @@ def config_members(model: Model) -> dict[str, Any]:
 
 def write_json(model: Model) -> bytes:
     family, scheme = family_of(model, CharBPE), model.rules.metaspace or ""
-    normalizers, decoders = (
-        _NORMALIZERS.get(scheme),
-        [*_DECODERS, _STRIP] if family.strips_prefix else _DECODERS,
-    )
+    normalizers = _NORMALIZERS.get(scheme)
+    decoders = [*_DECODERS, _STRIP] if family.strips_prefix else _DECODERS
     steps = {
         "normalizer": normalizers and {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": None if normalizers else _metaspace(scheme),
@@ -131,7 +128,7 @@ def write_json(model: Model) -> bytes:
         "decoder": {"type": "Sequence", "decoders": decoders},
     }
     options = {"unk_token": family.unknown, "fuse_unk": True, "byte_fallback": True}
-    return bpe.bpe_json(model, steps, spell_vocabulary(model), options)
+    return bpe_json(model, steps, spell_vocabulary(model), options)
 
 
 def spell_vocabulary(model: Model) -> list[str | None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import RESTORE, check_ids, field, shown, utf8
+from bpe_scale.formats.checks import RESTORE, UnsupportedModel, check_ids, field, shown, utf8
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import Rules
 from bpe_scale.splitting.dialect import INVERTED, behavior_of, from_oniguruma, to_oniguruma, with_behavior
@@ -24,17 +24,6 @@ _NEWER_MARKS = (
 )
 _PUNCTUATION = rf"(?![{_NEWER_MARKS}])[\p{{P}}$+<=>^`|~\u166d\U000111c9]"
 _OF_TWO_TOKENS = "RobertaProcessing", "BertProcessing"  # "cls" and "sep" are each a token and its id
-
-
-class UnsupportedModel(BpeError):
-    """A sound file that asks for something that we lack. A tokenizer.json then runs on the library."""
-
-    def __init__(self, what: str) -> None:
-        """`what` is the subject of a sentence."""
-        super().__init__(
-            f"{what} is not implemented, and leaving it out could change the result. Use another model."
-        )
-        self.what = what
 
 
 def read_steps(document: dict[str, Any]) -> Rules:

@@ -2,49 +2,43 @@
 
 import dataclasses
 import json
-from typing import Any, Protocol
+from typing import Any
 
-from bpe_scale.encoding.families.byte_bpe import ByteBPE
-from bpe_scale.encoding.families.char_bpe import CharBPE
-from bpe_scale.encoding.families.sentencepiece import SentencePiece
-from bpe_scale.encoding.families.tokenizers_backend import TokenizersBackend
-from bpe_scale.encoding.families.wordpiece.family import WordPiece
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import RESTORE, check_ids, field, shown
-from bpe_scale.formats.hf import backend, bpe, characters, wordpiece
-from bpe_scale.formats.hf.steps import UnsupportedModel, ids_around, without_ids
-from bpe_scale.formats.hf.vocabulary import added_tokens_decoder
+from bpe_scale.forks import imported
+from bpe_scale.formats.checks import RESTORE, UnsupportedModel, field, shown, with_ids_around
+from bpe_scale.formats.hf.steps import flattened, ids_around, without_ids
+from bpe_scale.formats.hf.vocabulary import added_tokens_decoder, read_added, vocab_of
 from bpe_scale.formats.transformers import metadata
-from bpe_scale.formats.transformers.config import Config
-from bpe_scale.model.model import Family, Metadata, Model
+from bpe_scale.formats.transformers.config import NO_CONFIG, Config
+from bpe_scale.model.model import Metadata, Model
 
 TOKENIZER = "tokenizer.json"
 # The class GPT2Tokenizer would put its own pattern in place of the file's.
 _PLAIN_CONFIG = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+_MODULES = {"byte_bpe": "bpe", "char_bpe": "characters", "wordpiece": "wordpiece", "tokenizers": "backend"}
 
 
-class FamilyFiles(Protocol):
-    """Each family has a module that reads it from a tokenizer.json and writes it to one."""
-
-    def recognizes(self, document: dict[str, Any]) -> bool: ...
-
-    def read_model(self, document: dict[str, Any], config: Config | None) -> Model:
-        """If it raises `UnsupportedModel`, the tokenizers library runs the model."""
-
-    def write_json(self, model: Model) -> bytes: ...
-
-    def config_members(self, model: Model) -> dict[str, Any]:
-        """What the family adds to tokenizer_config.json."""
+def _module(kind: str) -> Any:
+    """A family's module has `read_model`, `write_json`, and `config_members` for tokenizer_config.json."""
+    return imported(f"{__package__}.{_MODULES[kind]}")
 
 
-# The first that recognizes a tokenizer.json reads it.
-FAMILIES: dict[type[Family], FamilyFiles] = {
-    WordPiece: wordpiece,
-    CharBPE: characters,
-    ByteBPE: bpe,
-    TokenizersBackend: backend,
-    SentencePiece: backend,
-}
+def is_wordpiece(document: dict[str, Any]) -> bool:
+    model = field(document, "model", dict)
+    return model.get("type") in (None, "WordPiece") and "max_input_chars_per_word" in model
+
+
+def _kind(document: dict[str, Any]) -> str:
+    """Of the family that may run the model. Early files do not name their model's type."""
+    if is_wordpiece(document):
+        return "wordpiece"
+    model = document["model"]
+    guess = "BPE" if "merges" in model else "Unigram" if isinstance(model.get("vocab"), list) else "WordLevel"
+    if (name := field(model, "type", str, guess)) != "BPE":
+        raise UnsupportedModel(f"The model {shown(name)}")
+    steps = [step["type"] for step in flattened(document.get("pre_tokenizer"), "pretokenizers")]
+    return "char_bpe" if model.get("byte_fallback") is True and "ByteLevel" not in steps else "byte_bpe"
 
 
 def parse(content: bytes) -> Any:
@@ -54,25 +48,24 @@ def parse(content: bytes) -> Any:
         raise BpeError(f"It is not valid JSON ({error}). {RESTORE}") from None
 
 
-def read_tokenizer(document: Any, config: Config | None = None) -> Model:
+def read_tokenizer(document: Any, config: Config = NO_CONFIG) -> Model:
     if (version := field(document, "version", str, "1.0")) != "1.0":
         raise BpeError(
             f"It has the layout {shown(version)}, and only '1.0' is read. Use a file in that layout."
         )
     batching = _batching(document)
-    if config and config.kind == "gptneox" and any(ids_around(document.get("post_processor"))):
+    if config.kind == "gptneox" and any(ids_around(document.get("post_processor"))):
         document = document | {"post_processor": None}  # that class replaces it with one that adds nothing
-    if wordpiece.recognizes(document):
-        document, config = wordpiece.configured(document, config or Config())
+    if is_wordpiece(document):
+        document, config = _module("wordpiece").configured(document, config)
+    vocab = vocab_of(document["model"])
+    added = config.complete(read_added(field(document, "added_tokens", list, []), vocab), vocab)
     try:
-        files = next(files for files in FAMILIES.values() if files.recognizes(document))
-        model = files.read_model(document, config)
+        model: Model = _module(_kind(document)).read_model(document, added, config)
     except UnsupportedModel as lack:
-        model = backend.read_model(document, config, lack.what)
-    before, after = ids_around(post_processor := document.get("post_processor"))
-    if max(before + after, default=0) >= len(model.tokens):
-        raise BpeError(f"Its post-processor adds the id {max(before + after)}, which no token has. {RESTORE}")
-    model = dataclasses.replace(model, metadata=batching, before=before, after=after)
+        model = _module("tokenizers").read_model(document, added, config, lack.what)
+    post_processor = document.get("post_processor")
+    model = with_ids_around(dataclasses.replace(model, metadata=batching), *ids_around(post_processor))
     if not model.family.has_merges:  # it holds its own post-processor, and no id moves
         return _with_usual_roles(model)
     if (spelled := without_ids(post_processor, model)) is None and post_processor:
@@ -102,23 +95,12 @@ def _with_usual_roles(model: Model) -> Model:
 
 def roles(model: Model) -> dict[str, Any]:
     """The roles, and the ids around a text, as they stand in sidecars and in the fingerprints of jobs."""
-    around = {"before": [*model.before], "after": [*model.after]} if model.before or model.after else {}
-    return {**metadata.roles(model), **around}
-
-
-def with_roles(model: Model, stored: dict[str, Any]) -> Model:
-    """The reverse of `roles`."""
-    members = {name: value for name, value in stored.items() if name not in ("before", "after")}
-    before, after = field(stored, "before", list, []), field(stored, "after", list, [])
-    check_ids(before + after)
-    if max(before + after, default=0) >= len(model.tokens):
-        raise BpeError(f"Its sidecar puts an id around a text that no token has. {RESTORE}")
-    return Config(members).with_roles(dataclasses.replace(model, before=(*before,), after=(*after,)))
+    return metadata.roles(model) | metadata.around(model)
 
 
 def check_writable(model: Model) -> None:
     """The quick refusal of a model whose ids a tokenizer.json would change."""
-    if model.family.library == SentencePiece.library:
+    if model.family.library == "sentencepiece":
         raise BpeError(
             f"The model is {model.family.name}, and a tokenizer.json could give other ids. "
             "Use --to sentencepiece, or Tokenizer.save."
@@ -139,13 +121,13 @@ def check_writable(model: Model) -> None:
 
 def write_tokenizer(model: Model) -> bytes:
     check_writable(model)
-    return FAMILIES[type(model.family)].write_json(model)
+    return bytes(_module(model.family.kind).write_json(model))
 
 
 def write_config(model: Model, list_added: bool = False) -> bytes:
     """With the added tokens listed, transformers passes over the legacy files of another model."""
     config: dict[str, Any] = {**_PLAIN_CONFIG, "model_input_names": ["input_ids", "attention_mask"]}
-    config |= FAMILIES[type(model.family)].config_members(model)
+    config |= _module(model.family.kind).config_members(model)
     if list_added:
         config["added_tokens_decoder"] = added_tokens_decoder(model.rules.added)
     return config_bytes(config | metadata.kept_members(model.metadata.config, model) | metadata.roles(model))

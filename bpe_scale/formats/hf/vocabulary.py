@@ -1,162 +1,66 @@
-"""A spelled vocabulary, its merges and its added tokens, as in tokenizer.json and GPT-2's two files."""
+"""What the families share of a tokenizer.json: the vocabulary, the merges and the added tokens."""
 
-from collections import Counter
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
-from itertools import chain, repeat
-from operator import add
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bpe_scale.encoding.families.byte_bpe import ByteBPE, spell_all, unspell
 from bpe_scale.errors import BpeError
 from bpe_scale.formats.checks import (
     RESTORE,
+    UnsupportedModel,
     check_ids,
     field,
-    ordinary_mask,
     pair_keys,
-    placed,
     shown,
 )
-from bpe_scale.formats.hf.entries import entries_by_id, text_of, unspelled
 from bpe_scale.formats.hf.scan import ScannedMerges, ScannedVocab
-from bpe_scale.formats.hf.steps import UnsupportedModel
-from bpe_scale.formats.transformers.config import FLAGS, Config, stated_in_full
+from bpe_scale.formats.hf.steps import write_post_processor
+from bpe_scale.formats.transformers.config import FLAGS, stated_in_full
 from bpe_scale.model.model import Model
-from bpe_scale.model.rules import AddedToken, Rules
+from bpe_scale.model.rules import AddedToken
 from bpe_scale.native.kernels import I32
-from bpe_scale.splitting.alphabet import ALPHABET
+
+_OPTIONS = {
+    "type": "BPE",
+    "dropout": None,
+    "unk_token": None,
+    "continuing_subword_prefix": None,
+    "end_of_word_suffix": None,
+    "fuse_unk": False,
+    "byte_fallback": False,
+}
 
 
-def entries_of(model: dict[str, Any]) -> Mapping[str, Any]:
-    return model["vocab"] if isinstance(model.get("vocab"), ScannedVocab) else field(model, "vocab", dict)
-
-
-def merges_of(bpe: dict[str, Any]) -> list[Any] | ScannedMerges:
-    return bpe["merges"] if isinstance(bpe.get("merges"), ScannedMerges) else field(bpe, "merges", list)
-
-
-def read_vocabulary(
-    vocab: Mapping[str, Any], merges: list[Any] | ScannedMerges, rules: Rules, ignore_merges: bool = False
-) -> Model:
-    """A merge is "left right" or [left, right]. An added token that is in `vocab` has its id from there."""
-    entries = entries_by_id(vocab)
-    spelled, others = unspelled(entries, {character: byte for byte, character in enumerate(ALPHABET)})
-    byte_ids = np.array([vocab.get(character, -1) for character in ALPHABET], np.int32)
-    if byte_ids.max() < 0:
-        raise BpeError("Its vocabulary holds no single byte. Give a byte-level BPE model.")
-
-    # An entry that spells no bytes is plain text, and the merges that would make it can never apply.
-    plain = {id: text_of(entries[id]) for id in np.flatnonzero(others).tolist()}
-    rows = merge_rows(vocab, merges)
-    if "" in vocab:  # as in Whisper; no text encodes to it, so no merge that takes it can apply
-        rows = rows[(rows != vocab[""]).all(axis=1)]
-    rows = last_of_each_pair(rows[~np.isin(rows[:, 2], [*plain])] if plain else rows)
-
-    ordinary = ordinary_mask(len(entries), byte_ids, rows)
-    freed = dict.fromkeys(plain)
-    for token in rules.added:
-        if token.text not in vocab:
-            if token.id < len(entries) and entries[token.id] is not None:
-                raise BpeError(
-                    f"The added token {shown(token.text)} gets the id {token.id}, which another token has. "
-                    "List it in the vocabulary with an id of its own."
-                )
-            plain[token.id] = token.text
-        elif not ordinary[token.id]:
-            plain[token.id], freed[token.id] = token.text, None
-    if ignore_merges:
-        _check_whole_chunks(plain, vocab, rules)
-    tokens = placed(spelled.replaced(freed), plain)
-    return Model(tokens, byte_ids, rows, rules, ignore_merges, family=ByteBPE())
-
-
-def spell_vocabulary(model: Model) -> list[str | None]:
-    """The entry for each id. Added tokens are listed too: `tokenizers` would renumber any after a gap."""
-    texts = spell_all(model.tokens)
-    ordinary = ordinary_mask(len(texts), model.byte_ids, model.merges)
-    for token in model.rules.added:
-        if not ordinary[token.id]:
-            texts[token.id] = token.text
-        elif texts[token.id] != token.text:
-            raise BpeError(collision(token.text))
-    if len(entries := {*filter(None, texts)}) + texts.count(None) + ("" in texts) < len(texts):
-        raise _repeated(model, texts)
-    if model.ignore_merges:
-        plain = {token.id: token.text for token in model.rules.added if not ordinary[token.id]}
-        _check_whole_chunks(plain, entries, model.rules)
-    return texts
-
-
-def _repeated(model: Model, texts: list[str | None]) -> BpeError:
-    text = next(text for text, count in Counter(filter(None, texts)).items() if count > 1)
-    if any(token.text == text for token in model.rules.added):
-        return BpeError(collision(text))
-    first, second, *_ = (id for id, other in enumerate(texts) if other == text)
-    return BpeError(
-        f"Tokens {first} and {second} are both {shown(model.tokens[first])}, and this format has "
-        "one id for each spelling. Keep the model in the format that it came in."
-    )
-
-
-def collision(text: str) -> str:
-    return (
-        f"The special token {shown(text)} is also how tokenizer files spell the ordinary token "
-        f"{shown(unspell(text))}, so it cannot keep an id of its own. Pick other text, such as <|name|>."
-    )
-
-
-def spells_other_text(text: str) -> bool:
-    """Whether `text`, read as a spelling, is some other text: "Ġt" is " t"."""
-    token = unspell(text)
-    return token is not None and token != text.encode() and token.decode(errors="ignore").encode() == token
-
-
-def _check_whole_chunks(plain: dict[int, str], vocab: Container[str], rules: Rules) -> None:
-    """Under ignore_merges, `tokenizers` looks a chunk up by its spelling, and we by its bytes."""
-    added = {token.text: token for token in rules.added}
-    for text in plain.values():
-        if text not in added or (text in vocab and (added[text].single_word or spells_other_text(text))):
-            raise UnsupportedModel(f"A model with ignore_merges and the plain-text entry {shown(text)}")
+def bpe_parts(bpe: dict[str, Any]) -> tuple[Mapping[str, Any], list[Any] | ScannedMerges]:
+    """The vocabulary and the merges of a model that we can run."""
+    for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
+        if bpe.get(option):
+            raise UnsupportedModel(f"The BPE option {option}")
+    if isinstance(bpe.get("merges"), ScannedMerges):
+        return bpe["vocab"], bpe["merges"]
+    return field(bpe, "vocab", dict), field(bpe, "merges", list)
 
 
 def merge_rows(vocab: Mapping[str, int], merges: list[Any] | ScannedMerges) -> I32:
+    """A merge is "left right" or [left, right]."""
     if isinstance(merges, ScannedMerges):
         return merges.rows
-    parts = _parts(merges)
-    left, right = parts[::2], parts[1::2]
-    rows = np.empty((len(merges), 3), np.int32)
-    joined = [*map(add, left, right)]
-    for column, entries in enumerate((left, right, joined)):
-        rows[:, column] = np.fromiter(map(vocab.get, entries, repeat(-1)), np.int32, len(merges))
-    if len(rows) and rows.min() < 0:
-        index, column = np.argwhere(rows < 0)[0]
-        absent = (left, right, joined)[column][index]
-        raise BpeError(
-            f"Merge {index + 1} ({shown(merges[index])}) needs the token {shown(absent)}, which the "
-            "vocabulary lacks. Use the vocabulary that was saved with these merges."
-        )
-    return rows
-
-
-def _parts(merges: list[Any]) -> Sequence[str]:
-    """Left, right, left, right and so on, with no Python-level loop over a sound list."""
-    kinds = {*map(type, merges)}
-    if kinds == {str} and {*map(str.count, merges, repeat(" "))} == {1}:
-        return " ".join(merges).split(" ")
-    if kinds <= {list} and {*map(len, merges)} <= {2}:
-        parts = [*chain.from_iterable(merges)]
-        if {*map(type, parts)} <= {str}:
-            return parts
-    pairs = [merge.split(" ") if type(merge) is str else merge for merge in merges]
-    for number, pair in enumerate(pairs, 1):
-        if type(pair) is not list or [*map(type, pair)] != [str, str]:
+    ids: list[int] = []
+    for number, merge in enumerate(merges, 1):
+        try:
+            left, right = merge if type(merge) is list else merge.split(" ")
+            ids += vocab[left], vocab[right], vocab[left + right]
+        except KeyError as absent:
             raise BpeError(
-                f"Merge {number} is {shown(merges[number - 1])}, which is not two tokens. {RESTORE}"
-            )
-    return [*chain.from_iterable(pairs)]
+                f"Merge {number} ({shown(merge)}) needs the token {shown(absent.args[0])}, which the "
+                "vocabulary lacks. Use the vocabulary that was saved with these merges."
+            ) from None
+        except (AttributeError, TypeError, ValueError):
+            raise BpeError(f"Merge {number} is {shown(merge)}, which is not two tokens. {RESTORE}") from None
+    return np.array(ids, np.int32).reshape(-1, 3)
 
 
 def last_of_each_pair(rows: I32) -> I32:
@@ -171,17 +75,10 @@ def last_of_each_pair(rows: I32) -> I32:
 def vocab_of(model: dict[str, Any]) -> Mapping[str, Any]:
     """Each entry's id. Unigram lists its entries, with their scores."""
     if not isinstance(entries := model.get("vocab"), list):
-        return entries_of(model)
+        return entries if isinstance(entries, ScannedVocab) else field(model, "vocab", dict)
     if not all(type(entry) is list and len(entry) == 2 and type(entry[0]) is str for entry in entries):
         raise BpeError(f"Its vocabulary has an entry that is not a piece and a score. {RESTORE}")
     return {entry[0]: id for id, entry in enumerate(entries)}
-
-
-def with_added(rules: Rules, document: dict[str, Any], config: Config | None) -> Rules:
-    """The rules with the document's added tokens, and with what the config changes."""
-    vocab = vocab_of(document["model"])
-    rules = replace(rules, added=read_added(field(document, "added_tokens", list, []), vocab))
-    return config.complete(rules, vocab) if config else rules
 
 
 def added_entries(added: Sequence[AddedToken]) -> list[dict[str, Any]]:
@@ -216,3 +113,23 @@ def added_tokens_decoder(added: Sequence[AddedToken]) -> dict[str, Any]:
 def first_members(added: Sequence[AddedToken]) -> dict[str, Any]:
     """What every tokenizer.json that we write starts with."""
     return {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added_entries(added)}
+
+
+def bpe_json(
+    model: Model, steps: dict[str, Any], texts: Sequence[str | None], options: dict[str, Any]
+) -> bytes:
+    """One token or merge a line, in the order of ids, so that two files compare well."""
+    outer = first_members(model.rules.added) | steps | {"post_processor": write_post_processor(model, texts)}
+    bpe = _OPTIONS | {"ignore_merges": model.ignore_merges} | options
+    head = json.dumps(outer | {"model": bpe}, indent=2, ensure_ascii=False).removesuffix("\n  }\n}").encode()
+    listed = json.dumps([*texts], ensure_ascii=False, separators=("\n", ":")).encode()
+    quoted = np.array(listed[1:-1].split(b"\n"), object)
+    ids = np.flatnonzero(quoted != b"null")
+    vocab = _lines(b"%b: %d", np.column_stack([quoted[ids], ids]))
+    merges = _lines(b"[%b, %b]", quoted[model.merges[:, :2]])
+    return b'%b,\n    "vocab": {%b\n    },\n    "merges": [%b\n    ]\n  }\n}\n' % (head, vocab, merges)
+
+
+def _lines(layout: bytes, rows: NDArray[Any]) -> bytes:
+    """Formatting all rows at once, and as bytes, saves a third of the time to write a model."""
+    return b",".join([b"\n      " + layout] * len(rows)) % (*rows.ravel().tolist(),)

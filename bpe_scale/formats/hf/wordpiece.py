@@ -1,6 +1,5 @@
 """A WordPiece model in a tokenizer.json, with BERT's steps."""
 
-import dataclasses
 import json
 from typing import Any
 
@@ -9,9 +8,18 @@ import numpy as np
 from bpe_scale.encoding.families.wordpiece.family import MOST_CHARACTERS, WordPiece
 from bpe_scale.encoding.families.wordpiece.words import Normalizing
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import RESTORE, by_id, check_lengths, family_of, field, placed, shown, utf8
-from bpe_scale.formats.hf.steps import UnsupportedModel
-from bpe_scale.formats.hf.vocabulary import first_members, with_added
+from bpe_scale.formats.checks import (
+    RESTORE,
+    UnsupportedModel,
+    by_id,
+    check_lengths,
+    family_of,
+    field,
+    placed,
+    shown,
+    utf8,
+)
+from bpe_scale.formats.hf.vocabulary import first_members
 from bpe_scale.formats.transformers.config import GENERIC_CLASSES, Config
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
@@ -44,12 +52,6 @@ _OPTIONS = {  # a field of `Normalizing` -> its name in tokenizer.json, and in t
 }
 
 
-def recognizes(document: dict[str, Any]) -> bool:
-    """Early files do not name their model's type."""
-    model = field(document, "model", dict)
-    return model.get("type") in (None, "WordPiece") and "max_input_chars_per_word" in model
-
-
 def stated_normalizing(document: Any, config: Config) -> dict[str, bool]:
     """The fields of `Normalizing` that are stated. The config wins, unless its class is a generic one."""
     sources = [(field(document, "normalizer", dict, {}), 0), (config.members, 1)]
@@ -77,7 +79,7 @@ def configured(document: dict[str, Any], config: Config) -> tuple[dict[str, Any]
         document = document | {"normalizer": document["normalizer"] | options}
     if config.members.get("tokenizer_class") in BERT_CLASSES:
         assumed = [AddedToken(text, -1) for role, text in ROLES.items() if role not in config.members]
-        config = dataclasses.replace(config, named=(*assumed, *config.named))
+        config = config._replace(named=(*assumed, *config.named))
         if not document.get("post_processor"):  # these classes build their own
             around = bert_post_processor(field(document["model"], "vocab", dict), config)
             document = document | {"post_processor": around}
@@ -99,8 +101,7 @@ def check_steps(document: dict[str, Any]) -> None:
                 raise UnsupportedModel(f'WordPiece with {shown(given.get(name))} as "{name}" of its {part}')
 
 
-def read_model(document: dict[str, Any], config: Config | None) -> Model:
-    added = with_added(Rules(), document, config).added
+def read_model(document: dict[str, Any], added: tuple[AddedToken, ...], config: Config) -> Model:
     check_steps(document)
     decoder = field(document, "decoder", dict, {})
     if not _DECODER.items() <= decoder.items():
@@ -108,15 +109,14 @@ def read_model(document: dict[str, Any], config: Config | None) -> Model:
     if normalized := [token.text for token in added if token.normalized]:
         raise UnsupportedModel(f"WordPiece with the normalized added token {shown(normalized[0])}")
     normalizing = normalizing_of(stated_normalizing(document, Config()))
-    model = new_model(field(document["model"], "vocab", dict), added, normalizing)
-    options: dict[str, Any] = {
-        "cleanup": field(decoder, "cleanup", bool),
-        "post_processor": json.dumps(document.get("post_processor")),
-    }
-    return dataclasses.replace(model, family=dataclasses.replace(family_of(model, WordPiece), **options))
+    options = field(decoder, "cleanup", bool), json.dumps(document.get("post_processor"))
+    return new_model(field(document["model"], "vocab", dict), added, normalizing, *options)
 
 
-def new_model(vocab: dict[str, Any], added: tuple[AddedToken, ...], normalizing: Normalizing) -> Model:
+def new_model(
+    vocab: dict[str, Any], added: tuple[AddedToken, ...], normalizing: Normalizing, *options: Any
+) -> Model:
+    """`options` are the further fields of `WordPiece`."""
     if UNKNOWN not in vocab:
         raise BpeError(f"Its vocabulary lacks {UNKNOWN}. {RESTORE}")
     check_lengths(vocab)
@@ -133,7 +133,7 @@ def new_model(vocab: dict[str, Any], added: tuple[AddedToken, ...], normalizing:
         np.full(256, vocab[UNKNOWN], np.int32),
         np.zeros((0, 3), np.int32),
         Rules((normalizing.chunk_pattern(),), added),
-        family=WordPiece(normalizing, frozenset(verbatim)),
+        family=WordPiece(normalizing, frozenset(verbatim), *options),
     )
 
 

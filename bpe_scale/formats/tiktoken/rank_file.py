@@ -7,14 +7,14 @@ import binascii
 import hashlib
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from bpe_scale.encoding.families.byte_bpe import ByteBPE
 from bpe_scale.encoding.ranks import merges_from_ranks
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
+from bpe_scale.forks import imported
 from bpe_scale.formats import sidecar
 from bpe_scale.formats.checks import (
     RESTORE,
@@ -29,7 +29,6 @@ from bpe_scale.formats.checks import (
     placed,
     shown,
 )
-from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.sidecar import Sidecar
 from bpe_scale.formats.transformers.config import CONFIG, read_config
 from bpe_scale.model.model import Model
@@ -39,9 +38,6 @@ from bpe_scale.settings import END_OF_TEXT
 from bpe_scale.splitting.dialect import to_oniguruma
 from bpe_scale.splitting.patterns import KIMI, NAMED, leaves_no_gaps
 from bpe_scale.store.buckets import StoredPath
-
-if TYPE_CHECKING:
-    from tiktoken import Encoding
 
 _FIM = {"<|fim_prefix|>": 100258, "<|fim_middle|>": 100259, "<|fim_suffix|>": 100260}
 _PUBLISHED = {  # SHA-256 -> pattern and special tokens, of r50k_base, p50k_base, cl100k_base and o200k_base
@@ -56,7 +52,7 @@ _PUBLISHED = {  # SHA-256 -> pattern and special tokens, of r50k_base, p50k_base
         {END_OF_TEXT: 199999, "<|endofprompt|>": 200018},
     ),
 }
-KIMI_FILE = "tiktoken.model"
+_OPENAI_ROLES = {"eos_token": END_OF_TEXT}
 _KIMI_RESERVED = 256
 
 
@@ -65,15 +61,20 @@ def read(path: StoredPath, content: bytes, patterns: tuple[str, ...] | None) -> 
     content = sidecar.plain_lines(content).strip() + b"\n"
     sha256 = hashlib.sha256(content).hexdigest()
     with about(path):
-        if published := _PUBLISHED.get(sha256):
-            tokens = _published_tokens(content, published[1][END_OF_TEXT])
-        else:
-            tokens = _checked_tokens(content)
+        name, special = _PUBLISHED.get(sha256, ("", {}))
+        tokens = _published_tokens(content, special[END_OF_TEXT]) if name else _checked_tokens(content)
         # Given a pattern, such a file is any rank file: token folders hold the fingerprint of that model.
         if not stored and patterns is None:
-            stored = recognise(path, sha256, len(tokens))
-        model = model_from_ranks(tokens, stored.rules if stored else _rules(published, patterns))
-        return tokenizer_json.with_roles(model, stored.roles if stored else {"eos_token": END_OF_TEXT})
+            stored = _llama(sha256, len(tokens)) or _kimi(path, len(tokens))
+        if not stored:
+            if patterns is None and not name:
+                raise BpeError(
+                    "A rank file stores no split pattern. "
+                    f"Name the model's with --pattern ({', '.join(NAMED)}), or give it with --regex."
+                )
+            added = tuple(AddedToken(text, id) for text, id in special.items())
+            stored = Sidecar(Rules(NAMED[name] if patterns is None else patterns, added), _OPENAI_ROLES)
+        return stored.with_roles(model_from_ranks(tokens, stored.rules))
 
 
 def model_from_ranks(ranked: Sequence[bytes | None], rules: Rules) -> Model:
@@ -92,13 +93,9 @@ def write(model: Model) -> bytes:
     return b"".join(b"%s %d\n" % (binascii.b2a_base64(token, newline=False), id) for token, id in ranks)
 
 
-def to_encoding(model: Model) -> "Encoding":
-    """An encoder of tiktoken's that gives the model's ids."""
-    try:
-        with no_fork():
-            from tiktoken import Encoding
-    except ImportError:
-        raise BpeError("This needs tiktoken. Install it: pip install tiktoken") from None
+def to_encoding(model: Model) -> Any:
+    """A `tiktoken.Encoding` that gives the model's ids."""
+    Encoding = imported("tiktoken", "This needs tiktoken. Install it: pip install tiktoken").Encoding
     ranks, special = _ranks(model), {token.text: token.id for token in model.rules.added}
     name = f"bpe_scale_{model.fingerprint}"
     try:
@@ -125,19 +122,6 @@ def pattern_for(model: Model) -> str:
     if re.search(r"\\[1-9]", pattern):
         raise _refusal("The pattern has a back-reference")
     return rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+"
-
-
-def _rules(published: tuple[str, dict[str, int]] | None, patterns: tuple[str, ...] | None) -> Rules:
-    if published:
-        name, special = published
-        added = tuple(AddedToken(text, id) for text, id in special.items())
-        return Rules(NAMED[name] if patterns is None else patterns, added)
-    if patterns is None:
-        raise BpeError(
-            f"A rank file stores no split pattern. Name the model's with --pattern ({', '.join(NAMED)}), "
-            "or give it with --regex."
-        )
-    return Rules(patterns)
 
 
 def _checked_tokens(content: bytes) -> list[bytes | None]:
@@ -235,10 +219,10 @@ _LLAMAS = {  # SHA-256 of the rank file -> pattern and special tokens, as in lla
 }
 
 
-def recognise(path: StoredPath, sha256: str, ranks: int) -> Sidecar | None:
-    """What a sidecar would say of Meta's or Moonshot's file, with that many ranks. None for any other."""
+def _llama(sha256: str, ranks: int) -> Sidecar | None:
+    """What a sidecar would say of Meta's file, with that many ranks. None for any other."""
     if sha256 not in _LLAMAS:
-        return _kimi(path.parent, ranks) if path.name == KIMI_FILE else None
+        return None
     pattern, special = _LLAMAS[sha256]
     added = tuple(AddedToken(f"<|{name}|>", id) for id, name in enumerate(special(), ranks))
     pad = next(token.text for token in added if token.text.startswith("<|finetune_right_pad"))
@@ -246,9 +230,9 @@ def recognise(path: StoredPath, sha256: str, ranks: int) -> Sidecar | None:
     return Sidecar(Rules(NAMED[pattern], added), {**roles, "add_bos_token": True})
 
 
-def _kimi(folder: StoredPath, ranks: int) -> Sidecar | None:
+def _kimi(path: StoredPath, ranks: int) -> Sidecar | None:
     """Other models have a class of the same name with another pattern, so the module's name counts too."""
-    members = read_config(folder).members
+    members = read_config(path.parent).members if path.name == "tiktoken.model" else {}
     if members.get("tokenizer_class") != "TikTokenTokenizer":
         return None
     if "auto_map" in members and "tokenization_kimi.TikTokenTokenizer" not in str(members["auto_map"]):

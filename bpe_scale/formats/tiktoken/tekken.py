@@ -11,8 +11,6 @@ from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.splitting.patterns import leaves_no_gaps
 
-NAME = "tekken.json"
-
 # Files of these versions may list no special tokens, and then have the following.
 _OLD_VERSIONS = ("v1", "v2", "v3", "v7")
 _OLD_SPECIAL = (
@@ -21,10 +19,6 @@ _OLD_SPECIAL = (
     *("[PREFIX]", "[MIDDLE]", "[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]"),
 )
 _ROLES = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>", "add_bos_token": True}
-
-
-def is_tekken(document: Any) -> bool:
-    return isinstance(document, dict) and "model" not in document and isinstance(document.get("vocab"), list)
 
 
 def read(document: dict[str, Any]) -> Model:

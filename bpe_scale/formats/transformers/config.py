@@ -6,19 +6,17 @@ templates. The rules are those of `AutoTokenizer` in transformers 5.
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
 from bpe_scale.formats.checks import RESTORE, about, check_ids, field, read_content, shown
 from bpe_scale.formats.transformers import metadata
-from bpe_scale.formats.transformers.metadata import ROBERTA
 from bpe_scale.model.model import Metadata, Model
-from bpe_scale.model.rules import AddedToken, Rules
+from bpe_scale.model.rules import AddedToken
 from bpe_scale.settings import END_OF_TEXT
-from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.store.buckets import StoredPath
 from bpe_scale.store.files import explained, read_json
 
@@ -31,36 +29,47 @@ _MEMBERS = "content", "special", "lstrip", "rstrip", "single_word", "normalized"
 _flags = attrgetter(*FLAGS)
 _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _GPT2 = dict.fromkeys(_ROLES[:3], END_OF_TEXT)
+_LEFT = {"padding_side": "left"}
+_LLAMA = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"} | _LEFT
+_GEMMA = {f"{name}_token": f"<{name}>" for name in ("bos", "eos", "unk", "pad", "mask")}
+_ROBERTA = {f"{name}_token": f"<{name}>" for name in ("unk", "pad", "mask")}
+_ROBERTA |= {"bos_token": "<s>", "cls_token": "<s>", "eos_token": "</s>", "sep_token": "</s>"}
+_ROBERTAS = "roberta", "bart", "longformer"
 # The classes, or types of model, that heed add_prefix_space, and the special tokens that each assumes.
 _CLASSES = {
     **dict.fromkeys(("gpt2", "gptj", "gptneo", "opt", "codegen", "whisper"), _GPT2),
-    **dict.fromkeys(("roberta", "bart", "longformer"), ROBERTA),
+    **dict.fromkeys(_ROBERTAS, _ROBERTA),
     "gptneox": _GPT2 | {"pad_token": "<|padding|>"},
     "qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), END_OF_TEXT),
+}
+_ASSUMED = _CLASSES | {  # these add no token that the model lacks
+    **dict.fromkeys(("llama", "codellama"), _LLAMA),
+    **dict.fromkeys(("gemma", "gemma2", "gemma3", "gemma3text"), _GEMMA | _LEFT),
+    **dict.fromkeys(("cohere", "xlnet"), _LEFT),
+    **dict.fromkeys(("xlmroberta", "camembert"), _ROBERTA),
 }
 DEFAULT_TEMPLATE, NAMED_TEMPLATES = "chat_template.jinja", "additional_chat_templates/*.jinja"
 MAX_TEMPLATE_BYTES = 1 << 20
 
 
-@dataclasses.dataclass(frozen=True)
-class Config:
+class Config(NamedTuple):
     """Tokens here have no ids yet: those in the files only put them in order."""
 
-    members: dict[str, Any] = dataclasses.field(default_factory=dict)  # as in tokenizer_config.json
+    members: Mapping[str, Any] = {}  # as in tokenizer_config.json
     declared: tuple[AddedToken, ...] = ()  # added_tokens_decoder, whose flags override the model's
     legacy: tuple[AddedToken, ...] = ()  # added_tokens.json
     named: tuple[AddedToken, ...] = ()  # the special tokens, with a role or without
-    defaults: dict[str, str] | None = None  # the entry of _CLASSES, if there is one
     kind: str = ""  # the class, as `_class_of` gives it
     adds_around: bool = True  # whether add_bos_token and add_eos_token count
 
-    def complete(self, rules: Rules, vocab: Mapping[str, Any]) -> Rules:
-        """The model's own rules, with these tokens and this prefix space."""
-        added = {token.text: token for token in rules.added}
-        check_ids([vocab[token.text] for token in self.tokens() if token.text in vocab])
-        next_id = max([len(vocab), *(token.id + 1 for token in rules.added)])
+    def complete(self, own: Sequence[AddedToken], vocab: Mapping[str, Any]) -> tuple[AddedToken, ...]:
+        """The model's own added tokens, and then these."""
+        added = {token.text: token for token in own}
+        tokens = [token for token in (*self.declared, *self.legacy, *self.named) if token.text]
+        check_ids([vocab[token.text] for token in tokens if token.text in vocab])
+        next_id = max([len(vocab), *(token.id + 1 for token in own)])
         special = {self.role(role) for role in _ROLES}
-        for number, token in enumerate(self.tokens()):
+        for number, token in enumerate(tokens):
             old = added.get(token.text)
             if old and (number >= len(self.declared) or _flags(old) == _flags(token)):
                 continue
@@ -69,69 +78,57 @@ class Config:
             added[token.text] = dataclasses.replace(
                 token, id=id, special=token.special or token.text in special
             )
-        return dataclasses.replace(rules, added=(*added.values(),), prefix_space=self._prefix_space(rules))
+        return (*added.values(),)
 
-    def tokens(self) -> list[AddedToken]:
-        return [token for token in (*self.declared, *self.legacy, *self.named) if token.text]
+    @property
+    def adds_prefix_space(self) -> bool | None:
+        """None if the class leaves that to the model."""
+        return bool(self.members.get("add_prefix_space")) if self.kind in _CLASSES else None
 
     def role(self, name: str) -> str | None:
-        value = self.members.get(name, (self.defaults or metadata.ASSUMED.get(self.kind, {})).get(name))
+        value = self.members.get(name, _ASSUMED.get(self.kind, {}).get(name))
         text = value.get("content") if isinstance(value, dict) else value
         return text if isinstance(text, str) else None
 
     def with_roles(self, model: Model) -> Model:
         """The model with the roles that the files name, where those are added tokens, and with the rest."""
-        eos, bos, pad = (
-            self.role(name) if model.added_id(self.role(name)) is not None else None
-            for name in ("eos_token", "bos_token", "pad_token")
-        )
+        named = {role: self.role(f"{role}_token") for role in ("eos", "bos", "pad")}
+        roles: dict[str, Any] = {
+            role: text for role, text in named.items() if model.added_id(text) is not None
+        }
         before = model.before or self._put_around(model, "bos_token", "cls_token")
         after = model.after or self._put_around(model, "eos_token", "sep_token")
-        model = dataclasses.replace(
-            model,
-            eos=eos or model.eos,
-            bos=bos or model.bos,
-            pad=pad or model.pad,
-            before=before,
-            after=after,
-        )
+        model = dataclasses.replace(model, **roles, before=before, after=after)
         return dataclasses.replace(model, metadata=self._metadata(model))
 
     def _metadata(self, model: Model) -> Metadata:
         config, post_processor, left_out = model.metadata
-        members = {**(self.defaults or {}), **metadata.ASSUMED.get(self.kind, {}), **config, **self.members}
-        if self.defaults is ROBERTA and (post_processor or {}).get("type") in (None, "ByteLevel"):
-            sep, cls = self.role("sep_token"), self.role("cls_token")  # the class builds this one
-            if model.before and model.after:
-                post_processor = {
-                    "type": "RobertaProcessing",
-                    "sep": [sep, sep],
-                    "cls": [cls, cls],
-                    "trim_offsets": members.get("trim_offsets") is not False,
-                    "add_prefix_space": model.rules.prefix_space is not None,
-                }
+        members = {**_ASSUMED.get(self.kind, {}), **config, **self.members}
+        unstated = (post_processor or {}).get("type") in (None, "ByteLevel")
+        if self.kind in _ROBERTAS and unstated and model.before and model.after:  # the class builds this one
+            post_processor = {
+                "type": "RobertaProcessing",
+                "sep": [self.role("sep_token")] * 2,
+                "cls": [self.role("cls_token")] * 2,
+                "trim_offsets": members.get("trim_offsets") is not False,
+                "add_prefix_space": model.rules.prefix_space is not None,
+            }
         left_out = (*left_out, *metadata.dropped_members(members))
         return Metadata(metadata.kept_members(members, model), post_processor, left_out)
 
     def _put_around(self, model: Model, role: str, in_roberta: str) -> tuple[int, ...]:
         """What transformers adds on one side of a text where no post-processor says."""
         text = self.role(role) if self.adds_around and self.members.get(f"add_{role}") is True else None
-        id = model.added_id(self.role(in_roberta) if self.defaults is ROBERTA else text)
+        id = model.added_id(self.role(in_roberta) if self.kind in _ROBERTAS else text)
         return () if id is None else (id,)
 
-    def _prefix_space(self, rules: Rules) -> int | None:
-        if self.defaults is None or rules.metaspace:
-            return rules.prefix_space
-        if not self.members.get("add_prefix_space"):
-            return None
-        if rules.prefix_space is not None:
-            return rules.prefix_space
-        return len(rules.patterns) - (rules.patterns[-1:] == NAMED["gpt2"])  # where ByteLevel stands
+
+NO_CONFIG = Config()
 
 
 def read_json_config(folder: StoredPath) -> Config:
     """For a tokenizer.json, whose post-processor alone says what goes around a text."""
-    return dataclasses.replace(read_config(folder), adds_around=False)
+    return read_config(folder)._replace(adds_around=False)
 
 
 def read_config(folder: StoredPath) -> Config:
@@ -146,8 +143,8 @@ def read_config(folder: StoredPath) -> Config:
         members["chat_template"] = templates
     with about(f"The tokenizer's settings in {folder}"):
         field(members, "add_prefix_space", bool, False)
-        defaults = _CLASSES.get(kind := _class_of(members, folder))
-        named = [_token(entry, special=True) for entry in _named(members, defaults or {})]
+        kind = _class_of(members, folder)
+        named = [_token(entry, special=True) for entry in _named(members, _CLASSES.get(kind, {}))]
         entries = field(members, "added_tokens_decoder", dict, {})
         if wrong := [id for id in entries if not (id.isdecimal() and len(id) < 20)]:
             raise BpeError(f"The added token {shown(wrong[0])} has no whole number as its key. {RESTORE}")
@@ -155,7 +152,7 @@ def read_config(folder: StoredPath) -> Config:
         check_ids(listed.values())
         texts = {token.text for token in named}
         legacy = [_token(text, text in texts) for text in sorted(listed, key=listed.__getitem__)]
-    return Config(members, (*declared,), (*legacy,), (*named,), defaults, kind)
+    return Config(members, (*declared,), (*legacy,), (*named,), kind)
 
 
 def _read_object(path: StoredPath) -> dict[str, Any]:

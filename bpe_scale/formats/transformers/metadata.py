@@ -19,17 +19,6 @@ _SUPERSEDED = re.compile(
     r"|do_lower_case|strip_accents|tokenize_chinese_chars"
 )
 _DROPPED = re.compile(r"auto_map|\w+_token_ids?")  # code that we do not copy, and ids that could move
-_LEFT = {"padding_side": "left"}
-_LLAMA = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"} | _LEFT
-_GEMMA = {f"{name}_token": f"<{name}>" for name in ("bos", "eos", "unk", "pad", "mask")}
-ROBERTA = {f"{name}_token": f"<{name}>" for name in ("unk", "pad", "mask")}
-ROBERTA |= {"bos_token": "<s>", "cls_token": "<s>", "eos_token": "</s>", "sep_token": "</s>"}
-ASSUMED = {  # by class, beyond the roles in `config.py`
-    **dict.fromkeys(("llama", "codellama"), _LLAMA),
-    **dict.fromkeys(("gemma", "gemma2", "gemma3", "gemma3text"), _GEMMA | _LEFT),
-    **dict.fromkeys(("cohere", "xlnet"), _LEFT),
-    **dict.fromkeys(("xlmroberta", "camembert"), ROBERTA),
-}
 
 
 def eos_of(model: Model) -> str | None:
@@ -42,6 +31,11 @@ def roles(model: Model) -> dict[str, str]:
     """Those that bpe_scale itself uses."""
     named = {"bos_token": model.bos, "eos_token": eos_of(model), "pad_token": model.pad}
     return {role: text for role, text in named.items() if text}
+
+
+def around(model: Model) -> dict[str, list[int]]:
+    """The ids around a text, as our manifests and sidecars hold them."""
+    return {"before": [*model.before], "after": [*model.after]} if model.before or model.after else {}
 
 
 def identity(model: Model) -> list[object]:

@@ -165,8 +165,6 @@ class WordPieceBase:
     special = Growth()
 
     def __init__(self, vocabulary: bert.VocabFile, cased: bool) -> None:
-        if vocabulary.folder:
-            bert.check_intact(vocabulary.folder)
         self._vocabulary, stated = vocabulary, vocabulary.normalizing
         if cased and stated.get("lowercase"):
             log.warning("The base's files say that it is uncased, and --cased overrules them.")
