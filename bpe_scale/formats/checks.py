@@ -21,6 +21,8 @@ MAX_FILE_BYTES = 1 << 29
 MAX_EXPANDED_BYTES = 1 << 28  # all tokens together, in a format that stores only pairs of ids
 RESTORE = "Restore the file or export it again."
 
+# The files in the order of writing, and what their user must be told.
+Converted = tuple[dict[StoredPath, bytes], str | None]
 Value = TypeVar("Value")
 SomeFamily = TypeVar("SomeFamily", bound=Family)
 _KINDS = {bool: "true or false", int: "a whole number", str: "text", list: "a list", dict: "an object"}
@@ -104,7 +106,7 @@ def check_ids(ids: Collection[Any]) -> None:
 def with_ids_around(model: Model, before: Sequence[Any], after: Sequence[Any]) -> Model:
     check_ids([*before, *after])
     if (id := max([*before, *after], default=0)) >= len(model.tokens):
-        raise BpeError(f"It puts the id {id} around a text, and no token has that id. {RESTORE}")
+        raise BpeError(f"It adds the id {id} to each text, and no token has that id. {RESTORE}")
     return dataclasses.replace(model, before=(*before,), after=(*after,))
 
 

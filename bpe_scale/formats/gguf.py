@@ -9,18 +9,21 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from bpe_scale.encoding.families.byte_bpe import ByteBPE
 from bpe_scale.encoding.ranks import unreachable_tokens
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import imported
-from bpe_scale.formats.checks import field, shown
+from bpe_scale.formats.checks import Converted, family_of, field, shown
 from bpe_scale.formats.hf.bpe import spell_vocabulary
 from bpe_scale.formats.transformers.metadata import eos_of
 from bpe_scale.model.model import Model
 from bpe_scale.splitting.patterns import name_of
+from bpe_scale.store.buckets import StoredPath
 
 # Our name of a pattern -> llama.cpp's. It has a name for o200k too, but runs only an approximation of it.
 PRE_TOKENIZERS = {"qwen35": "qwen35", "qwen2": "qwen2", "gpt2": "gpt-2", "llama3": "dbrx", "cl100k": "dbrx"}
 _LLAMA3_IGNORING_MERGES = "llama-bpe"
+_NO_EOS = "The model has no EOS, so llama.cpp will end generation at id 11. Train with --eos to name one."
 _UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
 # llama.cpp makes control tokens of a growing list of names, such as </s> and [EOS], whatever their type.
 _LIKE_CONTROL = re.compile(rb"_?[<\[][^A-Za-z]*+[A-Za-z].*[>\]\[]")
@@ -28,7 +31,8 @@ _AFTER_LINE_END = re.compile(rb"[\r\n][^\r\n]+\Z")
 _LONGEST_OVERLAP = 64  # added tokens that agree in this many characters are taken to overlap
 
 
-def write(model: Model) -> bytes:
+def convert(model: Model, out: StoredPath) -> Converted:
+    family_of(model, ByteBPE)
     gguf = imported("gguf", "This format needs the gguf package. Install it: pip install gguf")
     name = _pre_tokenizer(model)
     _check_steps(model)
@@ -66,7 +70,7 @@ def write(model: Model) -> bytes:
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()
-        return path.read_bytes()
+        return {out: path.read_bytes()}, None if eos_of(model) else _NO_EOS
 
 
 def _pre_tokenizer(model: Model) -> str:

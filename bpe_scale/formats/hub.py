@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import imported
+from bpe_scale.forks import imported, no_fork
 from bpe_scale.formats.transformers import config
 from bpe_scale.store.files import read_json
 
@@ -44,9 +44,8 @@ class _Repository:
         self._name, self._revision = name, revision
         self._absent: list[str] = []
         missing = "hf:// needs huggingface_hub. Install it: pip install huggingface_hub"
-        self._files = imported("huggingface_hub.file_download", missing)
-        self._errors = imported("huggingface_hub.errors")
-        self._constants = imported("huggingface_hub.constants")
+        imported("huggingface_hub.file_download", missing)  # which the package would import on first use
+        self._hub = imported("huggingface_hub")
 
     def model_files(self) -> list[Path]:
         for name in _CHOICES:
@@ -79,27 +78,28 @@ class _Repository:
     def _fetch(self, file: str) -> Path | None:
         """None if the repository has no such file."""
         try:
-            return Path(self._files.hf_hub_download(self._name, file, revision=self._revision))
-        except self._errors.LocalEntryNotFoundError as error:
+            return Path(self._hub.hf_hub_download(self._name, file, revision=self._revision))
+        except self._hub.errors.LocalEntryNotFoundError as error:
             if _status(error.__cause__) == 404:  # from a mirror, without the header that the library wants
                 self._absent.append(file)
                 return None
-            cached = self._files.try_to_load_from_cache(self._name, file, revision=self._revision)
-            if cached is self._files._CACHED_NO_EXIST or self._mark(file).exists():
+            cached = self._hub.try_to_load_from_cache(self._name, file, revision=self._revision)
+            if cached is self._hub._CACHED_NO_EXIST or self._mark(file).exists():
                 return None
             raise BpeError(f"the hub gave no answer for {file}, and the cache has none") from None
-        except self._errors.EntryNotFoundError:
+        except self._hub.errors.EntryNotFoundError:
             return None
 
     def _mark(self, file: str) -> Path:
-        cache = Path(self._constants.HF_HUB_CACHE, "--".join(["models", *self._name.split("/")]))
+        cache = Path(self._hub.constants.HF_HUB_CACHE, "--".join(["models", *self._name.split("/")]))
         ref = cache / "refs" / (revision := self._revision or "main")
         return cache / ".bpe_scale_absent" / (ref.read_text() if ref.is_file() else revision) / file
 
     def _listed(self) -> list[str]:
-        listing = imported("huggingface_hub.hf_api").list_repo_files
+        with no_fork():
+            listing = self._hub.list_repo_files
         try:
-            return [] if self._constants.HF_HUB_OFFLINE else listing(self._name, revision=self._revision)
+            return [] if self._hub.constants.HF_HUB_OFFLINE else listing(self._name, revision=self._revision)
         except Exception as error:
             if _status(error) not in _NO_LISTING:
                 raise BpeError(

@@ -41,11 +41,9 @@ def check_neighbors(folder: StoredPath, model: Model) -> None:
     if kind in _OWN_STEPS and not _has_steps(model, *_OWN_STEPS[kind]):
         raise _replaced_steps(folder, kind)
     if kind.startswith(_TEKKEN_FIRST) and (path := folder / "tekken.json").is_file():
+        tekken = imported("bpe_scale.formats.tiktoken.tekken")
         with suppress(BpeError):
-            if (
-                imported("bpe_scale.formats.tiktoken.tekken").read(read_json(path)).fingerprint
-                == model.fingerprint
-            ):
+            if tekken.read(read_json(path)).fingerprint == model.fingerprint:
                 return
         raise _read_instead(path)
 

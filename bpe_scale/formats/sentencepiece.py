@@ -29,6 +29,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.forks import imported
 from bpe_scale.formats.checks import (
     RESTORE,
+    Converted,
     UnsupportedModel,
     check_ids,
     check_lengths,
@@ -39,6 +40,7 @@ from bpe_scale.formats.checks import (
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.hf.characters import character_model, spell_vocabulary
 from bpe_scale.formats.transformers.config import Config
+from bpe_scale.formats.transformers.metadata import eos_of
 from bpe_scale.model.model import Model, merge_ranks, ties_of
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.native.kernels import I32, I64, U32
@@ -198,16 +200,16 @@ def for_tokenizer_json(model: Model) -> Model:
     return dataclasses.replace(model, rules=Rules(added=added, metaspace="prepend"))
 
 
-def write(model: Model) -> tuple[bytes, str | None]:
-    """The file, and what its user must be told."""
-    if model.family.library == SentencePiece.library:
-        given = family_of(model, SentencePiece)
-        if added := [token.text for token in given.ours if token.id >= given.tokenizer.vocab_size()]:
+def convert(model: Model, out: StoredPath) -> Converted:
+    family = model.family if isinstance(model.family, SentencePiece) else family_of(model, CharBPE)
+    if model.after or model.before not in ((), (model.added_id(model.bos),)):
+        raise BpeError("A .model file puts only its BOS around a text, so ids would change. Use --to hf.")
+    if isinstance(family, SentencePiece):
+        if added := [token.text for token in family.ours if token.id >= family.tokenizer.vocab_size()]:
             raise BpeError(
                 f"The model's config adds {shown(added)}, which its .model lacks. Use Tokenizer.save."
             )
-        return given.content, None
-    family = family_of(model, CharBPE)
+        return {out: family.content}, None
     spelled = spell_vocabulary(model)
     texts = [text for text in spelled if text]
     odd = [t.text for t in model.rules.added if t.lstrip or t.rstrip or t.single_word or " " in t.text]
@@ -231,12 +233,12 @@ def write(model: Model) -> tuple[bytes, str | None]:
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
     trainer.model_type, trainer.byte_fallback, trainer.vocab_size = BPE, True, len(proto.pieces)
     trainer.unk_id, trainer.unk_piece = unknown, proto.pieces[unknown].piece
-    for role, named in (("bos", model.bos), ("eos", model.eos), ("pad", model.pad)):
+    for role, named in (("bos", model.bos), ("eos", eos_of(model)), ("pad", model.pad)):
         setattr(trainer, f"{role}_id", texts.index(named) if named else -1)
         setattr(trainer, f"{role}_piece", named or getattr(trainer, f"{role}_piece"))
     normalizer.name, normalizer.remove_extra_whitespaces = "identity", False
     normalizer.add_dummy_prefix = model.rules.metaspace not in ("replace", "never")
-    return proto.SerializeToString(), note
+    return {out: proto.SerializeToString()}, note
 
 
 def _scores(model: Model, texts: list[str], kinds: I64) -> Any:

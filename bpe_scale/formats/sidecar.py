@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from bpe_scale.encoding.families.byte_bpe import ByteBPE
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import RESTORE, about, check_ids, field, shown, utf8, with_ids_around
+from bpe_scale.formats.checks import RESTORE, about, check_ids, family_of, field, shown, utf8, with_ids_around
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model
@@ -39,6 +40,7 @@ def plain_lines(content: bytes) -> bytes:
 
 def check_plain(model: Model) -> None:
     """Refuse what the libraries that own these formats cannot be told."""
+    family_of(model, ByteBPE)
     rules = model.rules
     steps = {
         "normalizes text to NFC": rules.nfc,
@@ -54,6 +56,10 @@ def check_plain(model: Model) -> None:
         raise BpeError(
             f"The model {causes[0]}. This format cannot say so, and ids would change. Use --to hf."
         )
+
+
+def special_ids(model: Model) -> dict[str, int]:
+    return {token.text: token.id for token in sorted(model.rules.added, key=lambda token: token.id)}
 
 
 def write(model: Model, *contents: bytes) -> bytes:

@@ -11,11 +11,12 @@ import numpy as np
 from bpe_scale.encoding.families.byte_bpe import model_from_pairs
 from bpe_scale.encoding.ranks import unreachable_tokens
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import RESTORE, check_pairs
-from bpe_scale.formats.sidecar import check_plain
+from bpe_scale.formats.checks import RESTORE, Converted, check_pairs, shown
+from bpe_scale.formats.sidecar import check_plain, special_ids
 from bpe_scale.formats.transformers.metadata import eos_of
 from bpe_scale.model.model import Model
 from bpe_scale.settings import MAX_VOCAB_SIZE
+from bpe_scale.store.buckets import StoredPath
 
 MAGIC = b"ZBPE"
 SPECIAL = ("<pad>", "<bos>", "<eos>", "<unk>")
@@ -37,7 +38,7 @@ def read(content: bytes, patterns: tuple[str, ...] | None) -> Model:
     return dataclasses.replace(model_from_pairs(pairs, patterns or (), SPECIAL), bos="<bos>", eos="<eos>")
 
 
-def write(model: Model) -> bytes:
+def convert(model: Model, out: StoredPath) -> Converted:
     check_plain(model)
     if cause := _misfit(model):
         raise BpeError(
@@ -46,7 +47,10 @@ def write(model: Model) -> bytes:
         )
     pairs = model.merges[:, :2]
     check_pairs(pairs.tolist(), len(SPECIAL))
-    return _HEADER.pack(MAGIC, 1, len(pairs)) + pairs.astype("<u4").tobytes()
+    content = _HEADER.pack(MAGIC, 1, len(pairs)) + pairs.astype("<u4").tobytes()
+    names = (*special_ids(model),)
+    caveat = f"ZBPE stores no names: {shown(names)} keep their ids and load as {SPECIAL}."
+    return {out: content}, caveat if names != SPECIAL else None
 
 
 def _misfit(model: Model) -> str | None:

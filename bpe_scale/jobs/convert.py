@@ -1,15 +1,13 @@
 """Write a tokenizer in another format, with the same ids or not at all."""
 
-import dataclasses
 import logging
 from typing import Any
 
 import numpy as np
 
-from bpe_scale.encoding.families.byte_bpe import ByteBPE
 from bpe_scale.errors import BpeError
-from bpe_scale.formats import folder, gguf, gpt2, load_model, neighbors, sentencepiece, sidecar, zbpe
-from bpe_scale.formats.checks import about, family_of, shown
+from bpe_scale.formats import folder, gguf, gpt2, load_model, neighbors, sentencepiece, zbpe
+from bpe_scale.formats.checks import Converted, about
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.tiktoken import rank_file
 from bpe_scale.formats.transformers import metadata
@@ -17,7 +15,6 @@ from bpe_scale.formats.transformers.config import CONFIG
 from bpe_scale.jobs.options import ConvertOptions
 from bpe_scale.model.model import Model
 from bpe_scale.model.subsets import ID_MAP, id_map, oldest_ids, subset
-from bpe_scale.native.kernels import I64
 from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.buckets import StoredPath, output_path, shown_path
 from bpe_scale.store.files import explained
@@ -26,10 +23,6 @@ from bpe_scale.tokenizer.tokenizer import model_of
 
 log = logging.getLogger(__name__)
 
-Converted = tuple[
-    dict[StoredPath, bytes], str | None
-]  # files in the order of writing; what a user must be told
-
 
 def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
     """Return the command's summary."""
@@ -37,12 +30,7 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
     if to not in ("hf", *_WRITERS):
         raise BpeError(f"--to is {to!r}. Pick one of hf, {', '.join(_WRITERS)}.")
     path, model = output_path(out).absolute(), model_of(source, resolve(options))
-    extra: dict[str, bytes] = {}
-    if options.vocab_size is not None:
-        ids = _oldest(model, options.vocab_size)
-        model = subset(model, ids)
-        if ids[-1] >= len(ids):  # some have moved down
-            extra[ID_MAP] = id_map(ids)
+    model, extra = (model, {}) if options.vocab_size is None else _cut(model, options.vocab_size)
     if to == "hf":
         folder.save_folder(model, path, options.overwrite, extra=extra)
         files_of_folder = tokenizer_json.TOKENIZER, CONFIG, *extra, folder.MANIFEST
@@ -53,8 +41,6 @@ def convert_tokenizer(options: ConvertOptions) -> dict[str, Any]:
                 found, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
                 raise BpeError(f"{out} is a {found}, and --to {to} writes a {wanted}. Pick another --out.")
         with about(f"Cannot convert {source} to {to}"):
-            if to != "sentencepiece":
-                family_of(model, ByteBPE)
             files, caveat = _WRITERS[to](model, path)
             if to == "gpt2" and resolve(options) is None:
                 _require_gpt2_pattern(model)
@@ -82,7 +68,8 @@ def _left_out(model: Model, to: str) -> list[str]:
     return metadata.beyond(model, held + further.get(to, []))
 
 
-def _oldest(model: Model, vocab_size: int) -> I64:
+def _cut(model: Model, vocab_size: int) -> tuple[Model, dict[str, bytes]]:
+    """The smaller model, and its ID_MAP if any ids have moved down."""
     if vocab_size < len(model.tokens) and not model.family.has_merges:
         raise BpeError(f"The model is {model.family.name}, and --vocab-size drops merges. Convert it whole.")
     if vocab_size > len(model.tokens):
@@ -97,7 +84,7 @@ def _oldest(model: Model, vocab_size: int) -> I64:
             "The model's ids are not in the order of its merges, so --vocab-size would change the ids of "
             "tokens that stay. Use `prune`, or convert it whole."
         )
-    return ids
+    return cut, {ID_MAP: id_map(ids)} if ids[-1] >= len(ids) else {}
 
 
 def _require_gpt2_pattern(model: Model) -> None:
@@ -124,42 +111,10 @@ def _as_gpt2(model: Model, out: StoredPath) -> Converted:
     return files if other.exists() else {out / CONFIG: gpt2.write_config(model), **files}, None
 
 
-def _as_tiktoken(model: Model, out: StoredPath) -> Converted:
-    content, beside = rank_file.write(model), sidecar.path_of(out)
-    caveat = (
-        f"A rank file stores no pattern and no special tokens. bpe_scale finds them in {beside.name}; give "
-        f"tiktoken.Encoding pat_str={rank_file.pattern_for(model)!r}, special_tokens={_special(model)}."
-    )
-    # A sidecar beside another file is refused, so with this order a write that is cut short never opens.
-    return {beside: sidecar.write(model, content), out: content}, caveat
-
-
-def _as_zbpe(model: Model, out: StoredPath) -> Converted:
-    files, names = {out: zbpe.write(model)}, (*_special(model),)
-    caveat = f"ZBPE stores no names: {shown(names)} keep their ids and load as {zbpe.SPECIAL}."
-    return files, caveat if names != zbpe.SPECIAL else None
-
-
-def _as_sentencepiece(model: Model, out: StoredPath) -> Converted:
-    content, caveat = sentencepiece.write(dataclasses.replace(model, eos=metadata.eos_of(model)))
-    if model.after or model.before not in ((), (model.added_id(model.bos),)):
-        raise BpeError("A .model file puts only its BOS around a text, so ids would change. Use --to hf.")
-    return {out: content}, caveat
-
-
-def _as_gguf(model: Model, out: StoredPath) -> Converted:
-    caveat = "The model has no EOS, so llama.cpp will end generation at id 11. Train with --eos to name one."
-    return {out: gguf.write(model)}, None if metadata.eos_of(model) else caveat
-
-
-def _special(model: Model) -> dict[str, int]:
-    return {token.text: token.id for token in sorted(model.rules.added, key=lambda token: token.id)}
-
-
 _WRITERS = {
     "gpt2": _as_gpt2,
-    "tiktoken": _as_tiktoken,
-    "zbpe": _as_zbpe,
-    "sentencepiece": _as_sentencepiece,
-    "gguf": _as_gguf,
+    "tiktoken": rank_file.convert,
+    "zbpe": zbpe.convert,
+    "sentencepiece": sentencepiece.convert,
+    "gguf": gguf.convert,
 }

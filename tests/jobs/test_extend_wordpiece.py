@@ -193,6 +193,13 @@ def test_a_bad_base_is_refused(content, options, message, tmp_path):
         extend_tiny(tmp_path, content, **options)
 
 
+def test_a_base_whose_class_finds_words_otherwise_is_refused(tmp_path):
+    (tmp_path / "base").mkdir()
+    (tmp_path / "base/tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(BpeError, match=r"vocab.txt: .*BertJapaneseTokenizer"):
+        extend_tiny(tmp_path)
+
+
 def test_signs_of_the_wrong_base_get_warnings(tmp_path, caplog):
     extend_tiny(tmp_path)
     assert [message[:10] for message in caplog.messages] == ["ASCII text"]

@@ -22,3 +22,5 @@ def test_a_tokenizer_loads_only_what_it_needs():
     imported, used = map(str.split, printed.splitlines())
     assert len(imported) <= 65
     assert {name.partition(".")[0] for name in used}.isdisjoint({"training", "runner", "corpus", "jobs"})
+    others = {"formats.bert", "formats.gpt2", "formats.sentencepiece", "formats.tiktoken", "formats.zbpe"}
+    assert others.union(["formats.hf.backend", "formats.hf.characters"]).isdisjoint(used)

@@ -18,11 +18,11 @@ from bpe_scale.forks import imported
 from bpe_scale.formats import sidecar
 from bpe_scale.formats.checks import (
     RESTORE,
+    Converted,
     about,
     by_id,
     check_ids,
     check_lengths,
-    family_of,
     field,
     ordinary_mask,
     pair_keys,
@@ -93,10 +93,20 @@ def write(model: Model) -> bytes:
     return b"".join(b"%s %d\n" % (binascii.b2a_base64(token, newline=False), id) for token, id in ranks)
 
 
+def convert(model: Model, out: StoredPath) -> Converted:
+    content, beside = write(model), sidecar.path_of(out)
+    caveat = (
+        f"A rank file stores no pattern and no special tokens. bpe_scale finds them in {beside.name}; give "
+        f"tiktoken.Encoding pat_str={pattern_for(model)!r}, special_tokens={sidecar.special_ids(model)}."
+    )
+    # A sidecar beside another file is refused, so with this order a write that is cut short never opens.
+    return {beside: sidecar.write(model, content), out: content}, caveat
+
+
 def to_encoding(model: Model) -> Any:
     """A `tiktoken.Encoding` that gives the model's ids."""
     Encoding = imported("tiktoken", "This needs tiktoken. Install it: pip install tiktoken").Encoding
-    ranks, special = _ranks(model), {token.text: token.id for token in model.rules.added}
+    ranks, special = _ranks(model), sidecar.special_ids(model)
     name = f"bpe_scale_{model.fingerprint}"
     try:
         return Encoding(name, pat_str=pattern_for(model), mergeable_ranks=ranks, special_tokens=special)
@@ -153,7 +163,6 @@ def _published_tokens(content: bytes, end_of_text: int) -> list[bytes | None]:
 
 def _ranks(model: Model) -> dict[bytes, int]:
     """Token -> id, if tiktoken gives the model's ids from those."""
-    family_of(model, ByteBPE)
     sidecar.check_plain(model)
     tokens = [token or None for token in model.tokens]  # no text encodes to an empty one
     ordinary = ordinary_mask(len(tokens), model.byte_ids, model.merges)
