@@ -22,7 +22,7 @@ from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.buckets import BucketPath, StoredPath, address_of, output_path, shown_path, stored_path
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.locks import workspace
-from bpe_scale.store.outputs import Receipt, read_manifest
+from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput
 from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
 from bpe_scale.tokens.layout import TOKENS, format_for, holds_parquet
@@ -69,9 +69,9 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         receipts = [*by_task.values()]
         if output.world_size == 1:
             encoding.check(receipts)
-        output.commit_tasks(facts | {"tokenizer_source": _source(options, folder)}, by_task)
-        if output.world_size > 1:
-            _check_if_complete(encoding, output)
+        whole = output.commit_tasks(facts | {"tokenizer_source": _source(options, folder)}, by_task)
+        if whole and output.world_size > 1:  # one rank's share says little
+            encoding.check(whole)
     summary = corpus_summary(plan.shards, receipts)
     tokens = sum(receipt["tokens"] for receipt in receipts)
     summary |= {"tokens": tokens, "bytes per token": summary["bytes"] / tokens if tokens else None}
@@ -142,15 +142,6 @@ def _facts(options: EncodeOptions, model: Model, encoding: Encoding) -> dict[str
     if model.drops_missing:
         facts["drop_missing_bytes"] = model.drops_missing
     return facts | encoding.facts()
-
-
-def _check_if_complete(encoding: Encoding, output: TaskOutput) -> None:
-    """One rank's share says little, so only the rank that completes the folder can tell."""
-    try:
-        receipts = read_manifest(output.folder, output.format)["tasks"]
-    except BpeError:
-        return
-    encoding.check(receipts)
 
 
 def _source(options: EncodeOptions, folder: StoredPath) -> str | None:

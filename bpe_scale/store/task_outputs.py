@@ -124,8 +124,11 @@ class TaskOutput(Output):
         receipts = zip(indices, for_each(self.folder, lambda i: self._reuse(i, files), indices), strict=True)
         return {index: receipt for index, receipt in receipts if receipt}
 
-    def commit_tasks(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> None:
-        """Write this rank's manifest. The rank that completes the folder deletes what earlier jobs left."""
+    def commit_tasks(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> list[Receipt]:
+        """Write this rank's manifest. Return all ranks' tasks if that completes the folder, or else none.
+
+        The rank that completes it deletes what earlier jobs left.
+        """
         tasks = [{**receipts[i], "index": i, "name": self.stem(i).name} for i in sorted(receipts)]
         for task in tasks:
             task.pop(VERSIONS, None)
@@ -137,12 +140,14 @@ class TaskOutput(Output):
         manifests = self.format.manifests(self.folder)
         peers = {path for path in manifests if _world_size_of(path) == _world_size_of(self.manifest_path)}
         self._remove({*manifests} - peers)  # a peer replaces its own
-        if len(peers) == self.world_size:
-            try:
-                whole = read_manifest(self.folder, self.format)
-            except BpeError:
-                return  # some ranks are still the earlier job's
-            self._clear_tasks({suffix for task in whole["tasks"] for suffix in task["files"]})
+        if len(peers) < self.world_size:
+            return []
+        try:
+            tasks: list[Receipt] = read_manifest(self.folder, self.format)["tasks"]
+        except BpeError:
+            return []  # some ranks are still the earlier job's
+        self._clear_tasks({suffix for task in tasks for suffix in task["files"]})
+        return tasks
 
     def discard(self, receipts: dict[int, Receipt]) -> None:
         """Delete the tasks' files, but for those that belong to the output that is already there."""

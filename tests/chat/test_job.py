@@ -128,10 +128,12 @@ def test_workers_and_dask_give_the_same_tokens(tmp_path, model, shards):
     assert stored(tmp_path) == local
 
 
-def test_a_job_without_chat_loads_no_jinja(tmp_path, model):
+def test_a_plain_job_loads_nothing_of_chats_readers_or_other_writers(tmp_path, model):
     (tmp_path / "a.jsonl").write_text(json.dumps({"text": "a"}))
     code = (
         "import sys, bpe_scale; bpe_scale.encode_shards(*sys.argv[1:], workers=1, eos='none'); "
-        "sys.exit('jinja2' in sys.modules or 'bpe_scale.chat' in sys.modules)"
+        "parts = 'chat tokens.read tokens.samples tokens.write.exports tokens.write.kept store.fetch'; "
+        "unused = {'jinja2', *(f'bpe_scale.{part}' for part in parts.split())}; "
+        "sys.exit(' '.join(unused & {*sys.modules}) or 0)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path / "a.jsonl", model, tmp_path / "out"], check=True)

@@ -32,7 +32,7 @@ from bpe_scale.store.files import (
     sealed,
     write_atomically,
 )
-from bpe_scale.store.outputs import Format, Receipt, read_manifest
+from bpe_scale.store.outputs import Format, Receipt
 from bpe_scale.store.task_outputs import TaskOutput, publish_task
 from bpe_scale.tokens.write.parquet import SUFFIX, token_schema
 
@@ -107,19 +107,17 @@ class ParquetOutput(TaskOutput):
                     receipts[index] = self._receipt(self.keys[index])
         return receipts
 
-    def commit_tasks(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> None:
-        super().commit_tasks(facts, receipts)
-        try:
-            tasks = read_manifest(self.folder, PARQUET)["tasks"]
-        except BpeError:
-            return  # other ranks have yet to finish
-        if schema := _first_schema(tasks):
+    def commit_tasks(self, facts: dict[str, Any], receipts: dict[int, Receipt]) -> list[Receipt]:
+        if not (tasks := super().commit_tasks(facts, receipts)):
+            return []
+        if schemas := _schemas(tasks):
+            _warn_of_types(schemas)
             for path in PARQUET.manifests(self.folder):
-                if not _first_schema((manifest := PARQUET.read(path))["tasks"]):
-                    _write(path, manifest, schema)  # a rank without rows could not know the kept columns
+                if not _schemas((manifest := PARQUET.read(path))["tasks"]):
+                    _write(path, manifest, schemas[0])  # a rank without rows could not know the kept columns
         state = self.folder / STATE
         self._remove([*state.glob("*.json"), *self._journals(), *state.glob("chat-time")])
-        _warn_of_types(tasks)
+        return tasks
 
     def _inherit(self, manifest: dict[str, Any]) -> None:
         """The manifest is about to go, so the receipts that this job can use are stored apart again."""
@@ -136,7 +134,8 @@ class ParquetOutput(TaskOutput):
         return False
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
-        _write(self.manifest_path, manifest, _first_schema(manifest["tasks"]) or token_schema(self._masked))
+        schemas = _schemas(manifest["tasks"]) or [token_schema(self._masked)]
+        _write(self.manifest_path, manifest, schemas[0])
 
 
 def _write(path: StoredPath, manifest: dict[str, Any], schema: Any) -> None:
@@ -147,18 +146,14 @@ def _write(path: StoredPath, manifest: dict[str, Any], schema: Any) -> None:
     write_atomically(path, sink.getvalue().to_pybytes())
 
 
-def _first_schema(tasks: Sequence[Receipt]) -> Any:
-    """None without kept columns, or without rows."""
-    return next((_schema(task) for task in tasks if "schema" in task), None)
+def _schemas(tasks: Sequence[Receipt]) -> list[Any]:
+    """The distinct ones, in order. A task has none without kept columns, or without rows."""
+    stored = dict.fromkeys(task["schema"] for task in tasks if "schema" in task)
+    return [pa.ipc.read_schema(pa.py_buffer(b64decode(text))) for text in stored]
 
 
-def _schema(task: Receipt) -> Any:
-    return pa.ipc.read_schema(pa.py_buffer(b64decode(task["schema"])))
-
-
-def _warn_of_types(tasks: Sequence[Receipt]) -> None:
-    schemas = [*map(_schema, {task["schema"]: task for task in tasks if "schema" in task}.values())]
-    for name in schemas[0].names if schemas else ():
+def _warn_of_types(schemas: Sequence[Any]) -> None:
+    for name in schemas[0].names:
         if len(kinds := sorted({str(schema.field(name).type) for schema in schemas})) > 1:
             log.warning(
                 'The kept column "%s" is %s in different files, which readers may refuse. '
