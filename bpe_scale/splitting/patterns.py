@@ -1,7 +1,5 @@
 """The split patterns that have names."""
 
-import re
-
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
 from bpe_scale.settings import PatternOptions
@@ -71,7 +69,7 @@ def leaves_no_gaps(pattern: str) -> bool:
 
 def _checked(pattern: object) -> str:
     with no_fork():
-        from bpe_scale.splitting.pattern import syntax
+        from bpe_scale.splitting.pattern import syntax, translation_sets
 
     if not isinstance(pattern, str) or not pattern:
         raise BpeError(f"--regex is {pattern!r}. Give a pattern as text, or --pattern none for no splitting.")
@@ -80,28 +78,6 @@ def _checked(pattern: object) -> str:
     if any("\ud800" <= letter <= "\udfff" for letter in pattern):
         raise BpeError(f"--regex {syntax.quoted(pattern)} is not valid text. Give it in UTF-8.")
     syntax.check_length(pattern)
-    rewritten = pattern if "(?V1)" in pattern or "&&" not in pattern else _with_intersections(pattern)
+    rewritten = pattern if "(?V1)" in pattern else translation_sets.with_intersections(pattern)
     syntax.check(rewritten)
     return rewritten
-
-
-def _with_intersections(pattern: str) -> str:
-    r"""Spell `[A&&[B]]` and `[A&&\p{B}]` by look-ahead: `regex` would read two ampersands there."""
-    with no_fork():
-        from bpe_scale.splitting.pattern import syntax, translation_sets
-
-    parts, at = [], 0
-    while match := syntax.LEXEME.match(pattern, at):
-        text, at = match[0], match.end()
-        if match.lastgroup == "set" and ("&&[" in text or "&&\\" in text):
-            try:
-                text, at = translation_sets.read(pattern, match.start())
-                if unshared := re.search(r"\\[wWhH]|--|~~", pattern[match.start() : at]):
-                    raise syntax.UnsupportedSyntax(f"{unshared[0]}, which engines read differently")
-            except syntax.UnsupportedSyntax as reason:
-                raise BpeError(
-                    f"--regex {syntax.quoted(pattern)} has && in a set with {reason}. "
-                    "For what is in A but not in B, write (?:(?![B])[A])."
-                ) from None
-        parts.append(text)
-    return "".join(parts)

@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import lazy, no_fork
+from bpe_scale.forks import imported, lazy
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.native import reuse
 from bpe_scale.native.kernels import I32, I64, U8
@@ -200,9 +200,7 @@ def _byte_step(pattern: str, chunks: Chunks, scratch: StepBuffers) -> Step:
 
 def _match(pattern: str, chunks: Chunks) -> int:
     """The step that splits each chunk by a pattern that only `regex` can run."""
-    with no_fork():
-        import regex
-
+    regex = imported("regex")
     matches, text, starts = regex.compile(pattern).finditer, chunks.text.data, chunks.starts.data
     found = 0
     for start, end in pairwise(chunks.starts[: chunks.sizes.chunks + 1].copy().data):

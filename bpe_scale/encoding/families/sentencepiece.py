@@ -14,8 +14,7 @@ from bpe_scale.encoding.families.tokenizers_backend import (
     unmatchable,
 )
 from bpe_scale.encoding.offsets import sections
-from bpe_scale.errors import BpeError
-from bpe_scale.forks import lazy, no_fork
+from bpe_scale.forks import imported, lazy, no_fork
 from bpe_scale.model.model import Model, Spans
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.splitting.chunks import ORDINARY, Chunks
@@ -25,16 +24,13 @@ NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # the types 
 
 def sentencepiece_library() -> Any:
     """The package, with its protobuf classes."""
-    try:
-        with no_fork():
-            import sentencepiece.sentencepiece_model_pb2
-            import sentencepiece.sentencepiece_pb2
-    except ImportError:
-        raise BpeError(
-            "A SentencePiece model needs the extra `sentencepiece`. "
-            "Install it: pip install sentencepiece protobuf"
-        ) from None
-    return sentencepiece
+    if_missing = (
+        "A SentencePiece model needs the extra `sentencepiece`. "
+        "Install it: pip install sentencepiece protobuf"
+    )
+    for classes in ("sentencepiece_model_pb2", "sentencepiece_pb2"):
+        imported(f"sentencepiece.{classes}", if_missing)
+    return imported("sentencepiece", if_missing)
 
 
 @dataclass(frozen=True)

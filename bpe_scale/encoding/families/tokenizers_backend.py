@@ -17,7 +17,7 @@ import numpy as np
 
 from bpe_scale.encoding.offsets import character_edges
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import lazy, no_fork
+from bpe_scale.forks import imported, lazy, no_fork
 from bpe_scale.model.model import Family, Model, Pipeline, Spans
 from bpe_scale.model.rules import Rules
 from bpe_scale.splitting.chunks import Chunks
@@ -53,14 +53,11 @@ class TokenizersBackend(Family):
 
     @lazy
     def tokenizer(self) -> Any:
-        try:
-            with no_fork():
-                import tokenizers
-        except ImportError:
-            raise BpeError(
-                f"{self.lacking} is not implemented, so the model needs the tokenizers library. "
-                "Install it: pip install 'bpe_scale[tokenizers]'"
-            ) from None
+        tokenizers = imported(
+            "tokenizers",
+            f"{self.lacking} is not implemented, so the model needs the tokenizers library. "
+            "Install it: pip install 'bpe_scale[tokenizers]'",
+        )
         failure = f"{self.lacking} is not implemented, and the tokenizers library cannot load the file"
         with calling(failure), no_fork():
             return tokenizers.Tokenizer.from_buffer(self.content)

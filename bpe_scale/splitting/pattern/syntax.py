@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bpe_scale.errors import BpeError
-from bpe_scale.forks import no_fork
+from bpe_scale.forks import imported
 from bpe_scale.splitting.pattern import unicode
 from bpe_scale.splitting.pattern.unicode import ALL, Points
 
@@ -76,9 +76,7 @@ def check_length(pattern: str) -> None:
 
 def check(pattern: str) -> None:
     """Refuse a pattern that is not valid, or so large that even `regex` should not be given it."""
-    with no_fork():
-        import regex
-
+    regex = imported("regex")
     check_length(pattern)
     try:
         _check_size(pattern)

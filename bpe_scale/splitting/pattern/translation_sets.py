@@ -4,7 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
-from bpe_scale.forks import no_fork
+from bpe_scale.errors import BpeError
+from bpe_scale.forks import imported
 from bpe_scale.splitting.pattern import syntax, unicode
 from bpe_scale.splitting.pattern.syntax import UnsupportedSyntax
 from bpe_scale.splitting.pattern.unicode import ALL, SIZE, Points
@@ -90,9 +91,7 @@ def _shared_property(member: str) -> bool:
 @functools.lru_cache(maxsize=256)
 def _ask_regex(item: str, flags: frozenset[str]) -> Points:
     """A pattern with such an item runs on `regex`, so that is where its meaning comes from."""
-    with no_fork():
-        import regex
-
+    regex = imported("regex")
     runs = regex.finditer(f"(?{''.join(flags)}:{item})+", "".join(map(chr, range(SIZE))))
     return sum(unicode.span(run.start(), run.end() - 1) for run in runs)
 
@@ -119,6 +118,25 @@ def read(pattern: str, at: int) -> tuple[str, int]:
     if item in (r"\w", r"\W", r"\h", r"\H"):
         return _read_class(item, BARE_ONIGURUMA_WORD).expression(), end
     return r"\{" if item == "{" else _read_member(item), end
+
+
+def with_intersections(pattern: str) -> str:
+    r"""In a --regex, spell `[A&&[B]]` and `[A&&\p{B}]` by look-ahead: `regex` would read two ampersands."""
+    parts, at = [], 0
+    while match := syntax.LEXEME.match(pattern, at):
+        text, at = match[0], match.end()
+        if match.lastgroup == "set" and ("&&[" in text or "&&\\" in text):
+            try:
+                text, at = read(pattern, match.start())
+                if unshared := re.search(r"\\[wWhH]|--|~~", pattern[match.start() : at]):
+                    raise UnsupportedSyntax(f"{unshared[0]}, which engines read differently")
+            except UnsupportedSyntax as reason:
+                raise BpeError(
+                    f"--regex {syntax.quoted(pattern)} has && in a set with {reason}. "
+                    "For what is in A but not in B, write (?:(?![B])[A])."
+                ) from None
+        parts.append(text)
+    return "".join(parts)
 
 
 def _next_item(pattern: str, at: int) -> tuple[str, int]:
