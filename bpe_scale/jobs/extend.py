@@ -5,25 +5,28 @@ import logging
 import math
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.formats.transformers import metadata
 from bpe_scale.jobs.options import ExtendOptions
+from bpe_scale.jobs.tokenizer_job import TokenizerJob
+from bpe_scale.model.model import Model
 from bpe_scale.runner.budget import Budget
-from bpe_scale.runner.task_input import REUSED
 from bpe_scale.settings import MAX_VOCAB_SIZE
 from bpe_scale.splitting.patterns import resolve
-from bpe_scale.store.buckets import output_path, shown_path
+from bpe_scale.store.buckets import output_path
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.outputs import Format
 from bpe_scale.training.count.data import ShardData
-from bpe_scale.training.extension.bases import Base, Growth, open_base
-from bpe_scale.training.extension.search import CUT_AT_MARKS, HELD_PER_TOKEN, SizeSearch, least_search_memory
+from bpe_scale.training.count.task_splitter import Splitting
+from bpe_scale.training.extension.bases import Base, open_base
+from bpe_scale.training.extension.search import CUT_AT_MARKS, HELD_PER_TOKEN, SizeSearch
 from bpe_scale.training.extension.words import Words, chunk_encoder
-from bpe_scale.training.mixing import Mixer
 from bpe_scale.training.scripts import Scripts
-from bpe_scale.training.stages import Trainer, finished_facts, open_trainer
+from bpe_scale.training.stages import Made, Trainer
+from bpe_scale.training.tables import least_memory_from_model
 
 CURVE, PIECES = Format("curve", 1), Format("pieces", 1)
 
@@ -39,59 +42,41 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
     if options.coverage is not None and not base.of_characters:
         raise BpeError(f"--coverage is for character BPE, and {options.tokenizer} is not. Leave it out.")
     words = Words(base, options.words, options.max_token_bytes)
-    sizes = _sizes(len(base.tokens), len(words.least.tokens), options)
+    chosen = len(words.least.tokens) - len(base.model.tokens)
+    sizes = _sizes(len(base.model.tokens), chosen, options)
     budget = Budget(options, held=HELD_PER_TOKEN * sizes[0])
     # A budget that holds the first size gets to start. A refusal names one that holds the last.
     why = f"A search may go on to {sizes[-1]:,} tokens, so --add N needs less." if len(sizes) > 1 else ""
     held = HELD_PER_TOKEN * (sizes[-1] - sizes[0])
-    budget.expect_later(lambda longest: held + least_search_memory(sizes[-1], longest), why)
+    budget.expect_later(lambda longest: held + least_memory_from_model(sizes[-1], longest), why)
     watches_marks = base.normalizing is None  # BERT's words are found after counting
-    data = [
-        ShardData(options.shards, options.reading, rules, folder, base.model, watches_marks, by=options.by)
+    splittings = (
+        Splitting(rules, base.model.byte_ids, base.model.drops_missing, watches_marks=watches_marks)
         for rules in base.counted
-    ]
-    for each in data:
-        each.check(budget, also=least_search_memory(sizes[0]))
-    mixer = Mixer(options, options.reading, folder, base.normalizing)
-    mixer.check(budget, sizes[0])
-    chosen = {
+    )
+    data = [ShardData(options.shards, options.reading, each, folder, options.by) for each in splittings]
+    steering = {
         "script": scripts and [*scripts.names],
         "words": words.lines and fingerprint([*words.lines]),
-        "special": [*base.special.special],
+        "special": [*base.special],
     }
-    settings = (
-        options.recorded() | mixer.recorded() | {name: value for name, value in chosen.items() if value}
-    )
-    key = fingerprint([each.key for each in data], base.key, settings, *metadata.identity(base.model))
+    settings = options.recorded() | {name: value for name, value in steering.items() if value}
+    job = TokenizerJob(options, data, [base.key, *metadata.identity(base.model)], settings, base.normalizing)
+    job.check(budget, sizes[0], least_memory_from_model(sizes[0]))
 
-    reused = len(data[-1].plan.tasks)
-    if not (facts := finished_facts(folder, base.stored_facts, key, options)):
+    def grow(trainer: Trainer) -> Made:
+        search = SizeSearch(trainer, base, words, scripts, options)
+        model, summary = search.run(data, sizes, options.least_gain, _most_characters(chosen, options))
+        return Made(model, summary, partial(_listings, base, model, summary["curve"]))
+
+    if not job.is_finished(base.stored_facts):
         base.check_replaceable(folder, options.overwrite)
-        characters = _most_characters(len(words.least.tokens), options)
-
-        def grow(trainer: Trainer) -> tuple[Growth, dict[str, Any]]:
-            search = SizeSearch(trainer, base, words, scripts, options)
-            return search.run(data, sizes, options.least_gain, characters)
-
-        with open_trainer(folder, options, key, budget) as trainer:
-            (growth, summary), mixture = mixer.run(trainer, data[0], grow, lambda made: base.grown(made[0]))
-            summary |= mixture
-            reused = summary.pop(REUSED)
-            files = {
-                "curve.json": _listing(CURVE, "points", summary["curve"]),
-                "pieces.json": _listing(PIECES, "tokens", _new_tokens(base, growth)),
-            }
-            facts = {"job": key, "settings": settings, "summary": summary}
-            base.save(growth, folder, options.overwrite, facts, files)
-    if advice := facts["summary"].get(CUT_AT_MARKS):
+        job.run(budget, grow, base.save)
+    summary = job.summary(began)
+    if advice := summary.get(CUT_AT_MARKS):
         log.warning("No token can span a word that the pattern cuts at a mark, and it cuts %s", advice)
-    _warn_of_ascii(facts["summary"].get("new ASCII tokens", 0), base, options)
-    return {
-        **facts["summary"],
-        REUSED: reused,
-        "seconds": time.perf_counter() - began,
-        "output": shown_path(options.out),
-    }
+    _warn_of_ascii(summary["new ASCII tokens"], base, options)
+    return summary
 
 
 def _warn_of_ascii(new: int, base: Base, options: ExtendOptions) -> None:
@@ -132,18 +117,15 @@ def _most_characters(chosen: int, options: ExtendOptions) -> int:
     return min(half, options.add - chosen) if options.add else half
 
 
-def _new_tokens(base: Base, growth: Growth) -> list[dict[str, Any]]:
-    """Each new token, with the base's ids for it."""
-    model, known = base.grown(growth), len(base.tokens)
-    unmerged = growth.tokens[: len(growth.tokens) - len(growth.merges)]
-    pieces = dict(enumerate(map(chunk_encoder(base.model), unmerged), known)) if unmerged else {}
-    for left, right, id in growth.rows(known):
-        pieces[id] = pieces.get(left, [left]) + pieces.get(right, [right])
-    special = dict(enumerate(growth.special, known))
-    return [
-        {"id": id, "token": special.get(id) or model.family.spell(model, id), "pieces": ids}
-        for id, ids in pieces.items()
-    ]
+def _listings(base: Base, model: Model, curve: list[dict[str, Any]]) -> dict[str, bytes]:
+    """The curve, and each new token with the base's ids for it."""
+    known, encode = len(base.model.tokens), chunk_encoder(base.model)
+    special = dict(enumerate(base.special, known))
+    new = (
+        {"id": id, "token": special.get(id) or model.family.spell(model, id), "pieces": encode(token or b"")}
+        for id, token in enumerate(model.tokens[known:], known)
+    )
+    return {"curve.json": _listing(CURVE, "points", curve), "pieces.json": _listing(PIECES, "tokens", new)}
 
 
 def _listing(format: Format, name: str, entries: Iterable[dict[str, Any]]) -> bytes:

@@ -53,7 +53,6 @@ class GroupedOutput(TaskOutput):
     def __init__(self, out: StoredPath, counts: Format, keys: Sequence[str], ranks: Ranks) -> None:
         super().__init__(out / HIDDEN, GROUPS, keys, ranks)
         self._out, self._counts, self._locked_folder = out, counts, out
-        self.values_met = self.folder / f"met-{self.job['job']}"  # where all tasks note the values so far
 
     @contextmanager
     def finished_groups(self) -> Iterator[list[GroupRuns] | None]:

@@ -5,31 +5,43 @@ weights 1 and 1.5, which become 2 and 3. Small weights keep the counts small, an
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
+from typing import Any
 
 from bpe_scale.errors import BpeError
+from bpe_scale.settings import Mixing
 
 TOLERANCE = 0.005  # a share of 20% may become 19.9 to 20.1%
-MOST_WEIGHTED_BYTES = 1 << 62  # no pair's count can then overflow
 SHOWN_NAMES = 8
 MOST_RATIO = 1 << 50  # between two weights
 
 
-def group_weights(
-    names: Sequence[str],
-    sizes: Sequence[int],
-    shares: Mapping[str, float] | Sequence[object] | None,
-    temperature: float | None,
-) -> list[int]:
-    """For the groups of `--by`. No size is 0."""
-    if isinstance(shares, Mapping):
-        return weights_for_shares(sizes, named_shares(shares, [[name] for name in names]))
-    return weights_for_temperature(sizes, temperature or 1)
+def mixture_weights(sources: Sequence[Sequence[str]], sizes: Sequence[int], mixing: Mixing) -> list[int]:
+    """A source is given as the names that it answers to, from the usual one to the whole one."""
+    if mixing.shares is None:
+        return weights_for_temperature(sizes, mixing.temperature or 1)
+    shares = _named_shares(mixing.shares, sources) if isinstance(mixing.shares, Mapping) else mixing.shares
+    if len(shares) != len(sizes):
+        raise BpeError(
+            f"--shares has {len(shares)} numbers, and --counts has {len(sizes)} folders. Give one for each."
+        )
+    if 0 in sizes:
+        raise BpeError(f"{sources[sizes.index(0)][-1]} holds no text, so it can have no share. Leave it out.")
+    return weights_for_shares(sizes, [*map(float, shares)])
 
 
-def named_shares(shares: Mapping[str, float], sources: Sequence[Sequence[str]]) -> list[float]:
-    """Each source's share. A source is given as the names that it answers to, the usual one first."""
+def mixture_lines(
+    kind: str, names: Iterable[str], sizes: Sequence[int], weights: Sequence[float]
+) -> list[dict[str, Any]]:
+    """The summary's line for each source, which has its name under the key `kind`."""
+    return [
+        {kind: name, "share": share, "bytes": size, "weight": weight}
+        for name, share, size, weight in zip(names, _shares_of(sizes, weights), sizes, weights, strict=True)
+    ]
+
+
+def _named_shares(shares: Mapping[str, float], sources: Sequence[Sequence[str]]) -> list[float]:
     for name in shares:
         owners = [source[-1] for source in sources if name in source]
         if not owners:
@@ -60,12 +72,14 @@ def weights_for_shares(sizes: Sequence[int], shares: Sequence[float]) -> list[in
 
 
 def weights_for_temperature(sizes: Sequence[int], temperature: float) -> list[int]:
-    """Shares follow size to the power 1 / temperature. No size is 0."""
-    logs = [math.log(size / max(sizes)) * (1 / temperature - 1) for size in sizes]
-    return _whole(logs, sizes, "--temperature")
+    """Shares follow size to the power 1 / temperature. An empty source gets the weight 1."""
+    filled = [size for size in sizes if size] or [1]
+    logs = [math.log(size / max(filled)) * (1 / temperature - 1) for size in filled]
+    weights = iter(_whole(logs, filled, "--temperature"))
+    return [next(weights) if size else 1 for size in sizes]
 
 
-def shares_of(sizes: Sequence[int], weights: Sequence[float]) -> list[float]:
+def _shares_of(sizes: Sequence[int], weights: Sequence[float]) -> list[float]:
     weighted = [size * weight for size, weight in zip(sizes, weights, strict=True)]
     total = sum(weighted) or 1
     return [part / total for part in weighted]
@@ -77,9 +91,9 @@ def _whole(logs: Sequence[float], sizes: Sequence[int], flag: str) -> list[int]:
     if not all(log - least < math.log(MOST_RATIO) for log in logs):
         raise BpeError(f"{flag} needs weights too far apart for 64-bit counts. Ask for more even shares.")
     exact = [math.exp(log - least) for log in logs]
-    wanted = shares_of(sizes, exact)
+    wanted = _shares_of(sizes, exact)
     tries = ([round(factor * weight) for weight in exact] for factor in count(1))
-    return next(weights for weights in tries if _are_close(shares_of(sizes, weights), wanted))
+    return next(weights for weights in tries if _are_close(_shares_of(sizes, weights), wanted))
 
 
 def _are_close(shares: Sequence[float], wanted: Sequence[float]) -> bool:

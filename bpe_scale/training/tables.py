@@ -1,9 +1,6 @@
-"""Passes over counted chunks that count their characters, or apply a model to them; and their tasks."""
+"""Passes that apply a model to counted chunks, and their tasks."""
 
-import math
-import shutil
 from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 
@@ -11,27 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.documents.batch import BATCH_BYTES, spans
-from bpe_scale.encoding.families.char_bpe import CODE_POINTS
 from bpe_scale.encoding.families.wordpiece import words
 from bpe_scale.encoding.snapshot import shared_with_workers, worker_encoder, worker_model
+from bpe_scale.encoding.superwords import merges_decide
 from bpe_scale.machine import MIB
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import Rules
-from bpe_scale.native.kernels import I32, I64, U32, kernel
-from bpe_scale.native.records import allocate
+from bpe_scale.native.kernels import I32, I64, U32
 from bpe_scale.native.tables.counts import Rows
 from bpe_scale.progress import advance
-from bpe_scale.splitting.metaspace import MARK, joined_bytes
+from bpe_scale.splitting.metaspace import joined_bytes
 from bpe_scale.splitting.splitter import Splitter
-from bpe_scale.splitting.utf8 import character_at
-from bpe_scale.store.files import explained
+from bpe_scale.store.files import remove_tree
 from bpe_scale.training.count import runs
 from bpe_scale.training.count.counter import LEAST_MEMORY, counting_into
-from bpe_scale.training.count.runs import Source
 from bpe_scale.training.merge.symbols import SPARE, Sequences
 from bpe_scale.training.rounds import passes
+from bpe_scale.training.rounds.driver import Rounds
 from bpe_scale.training.rounds.passes import TableFile, WorkerPool
 from bpe_scale.training.scripts import Scripts
+from bpe_scale.training.stages import Trainer, WeightedCounts, least_learning_memory
 
 ROW_BYTES = words.SCRATCH_PER_BYTE  # for each byte of a block; encoding one needs less than normalizing it
 LONG_ROW = 24  # bytes: rows that are longer on average hold several words
@@ -48,55 +44,79 @@ def least_encoding_memory(size: int, longest: int = 0) -> int:
     return LEAST_MEMORY + pass_memory([], size, longest)
 
 
-def normalize_table(
-    pool: WorkerPool, table: Sequence[TableFile], normalizing: words.Normalizing, folder: Path
-) -> list[TableFile]:
-    """BERT's distinct words, in place of a table of chunks."""
+def least_memory_from_model(size: int, longest: int = 0) -> int:
+    """For a stage that starts from a model."""
+    return max(least_learning_memory(size, longest), least_encoding_memory(size, longest))
+
+
+def chunk_table(
+    trainer: Trainer, counts: WeightedCounts, normalizing: words.Normalizing | None
+) -> WeightedCounts:
+    """The counts with their table of distinct chunks or, under `normalizing`, of BERT's words."""
+    counts = trainer.joined(counts)
+    if normalizing is None:
+        return counts
     words.characters()
-    other = pass_memory(table, 0)
+    pool, table, folder, other = trainer.pool, counts.table, counts.folder, pass_memory(counts.table, 0)
     sources, _ = pool.over_files("normalizing", _normalize, table, folder, normalizing, other=other)
     parts = pool.over_partitions("words", passes.join, sources, folder, 1, other=other)
     for path in [source.path for source in sources] + [part.path for part in table]:
         path.unlink()
-    return parts
+    return counts._replace(table=parts)
 
 
-def encode_table(
-    pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path, scripts: Scripts | None = None
-) -> list[TableFile]:
-    """The table as ids, for the learner. Byte fallback never merges, so rows are cut at its tokens.
+def start_from_model(
+    trainer: Trainer, counts: WeightedCounts, model: Model, scripts: Scripts | None = None
+) -> Rounds:
+    """A stage whose first symbols are the model's ids. Byte fallback never merges, so rows are cut there.
 
     A row is left out if none of its bytes can start a character of the `scripts`.
     """
-    wanted = None
-    if scripts:
-        wanted = np.array([not scripts.first_bytes.isdisjoint(token or b"") for token in model.tokens])
-    other = pass_memory(table, len(model.tokens))
-    fallback = model.family.fallback_ids(model)
-    with shared_with_workers(model, folder) as shared:
-        _, parts = pool.over_files("encoding", _encode, table, folder, shared, fallback, wanted, other=other)
-    return [*chain.from_iterable(parts)]
+    tokens, fallback = [token or b"" for token in model.tokens], model.family.fallback_ids(model)
+    wanted = np.array([not scripts.first_bytes.isdisjoint(token) for token in tokens]) if scripts else None
+
+    def encode(out: Path) -> list[TableFile]:
+        table = counts.table or trainer.joined(counts).table
+        with shared_with_workers(model, out) as shared:
+            _, parts = trainer.pool.over_files(
+                "encoding",
+                _encode,
+                table,
+                out,
+                shared,
+                fallback,
+                wanted,
+                other=pass_memory(table, len(tokens)),
+            )
+        if not counts.table:  # a table that is joined only for this is as large as the text
+            remove_tree(counts.folder)
+        return [*chain.from_iterable(parts)]
+
+    rounds = Rounds(trainer.folder / "later-merges", trainer.pool, tokens)
+    rounds.start(encode)
+    return rounds
 
 
-def count_tokens(pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path) -> I64:
-    """How often each id occurs in the text that the table stands for."""
-    counts = np.zeros(len(model.tokens), np.int64)
-    other = pass_memory(table, len(counts))
+def count_tokens(pool: WorkerPool, counts: WeightedCounts, model: Model) -> I64:
+    """How often each id occurs when the model encodes the text that joined counts stand for."""
+    totals, _ = tally_table(pool, counts.table, model, counts.folder)
+    for source, entry in zip(counts.sources, counts.entries, strict=True):
+        for id, count in entry.get("added", {}).items():
+            totals[int(id)] += source.weight * count
+    return totals
+
+
+def tally_table(
+    pool: WorkerPool, table: Sequence[TableFile], model: Model, folder: Path
+) -> tuple[I64, dict[Path, int]]:
+    """The tokens of the text that the table stands for: how many have each id, and how many each file has."""
+    totals = np.zeros(len(model.tokens), np.int64)
+    other = pass_memory(table, len(totals))
     with shared_with_workers(model, folder) as shared:
-        sources, _ = pool.over_files("scoring", _count_ids, table, folder, shared, len(counts), other=other)
+        sources, found = pool.over_files("scoring", _tally, table, folder, shared, len(totals), other=other)
     for source in sources:
-        counts += passes.load_arrays(source.path)["counts"]
-    return counts
-
-
-def tokens_by_file(
-    pool: WorkerPool, files: Sequence[TableFile], model: Model, folder: Path
-) -> dict[Path, int]:
-    """How many tokens the text has that each file stands for."""
-    other = pass_memory(files, len(model.tokens))
-    with shared_with_workers(model, folder) as shared:
-        _, found = pool.over_files("measuring", _sum_tokens, files, folder, shared, other=other)
-    return dict(chain.from_iterable(found))
+        totals += passes.load_arrays(source.path)["counts"]
+    return totals, dict(chain.from_iterable(found))
 
 
 def _blocks(*parts: TableFile) -> Iterator[Rows]:
@@ -118,7 +138,7 @@ def _row_encoder(parts: Sequence[TableFile], memory: int, shared: Path) -> Calla
     rules = Rules()
     if sum(part.cells for part in parts) > LONG_ROW * sum(part.rows for part in parts):
         model = worker_model(shared)
-        if model.family.byte_level and not model.ignore_merges and model.byte_ids.min() >= 0:
+        if merges_decide(model):
             rules = Rules(joined=joined_bytes(model.tokens, model.merges))
     encoder = worker_encoder(shared, min(memory, WORD_CACHE) if rules.joined else 0)
     splitter = Splitter(rules, False)
@@ -176,62 +196,14 @@ def _encode(
     ]
 
 
-def _count_ids(parts: Sequence[TableFile], memory: int, out: Path, shared: Path, size: int) -> None:
-    totals = np.zeros(size, np.int64)
-    for ids, offsets, counts in map(_row_encoder(parts, memory, shared), _blocks(*parts)):
-        np.add.at(totals, ids, counts.repeat(np.diff(offsets)))
+def _tally(
+    parts: Sequence[TableFile], memory: int, out: Path, shared: Path, size: int
+) -> list[tuple[Path, int]]:
+    encoder, totals, by_file = _row_encoder(parts, memory, shared), np.zeros(size, np.int64), []
+    for part in parts:
+        before = totals.sum()
+        for ids, offsets, counts in map(encoder, _blocks(part)):
+            np.add.at(totals, ids, counts.repeat(np.diff(offsets)))
+        by_file.append((part.path, int(totals.sum() - before)))
     passes.save_arrays(out, counts=totals)
-
-
-def _sum_tokens(parts: Sequence[TableFile], memory: int, out: Path, shared: Path) -> list[tuple[Path, int]]:
-    encoder = _row_encoder(parts, memory, shared)
-    return [
-        (part.path, sum(int(counts @ np.diff(offsets)) for _, offsets, counts in map(encoder, _blocks(part))))
-        for part in parts
-    ]
-
-
-def commonest_characters(
-    pool: WorkerPool, sources: Sequence[Source], folder: Path, coverage: float
-) -> dict[str, int]:
-    """The fewest characters that make up that share of the text, with their counts.
-
-    The commonest comes first, and ties go to the lowest code point. A ▁ counts as a space. Invalid bytes
-    do not count, and neither does NUL, which SentencePiece allows in no piece.
-    """
-    scratch, totals = folder / "characters", allocate(CODE_POINTS, np.int64)
-    with explained(scratch):
-        scratch.mkdir(parents=True, exist_ok=True)
-    for path in pool.over_partitions("characters", _count_characters, sources, scratch, other=0):
-        found = passes.load_arrays(path)
-        totals[found["points"]] += found["counts"]
-    shutil.rmtree(scratch, ignore_errors=True)
-    totals[ord(" ")] += totals[ord(MARK)]
-    totals[[0, ord(MARK)]] = 0
-    points = np.flatnonzero(totals)
-    points = points[np.argsort(-totals[points], kind="stable")]
-    covered = np.cumsum(np.r_[0, totals[points]])
-    points = points[: covered.searchsorted(math.ceil(Fraction(str(coverage)) * int(covered[-1])))]
-    return dict(zip(map(chr, points.tolist()), totals[points].tolist(), strict=True))
-
-
-def _count_characters(sources: Sequence[Source], partitions: range, _: int, out: Path) -> Path:
-    """A chunk may stand in several runs, and adding those up first would cost more than it saves."""
-    totals = allocate(CODE_POINTS, np.int64)
-    for source in sources:
-        for rows in runs.read_run(source.path, partitions):
-            _add_characters(rows, source.weight, totals)
-    points = np.flatnonzero(totals != 0)
-    return passes.save_arrays(out, points=points, counts=totals[points])
-
-
-@kernel
-def _add_characters(rows: Rows, weight: int, totals: I64) -> int:
-    for row in range(len(rows.counts)):
-        at, end, count = rows.offsets[row], rows.offsets[row + 1], rows.counts[row] * weight
-        while at < end:
-            point, size = character_at(rows.data, at, end)
-            if size > 1 or point < 0x80:  # an invalid byte reads as U+FFFD
-                totals[point] += count
-            at += size
-    return 0
+    return by_file

@@ -23,15 +23,15 @@ from unittest.mock import patch
 
 import numpy as np
 
-from bpe_scale.settings import ID_BITS
+from bpe_scale.settings import ID_BITS, Mixing
 from bpe_scale.training.count.runs import PARTITIONS
 from bpe_scale.training.merge import batches, loading, team
 from bpe_scale.training.merge.cells import State, ThreadArrays
 from bpe_scale.training.merge.learner import Capacity, Goal, Learner
 from bpe_scale.training.merge.pairs import Floor
 from bpe_scale.training.merge.symbols import ByteAlphabet
-from bpe_scale.training.mixture import StoredData
 from bpe_scale.training.rounds import passes
+from bpe_scale.training.stored_counts import StoredData
 
 MEMORY = 8 << 30
 BARRIER = 2e-6  # seconds, assumed: a few cache lines pass between cores
@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("--cores", type=int, nargs="+", default=[1, 2, 16, 64])
     flags = parser.parse_args()
     sources, names = (
-        StoredData(flags.counts).sources,
+        StoredData(flags.counts, None, Mixing()).sources,
         ["Python", "loading", *STEPS.values()],
     )
     print(f"{'cores':>5}", *(f"{name:>10}" for name in [*names, "seconds", "serial"]))

@@ -189,11 +189,10 @@ def test_an_interrupted_search_resumes_to_the_same_files(base, tmp_path, monkeyp
     options, real, real_round = {"interval": 250, "threshold": 0.08}, Trainer.learn, Rounds.next_merges
     extend(SAMPLE, base, tmp_path / "whole", **options | {"workers": 2})
 
-    def interrupted(trainer, stage):
-        rounds = real(trainer, stage)
-        if stage.goal.symbols == 1000:
+    def interrupted(trainer, rounds, goal):
+        real(trainer, rounds, goal)
+        if goal.symbols == 1000:
             raise KeyboardInterrupt
-        return rounds
 
     def only_later_rounds(rounds, *arguments):
         assert len(rounds.tokens) >= 1000

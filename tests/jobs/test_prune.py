@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from bpe_scale import BpeError, Tokenizer, convert_tokenizer, prune_tokenizer, train_tokenizer
 from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.encoding.families.byte_bpe import ByteBPE
-from bpe_scale.formats import folder
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import Rules
 from bpe_scale.model.subsets import subset
@@ -129,7 +128,7 @@ def test_a_job_resumes_and_a_finished_one_is_left_alone(tmp_path, monkeypatch, c
     train_tokenizer(SAMPLE, vocab_size=600, out=tmp_path / "base")
     flags = ["--tokenizer", tmp_path / "base", "--shards", DATA, "--out", tmp_path / "out", "--workers", "1"]
     with monkeypatch.context() as patch:
-        patch.setattr(folder, "save_folder", lambda *_: 1 / 0)
+        patch.setattr("bpe_scale.jobs.prune.id_map", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             prune_tokenizer(DATA, tmp_path / "base", tmp_path / "out", 400, workers=1)
     monkeypatch.setattr(count_data, "counting_into", None)  # no task may run again

@@ -1,6 +1,8 @@
 import itertools
 import json
 import random
+import subprocess
+import sys
 from collections import Counter
 
 import pyarrow as pa
@@ -222,3 +224,11 @@ def test_in_a_deleted_working_folder_only_relative_paths_are_refused(tmp_path, m
     assert train_tokenizer(DATA, out=tmp_path / "out", vocab_size=260, workers=2).vocab_size == 260
     with pytest.raises(BpeError, match="working folder has been deleted"):
         train_tokenizer(DATA, out="out")
+
+
+def test_a_plain_job_imports_nothing_that_only_other_flags_need():
+    program = "import sys, bpe_scale.jobs.train; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    unneeded = "mixing", "shares", "stored_counts", "characters", "tables", "count.grouped", "extension"
+    assert "bpe_scale.training.stages" in modules and "bpe_scale.tokenizer.tokenizer" not in modules
+    assert not {f"bpe_scale.training.{name}" for name in unneeded} & {*modules}

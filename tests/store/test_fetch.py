@@ -18,7 +18,7 @@ from bpe_scale.formats import loading
 from bpe_scale.store import fetch, remote
 from bpe_scale.store.buckets import for_each, stored_path
 from bpe_scale.tokens.read import fetched
-from bpe_scale.training.mixture import _split
+from bpe_scale.training.stored_counts import _split
 from tests.tokens.folders import make_folder
 
 SECRET = "not-a-real-secret"

@@ -2,18 +2,16 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from bpe_scale.corpus.groups import MOST_GROUPS, Name, groups_of, require_few
 from bpe_scale.documents.batch import Batch, offsets_of, spans
-from bpe_scale.documents.columns import passing_rows
-from bpe_scale.machine import MIB
-from bpe_scale.native.intrinsics import copy
-from bpe_scale.native.kernels import I32, I64, U8, kernel
+from bpe_scale.documents.columns import array_batches, as_array, passing_rows
+from bpe_scale.native.kernels import I32, I64
 from bpe_scale.native.records import allocate
 from bpe_scale.native.tables.counts import Rows
 from bpe_scale.runner.task_input import TaskInput
@@ -23,21 +21,14 @@ from bpe_scale.store.grouped_outputs import RESERVED
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.training.count.counter import SpillingCounter, count_added, expected_chunks
 from bpe_scale.training.count.runs import Sink, read_run, write_run
-from bpe_scale.training.count.task_splitter import Splitting, TaskSplitter
+from bpe_scale.training.count.task_splitter import GROUPED_BYTES, Splitting, TaskSplitter
 
-HELD_BYTES = 32 * MIB  # for the buffer beside the smallest table, and for reading the column
 MOST_BUFFER_BYTES = 64 << 20  # more than a task has, unless its shard cannot be divided
 BYTES_PER_DOCUMENT = 48  # its length, offset and group, and its part in sorting them
 
 
 def count_groups(
-    task_input: TaskInput,
-    stem: Path,
-    splitting: Splitting,
-    layout: str,
-    by: str,
-    work: Path | None,
-    met: StoredPath,
+    task_input: TaskInput, stem: Path, splitting: Splitting, layout: str, by: str, met: StoredPath
 ) -> Receipt:
     """Text waits in a buffer. Whenever that is full, its counts go to a scratch run, a partition a group.
 
@@ -45,7 +36,8 @@ def count_groups(
     """
     splitter = TaskSplitter(task_input, splitting)
     counts = _GroupCounts(task_input, splitter, by)
-    overflow = (work or stem.parent) / f"overflow-{os.urandom(6).hex()}.run"
+    # Any that a kill leaves behind is named as a task's file, and so goes at the commit.
+    overflow = stem.with_suffix(f".{int.from_bytes(os.urandom(6))}.overflow")
     with write_run(overflow) as sink:
         buffer = GroupBuffer(counts.memory())
         for batch in map(splitter.encodable, passing_rows(task_input.batches({by: "--by"}))):
@@ -67,14 +59,9 @@ def count_groups(
     return {"groups": [*entries.values()], "files": files, **splitter.receipt()}
 
 
-def entries_of(receipts: Iterable[Receipt]) -> list[Receipt]:
-    """The group and the totals of each run, in the order of the runs."""
-    return [entry for receipt in receipts for entry in receipt["groups"]]
-
-
-def group_totals(receipts: Iterable[Receipt], total: str) -> dict[Name, int]:
+def group_totals(entries: Sequence[Receipt], total: str) -> dict[Name, int]:
     """For the groups that have text, in an order that no sharding changes."""
-    totals, entries = Counter[Name](), entries_of(receipts)
+    totals = Counter[Name]()
     for entry in entries:
         totals[entry["value"]] += entry[total]
     with_text = {entry["value"] for entry in entries if entry["bytes"]}
@@ -123,34 +110,23 @@ class GroupBuffer:
     def by_group(self) -> dict[int, Iterator[Batch]]:
         if not self._groups:
             return {}
-        offsets, groups = offsets_of(np.concatenate(self._lengths)), np.concatenate(self._groups)
-        order = groups.argsort(kind="stable")
-        bounds = pairwise(offsets_of(np.bincount(groups)).tolist())
-        return {group: self._batches(offsets, order[a:b]) for group, (a, b) in enumerate(bounds) if a < b}
+        lengths, groups = np.concatenate(self._lengths), np.concatenate(self._groups)
+        held = as_array(Batch(self._data, offsets_of(lengths)), pa.large_binary())
+        members = np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum())
+        return {group: _batches(held, rows, lengths) for group, rows in enumerate(members) if len(rows)}
 
-    def _batches(self, offsets: I64, documents: I64) -> Iterator[Batch]:
-        starts = offsets[documents]
-        places = offsets_of(offsets[documents + 1] - starts)
-        for first, last in spans(places):
-            within = places[first : last + 1] - places[first]
-            if last == first + 1:  # it may be long
-                data = self._data[starts[first] : starts[first] + within[1]]
-            else:
-                data = np.empty(within[-1], np.uint8)
-                _gather(self._data, starts[first:last], data, within)
-            yield Batch(data, within)
+
+def _batches(held: pa.Array, rows: I64, lengths: I64) -> Iterator[Batch]:
+    """Those rows. One that is alone in its batch may be long, so it is not copied."""
+    indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+    for first, last in spans(offsets_of(lengths[rows])):
+        yield from array_batches(
+            held.take(indices[first:last]) if last > first + 1 else held.slice(rows[first], 1)
+        )
 
 
 def _cost(batch: Batch) -> int:
     return len(batch.data) + BYTES_PER_DOCUMENT * batch.documents
-
-
-@kernel
-def _gather(source: U8, starts: I64, target: U8, offsets: I64) -> int:
-    """Copy the documents at `starts` end to end."""
-    for index in range(len(starts)):
-        copy(target, offsets[index], source, starts[index], offsets[index + 1] - offsets[index])
-    return 0
 
 
 class _GroupCounts:
@@ -165,7 +141,7 @@ class _GroupCounts:
 
     def memory(self) -> int:
         """For the buffer, and as much again for the table."""
-        return (self._input.table_bytes + HELD_BYTES // 2) // 2
+        return (self._input.table_bytes + GROUPED_BYTES // 2) // 2
 
     def note(self, batch: Batch) -> I32:
         """Add a batch to the totals. Return each document's group."""
@@ -186,7 +162,7 @@ class _GroupCounts:
     ) -> SpillingCounter:
         table = SpillingCounter(self.memory(), sink, expected=expected_chunks(int(self._bytes[group])))
         for batch in batches:
-            table.add_chunks(chunks := self._splitter.split_encodable(batch))
+            table.add_chunks(chunks := self._splitter.split(batch))
             count_added(self._added[group], chunks)
         for rows in more:
             table.add_rows(rows)

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -33,17 +33,18 @@ from bpe_scale.training.merge.learner import Merge
 log = logging.getLogger(__name__)
 
 
-class Growth(NamedTuple):
-    """What is added to a base. The tokens' ids count on from the base's size."""
-
-    merges: Sequence[Merge] = ()  # each makes one of the last len(merges) tokens
-    tokens: Sequence[bytes] = ()  # those before are special tokens, and then characters or BERT's words
-    special: Sequence[str] = ()  # the texts of the first tokens
-
-    def rows(self, known: int) -> list[tuple[int, int, int]]:
-        """(left, right, result) for a base of that size."""
-        first = known + len(self.tokens) - len(self.merges)
-        return [(left, right, id) for id, (left, right, _) in enumerate(self.merges, first)]
+def grown(model: Model, tokens: Sequence[bytes], merges: Sequence[Merge] = ()) -> Model:
+    """The model with further tokens. Each of the `merges` makes one of the last."""
+    model = dataclasses.replace(model, tokens=[*model.tokens, *tokens])
+    if not model.family.has_merges:
+        return model
+    rows = [(left, right, id) for id, (left, right, _) in enumerate(merges, len(model.tokens) - len(merges))]
+    return dataclasses.replace(
+        model,
+        merges=np.vstack([model.merges, np.array(rows, np.int32).reshape(-1, 3)]),
+        # The base's counts are of another corpus, and the merges of chosen words have none.
+        counts=[merge.frequency for merge in merges if merge.frequency],
+    )
 
 
 class _BPEBase:
@@ -54,62 +55,41 @@ class _BPEBase:
     repeat only a token that the merges do not reach. Those are `taken`, as the added tokens are.
     """
 
-    row = "chunks"  # what the summary calls a row of its table
     normalizing = None
     counted: list[Rules]  # how the corpus is split: for the base as it is, and last for learning
     taken: frozenset[bytes]
     of_characters: bool
-    stored_facts = staticmethod(model_folder.stored_facts)
+    stored_facts, save = staticmethod(model_folder.stored_facts), staticmethod(model_folder.save_folder)
 
     def __init__(self, model: Model) -> None:
         tokenizer_json.write_tokenizer(model)  # refuses now what could not be saved later
-        self.model, self.unknown_ids = model, list[int]()
-        self.tokens = [token or b"" for token in model.tokens]
-        self.special = Growth()
+        self.model = self.start = model  # the start also has the new special tokens
+        self.key = fingerprint(model.fingerprint, tokenizer_json.roles(model))
+        self.special = list[str]()
 
     def add_special(self, texts: Sequence[str]) -> None:
         """They take the first new ids, and are cut out of the corpus as the base's own are."""
         known = {token.text for token in self.model.rules.added if token.special}
         for text in filter(known.__contains__, texts):
             log.warning("The base already has the special token %r.", text)
-        texts = [text for text in texts if text not in known]
-        tokens = self.taken | {*self.tokens}
-        for text in texts:
+        self.special = [text for text in texts if text not in known]
+        tokens = self.taken | {*self.model.tokens}
+        for text in self.special:
             spellings = {text.encode(), self.model.family.unspell(text) or text.encode()}
             if spellings & tokens or (self.of_characters and len(text) == 1):
                 raise BpeError(f"--special {text!r} is also the text of an ordinary token. Choose another.")
             self.taken |= spellings
-        self.special = Growth(tokens=[*map(str.encode, texts)], special=texts)
-        self.counted = [*dict.fromkeys((self.counted[0], self._with_special(self.counted[-1], texts)))]
-
-    def _with_special(self, rules: Rules, texts: Sequence[str]) -> Rules:
-        new = (AddedToken(text, id) for id, text in enumerate(texts, len(self.tokens)))
-        return dataclasses.replace(rules, added=(*rules.added, *new))
+        new = [AddedToken(text, id) for id, text in enumerate(self.special, len(self.model.tokens))]
+        stored, counted = (
+            dataclasses.replace(rules, added=(*rules.added, *new))
+            for rules in (self.model.rules, self.counted[-1])
+        )
+        self.start = dataclasses.replace(grown(self.model, [*map(str.encode, self.special)]), rules=stored)
+        self.counted = [*dict.fromkeys((self.counted[0], counted))]
 
     def check_replaceable(self, folder: StoredPath, overwrite: bool) -> None:
-        model_folder.check_saveable(self.grown(self.special), folder)
+        model_folder.check_saveable(self.start, folder)
         model_folder.check_replaceable(folder, overwrite)
-
-    def save(
-        self,
-        growth: Growth,
-        folder: StoredPath,
-        overwrite: bool,
-        facts: dict[str, Any],
-        extra: dict[str, bytes],
-    ) -> None:
-        model_folder.save_folder(self.grown(growth), folder, overwrite, facts, extra)
-
-    def grown(self, growth: Growth) -> Model:
-        rows = np.array(growth.rows(len(self.tokens)), np.int32).reshape(-1, 3)
-        return dataclasses.replace(
-            self.model,
-            tokens=[*self.model.tokens, *growth.tokens],
-            merges=np.vstack([self.model.merges, rows]),
-            rules=self._with_special(self.model.rules, growth.special),
-            # The base's counts are of another corpus, and the merges of chosen words have none.
-            counts=[merge.frequency for merge in growth.merges if merge.frequency],
-        )
 
 
 class ByteLevelBase(_BPEBase):
@@ -125,13 +105,9 @@ class ByteLevelBase(_BPEBase):
         # Under other rules the corpus is counted twice, so that the curve starts at the base as it is.
         self.counted = [*dict.fromkeys((model.rules, rules))]
         super().__init__(dataclasses.replace(model, rules=rules))
-        dropping = ["drops missing bytes"] if model.drops_missing else []
-        self.key = fingerprint(
-            model.fingerprint, self.model.fingerprint, tokenizer_json.roles(model), *dropping
-        )
         # An added token is stored as its text, which can also be the spelling of other bytes.
         texts = [token.text for token in model.rules.added]
-        unreachable = (self.tokens[id] for id in unreachable_tokens(model))
+        unreachable = (model.tokens[id] for id in unreachable_tokens(model))
         self.taken = frozenset(filter(None, [*unreachable, *map(str.encode, texts), *map(unspell, texts)]))
 
 
@@ -147,8 +123,7 @@ class CharacterBase(_BPEBase):
             for token in self.model.rules.added
         )
         self.counted = [Rules(NAMED["words"] if patterns is None else patterns, added)]
-        self.key = fingerprint(self.model.fingerprint, tokenizer_json.roles(model))
-        self.taken = frozenset([*self.tokens, *map(str.encode, BYTE_TOKENS)])
+        self.taken = frozenset([*filter(None, model.tokens), *map(str.encode, BYTE_TOKENS)])
 
 
 class WordPieceBase:
@@ -157,12 +132,11 @@ class WordPieceBase:
     None repeats a piece of the base, because longest match would have taken that piece.
     """
 
-    row = "words"
     of_characters = False
     stored_facts = staticmethod(bert.stored_facts)
     check_replaceable = staticmethod(bert.check_replaceable)
     taken = frozenset[bytes]()
-    special = Growth()
+    special = ()
 
     def __init__(self, vocabulary: bert.VocabFile, cased: bool) -> None:
         self._vocabulary, stated = vocabulary, vocabulary.normalizing
@@ -173,27 +147,20 @@ class WordPieceBase:
         model = wordpiece.new_model(vocabulary.vocab, bert.special_tokens(vocabulary.vocab), self.normalizing)
         family = WordPiece(None, family_of(model, WordPiece).verbatim)
         kept = Metadata(metadata.kept_members(vocabulary.members, model))
-        self.model = dataclasses.replace(model, family=family, metadata=kept)
+        # It encodes a table whose rows are normalized words.
+        self.model = self.start = dataclasses.replace(model, family=family, metadata=kept)
         self.counted = [model.rules]
-        self.tokens, self.unknown_ids = [token or b"" for token in model.tokens], [int(model.byte_ids[0])]
-        options = self.normalizing.config()
-        self.key = fingerprint(
-            checksum(vocabulary.content), not options.pop("do_lower_case"), *options.items()
-        )
-
-    def grown(self, growth: Growth) -> Model:
-        """For a table whose rows are normalized words."""
-        return dataclasses.replace(self.model, tokens=[*self.tokens, *growth.tokens])
+        self.key = fingerprint(checksum(vocabulary.content), self.normalizing.config())
 
     def save(
         self,
-        growth: Growth,
+        model: Model,
         folder: StoredPath,
         overwrite: bool,
         facts: dict[str, Any],
         extra: dict[str, bytes],
     ) -> None:
-        vocab = self._vocabulary.with_lines(growth.tokens)
+        vocab = self._vocabulary.with_lines([*filter(None, model.tokens[len(self.model.tokens) :])])
         bert.save_folder(vocab, self.normalizing, self.model.metadata.config, folder, overwrite, facts, extra)
 
 

@@ -27,7 +27,7 @@ from bpe_scale.splitting.metaspace import MARK
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.buckets import stored_path
 from bpe_scale.store.files import explained
-from bpe_scale.training.extension.bases import Base, Growth
+from bpe_scale.training.extension.bases import Base, grown
 from bpe_scale.training.merge.learner import Merge
 
 MAX_FILE_BYTES = 1 << 22
@@ -73,30 +73,29 @@ class Words:
         self._alphabet = alphabet(base.model) if self.lines and base.of_characters else None
         for word in self.lines:
             self._admit(word)
-        self.least = self.growth([])  # what is added whatever the corpus holds
+        self.least = self.with_characters([])  # with what is added whatever the corpus holds
         self.kept = len(self.lines) - len(self._left_out)
         self._warn(path)
         if self.lines and not self.kept:
             raise BpeError(f"No word in {path} can be a token. Write one word on each line.")
 
-    def growth(self, characters: Sequence[bytes]) -> Growth:
-        """The special tokens, the words' characters and those given, and the words' merges."""
-        base, start = self._base, self._base.special
+    def with_characters(self, characters: Sequence[bytes]) -> Model:
+        """The base with its new special tokens, the words' characters and those, and the words' merges."""
         if self._alphabet is not None:
             text = b"".join(self._chunks).decode()
             characters = [*(c.encode() for c in dict.fromkeys(text) if c not in self._alphabet), *characters]
-        start = start._replace(tokens=[*start.tokens, *dict.fromkeys(characters)])
+        start = grown(self._base.start, [*dict.fromkeys(characters)])
         if not self._chunks:
             return start
-        if not base.model.family.has_merges:  # the longest match needs no merges
-            known = {*base.tokens}
-            return Growth(tokens=[chunk for chunk in self._chunks if chunk not in known])
-        encode, tokens = chunk_encoder(base.grown(start)), [*base.tokens, *start.tokens]
+        if not start.family.has_merges:  # the longest match needs no merges
+            known = {*start.tokens}
+            return grown(start, [chunk for chunk in self._chunks if chunk not in known])
+        encode, tokens = chunk_encoder(start), [token or b"" for token in start.tokens]
         made: dict[tuple[int, int], int] = {}  # a new merge's pair, and its id, which is also its priority
         for chunk, word in self._chunks.items():
-            if not _join(encode(chunk), made, tokens, base.taken):
+            if not _join(encode(chunk), made, tokens, self._base.taken):
                 self._left_out[word] = "their merges would repeat a token of the base"
-        return Growth([Merge(*pair, 0) for pair in made], tokens[len(base.tokens) :], start.special)
+        return grown(start, tokens[len(start.tokens) :], [Merge(*pair, 0) for pair in made])
 
     def _admit(self, word: str) -> None:
         model, text = self._base.model, word if self._alphabet is None else word.replace(MARK, " ")

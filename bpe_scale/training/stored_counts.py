@@ -13,22 +13,15 @@ from typing import Any
 from bpe_scale.errors import BpeError
 from bpe_scale.runner.budget import Budget
 from bpe_scale.runner.engine import Engine
-from bpe_scale.settings import PathLike, Paths
+from bpe_scale.settings import Mixing, PathLike, Paths
 from bpe_scale.store.buckets import StoredPath, listed_sizes, stored_path
 from bpe_scale.store.files import explained, file_checksum, fingerprint
 from bpe_scale.store.grouped_outputs import published
 from bpe_scale.store.outputs import Receipt, checking_manifest, read_manifest
-from bpe_scale.training.count.data import COUNTS, TrainingData, training_rules
+from bpe_scale.training.count.data import COUNTS, MOST_WEIGHTED_BYTES, Counted, TrainingData, training_rules
 from bpe_scale.training.count.runs import Source
 from bpe_scale.training.rounds.passes import WorkerPool
-from bpe_scale.training.shares import (
-    MOST_WEIGHTED_BYTES,
-    listed,
-    named_shares,
-    shares_of,
-    weights_for_shares,
-    weights_for_temperature,
-)
+from bpe_scale.training.shares import listed, mixture_lines, mixture_weights
 
 Weighted = Paths | Mapping[PathLike, float]
 # A URI's last colon starts no weight if it is that of a password or of the endpoint's port.
@@ -38,64 +31,36 @@ log = logging.getLogger(__name__)
 
 
 class StoredData(TrainingData):
-    def __init__(
-        self,
-        counts: Weighted,
-        special: Sequence[str] | None = None,
-        shares: Mapping[str, float] | Sequence[Any] | None = None,
-        temperature: float | None = None,
-    ) -> None:
-        """From paths, each with an optional `:WEIGHT`, or from {path: weight}. `special` is the model's.
-
-        `shares` or `temperature` sets the weights in place of those.
-        """
+    def __init__(self, counts: Weighted, special: Sequence[str] | None, mixing: Mixing) -> None:
+        """From paths, each with an optional `:WEIGHT`, or from {path: weight}. `special` is the model's."""
         given = [(folder, text) for path, text in _paths_and_weights(counts) for folder in _folders(path)]
+        is_balanced = mixing.shares is not None or mixing.temperature is not None
         folders = [folder for folder, _ in given]
-        weights = [_weight(folder, text) for folder, text in given]
+        weights = [_weight(folder, text, is_balanced) for folder, text in given]
         manifests = [_read(folder) for folder in folders]
         sizes = [sum(task["bytes"] for task in manifest["tasks"]) for manifest in manifests]
-        if isinstance(shares, Mapping):
-            shares = named_shares(shares, [*map(_names, folders, manifests)])
-        if shares is not None or temperature is not None:
-            _refuse_weights(folders, weights)
-            weights = [Fraction(weight) for weight in _balanced(folders, sizes, shares, temperature)]
-        self.scale = scale = math.lcm(*(weight.denominator for weight in weights))
-        for folder, manifest in zip(folders, manifests, strict=True):
-            if manifest["patterns"] != manifests[0]["patterns"]:
-                raise BpeError(
-                    f"{folders[0]} and {folder} were counted with different patterns: "
-                    f"{manifests[0]['patterns']} and {manifest['patterns']}. Count one of them again."
-                )
-            if manifest.get("normalize") != manifests[0].get("normalize"):
-                raise BpeError(
-                    f"Only one of {folders[0]} and {folder} was counted with --normalize nfc. "
-                    "Count one of them again."
-                )
-        special, self.uncounted = agreed_special(folders, manifests, special)
-        self.rules = training_rules(
-            tuple(manifests[0]["patterns"]), special, manifests[0].get("normalize") == "nfc"
-        )
-        self.sources, self._receipts = list[Source](), list[Receipt]()
+        if is_balanced:
+            weights = [*map(Fraction, mixture_weights([*map(_names, folders, manifests)], sizes, mixing))]
+        self.scale = math.lcm(*(weight.denominator for weight in weights))
+        patterns, nfc = _agreed_splitting(folders, manifests)
+        special, self.uncounted = _agreed_special(folders, manifests, special)
+        self.rules = training_rules(patterns, special, nfc)
+        self.sources, self._receipts, weighted_bytes = list[Source](), list[Receipt](), 0
         for folder, weight, manifest in zip(folders, weights, manifests, strict=True):
             for task in manifest["tasks"]:
-                path = folder.absolute() / f"{task['name']}.parquet"
-                self.sources.append(Source(path, int(weight * scale), task["files"][".parquet"]["checksum"]))
+                path, whole = folder.absolute() / f"{task['name']}.parquet", int(weight * self.scale)
+                self.sources.append(Source(path, whole, task["files"][".parquet"]["checksum"]))
                 self._receipts.append(task)
-        weighted = [(task, source.weight) for source, task in zip(self.sources, self._receipts, strict=True)]
-        if sum(weight * max(task["bytes"], 1) for task, weight in weighted) >= MOST_WEIGHTED_BYTES:
+                weighted_bytes += whole * max(task["bytes"], 1)
+        if weighted_bytes >= MOST_WEIGHTED_BYTES:
             raise BpeError(
                 "The weights of --counts are too large or too fine for 64-bit counts. Use fewer digits."
             )
-        self.key = fingerprint([(task["files"], weight) for task, weight in weighted], scale)
+        self.key = fingerprint([(source.checksum, source.weight) for source in self.sources], self.scale)
         numbers = [int(weight) if weight.denominator == 1 else float(weight) for weight in weights]
-        self.folders = [
-            {"folder": str(folder), "share": share, "bytes": size, "weight": weight}
-            for folder, share, size, weight in zip(
-                folders, shares_of(sizes, numbers), sizes, numbers, strict=True
-            )
-        ]
+        self.folders = mixture_lines("folder", map(str, folders), sizes, numbers)
 
-    def count(self, folder: Path, engine: Engine, budget: Budget) -> tuple[list[Source], list[Receipt]]:
+    def count(self, folder: Path, engine: Engine, budget: Budget) -> Counted:
         if damaged := WorkerPool(engine, budget.share).damaged(_matches_manifest, self.sources):
             raise BpeError(
                 f"{damaged[0]} is damaged: its checksum is not the manifest's. Restore it, or run the same "
@@ -141,41 +106,16 @@ def _names(folder: StoredPath, manifest: dict[str, Any]) -> list[str]:
     return [folder.name, manifest.get("value") or folder.name, str(folder)]
 
 
-def _weight(path: StoredPath, text: str) -> Fraction:
+def _weight(path: StoredPath, text: str, is_balanced: bool) -> Fraction:
     with suppress(ValueError):
         if 1e-18 < float(text) < 1e18:
+            if is_balanced and Fraction(text) != 1:
+                raise BpeError(
+                    f"{path} has the weight {text}, but --shares and --temperature set the weights. "
+                    "Leave the weight out."
+                )
             return Fraction(text)
     raise BpeError(f"The weight of {path} is {text!r}. Give a number above 0, as in {path}:0.5.")
-
-
-def _refuse_weights(folders: Sequence[StoredPath], weights: Sequence[Fraction]) -> None:
-    for folder, weight in zip(folders, weights, strict=True):
-        if weight != 1:
-            raise BpeError(
-                f"{folder} has the weight {float(weight):g}, but --shares and --temperature set the weights. "
-                "Leave the weight out."
-            )
-
-
-def _balanced(
-    folders: Sequence[StoredPath],
-    sizes: Sequence[int],
-    shares: Sequence[float] | None,
-    temperature: float | None,
-) -> list[int]:
-    """The weights for `shares`, or else for `temperature`."""
-    if shares is None:
-        assert temperature is not None
-        filled = [size for size in sizes if size]
-        weights = iter(weights_for_temperature(filled, temperature) if filled else [])
-        return [next(weights) if size else 1 for size in sizes]
-    if len(shares) != len(folders):
-        raise BpeError(
-            f"--shares has {len(shares)} numbers, and --counts has {len(folders)} folders. Give one for each."
-        )
-    if 0 in sizes:
-        raise BpeError(f"{folders[sizes.index(0)]} holds no text, so it can have no share. Leave it out.")
-    return weights_for_shares(sizes, shares)
 
 
 def _read(folder: StoredPath) -> dict[str, Any]:
@@ -184,7 +124,7 @@ def _read(folder: StoredPath) -> dict[str, Any]:
             f"{folder} holds a counts folder for each value. Name those, as in --counts {folder}/*"
         )
     manifest, known_sizes = read_manifest(folder, COUNTS), listed_sizes(folder)
-    try:
+    with checking_manifest(folder):
         if not all(isinstance(text, str) for text in manifest["patterns"] + manifest["special"]):
             raise TypeError("a pattern or special token is not text")
         for task in manifest["tasks"]:
@@ -198,12 +138,29 @@ def _read(folder: StoredPath) -> dict[str, Any]:
                     raise BpeError(
                         f"{path} is not the size that its manifest states. Copy or count it again."
                     )
-    except (KeyError, TypeError) as error:
-        raise BpeError(f"The manifest of {folder} is damaged ({error}). Count again.") from None
     return manifest
 
 
-def agreed_special(
+def _agreed_splitting(
+    folders: Sequence[StoredPath], manifests: Sequence[dict[str, Any]]
+) -> tuple[tuple[str, ...], bool]:
+    """The patterns, and whether the text was normalized."""
+    patterns, normalize = manifests[0]["patterns"], manifests[0].get("normalize")
+    for folder, manifest in zip(folders, manifests, strict=True):
+        if manifest["patterns"] != patterns:
+            raise BpeError(
+                f"{folders[0]} and {folder} were counted with different patterns: "
+                f"{patterns} and {manifest['patterns']}. Count one of them again."
+            )
+        if manifest.get("normalize") != normalize:
+            raise BpeError(
+                f"Only one of {folders[0]} and {folder} was counted with --normalize nfc. "
+                "Count one of them again."
+            )
+    return tuple(patterns), normalize == "nfc"
+
+
+def _agreed_special(
     folders: Sequence[StoredPath], manifests: Sequence[dict[str, Any]], wanted: Sequence[str] | None
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The model's special tokens, and those of them that some folder counted as ordinary text.
