@@ -18,8 +18,8 @@ from bpe_scale.errors import BpeError
 
 QUOTED = r"""'(?:[^']|'')*+'|"(?:[^"]|"")*+["]"""
 WORD = rf"""(?:{QUOTED}|[^\s'"`‘’“”,()\[\]=!<>~&|]++)"""
-CONDITION = re.compile(rf"\s*({WORD})\s*(==?|!=|<=?|>=?|(?<=\s)(?i:in)(?=[\s(\[]))\s*(.*)", re.DOTALL)
-WORDS = re.compile(rf"\s*{WORD}\s*(?:,\s*{WORD}\s*)*+(?:,\s*)?")
+CONDITION = rf"(?s)\s*({WORD})\s*(==?|!=|<=?|>=?|(?<=\s)(?i:in)(?=[\s(\[]))\s*(.*)"
+WORDS = rf"\s*{WORD}\s*(?:,\s*{WORD}\s*)*+(?:,\s*)?"
 NUMBER = re.compile(r"(?ai)\s*[-+]?(?:(\d{1,600})|(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d+)?|inf|infinity|nan)\s*")
 DATE = re.compile(r"\d{4}-\d\d-\d\d")
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -50,7 +50,7 @@ class Condition:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        if not (match := CONDITION.fullmatch(text)):
+        if not (match := re.fullmatch(CONDITION, text)):
             raise self._not_understood("Write COLUMN OP VALUE, where OP is =, !=, <, <=, >, >= or in")
         self.column, self.operator = _literal(match[1]).text, match[2].lower().replace("==", "=")
         words = self._words(match[3].rstrip())
@@ -73,7 +73,7 @@ class Condition:
     def _words(self, values: str) -> list[str]:
         if self.operator == "in":
             values = values[1:-1] if values[:1] + values[-1:] in ("()", "[]") else values
-            if not WORDS.fullmatch(values):
+            if not re.fullmatch(WORDS, values):
                 raise self._not_understood("Write a list like (en, fr, 'two words')")
         elif not re.fullmatch(WORD, values):
             raise self._not_understood(
