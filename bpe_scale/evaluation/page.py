@@ -89,8 +89,12 @@ def render_page(
         spelled_out=spelled_out,
     )
     entries = report["tokenizers"]
+    if idle := [entry["name"] for entry in entries if not entry["tokens"]]:
+        raise BpeError(
+            f"{idle[0]} makes no token of this corpus, so --html has no chart of it. Leave it out."
+        )
     groups = by_group(entries)
-    charted = [group for group in groups if group[0]["bytes"]][:MOST_CHARTED_GROUPS]
+    charted = [group for group in groups if all(each["tokens"] for each in group)][:MOST_CHARTED_GROUPS]
     bars = [max(figures["bytes_per_token"] for figures in group) for group in charted]
     tokens = zip(*(tokenized(samples, model) for model in models), strict=True)  # by sample, then tokenizer
     page = environment.get_template("page.html").render(

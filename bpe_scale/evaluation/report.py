@@ -32,7 +32,7 @@ class Column(NamedTuple):
     best: Callable[[Iterable[float]], float] | None = None  # min or max, if one is better
 
     def show(self, figures: Figures) -> str:
-        return "-" if figures[self.key] is None else format(figures[self.key], self.format)
+        return shown(figures[self.key], self.format)
 
     def is_best(self, figures: Figures, compared: Iterable[Figures]) -> bool:
         """False if all are equal."""
@@ -49,6 +49,10 @@ COLUMNS = (
     Column("rare", "rare", ","),
     Column("unused", "unused", ","),
 )
+
+
+def shown(figure: float | None, style: str = ",") -> str:
+    return "-" if figure is None else format(figure, style)
 
 
 def group_label(name: Name) -> str:
@@ -107,8 +111,7 @@ def _ratio(above: int, below: int) -> float | None:
 
 def _examples(model: Model, counts: I64, ordinary: I64) -> dict[str, list[Figures]]:
     """Of equally rare tokens the longest comes first, then the lowest id. Unused ones are evenly spread."""
-    lengths = np.array([len(token or b"") for token in model.tokens])
-    longest = ordinary[np.argsort(-lengths[ordinary], kind="stable")]
+    longest = ordinary[np.argsort(-model.lengths[ordinary], kind="stable")]
     rarest = longest[np.argsort(counts[longest], kind="stable")]
     unused = ordinary[counts[ordinary] == 0]
     step = max(len(unused) // EXAMPLES, 1)

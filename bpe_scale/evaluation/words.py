@@ -3,15 +3,10 @@ r"""Count words. A word is a match of `\S+`: a run of anything but Unicode's 25 
 import numpy as np
 
 from bpe_scale.documents.batch import Batch
-from bpe_scale.native.intrinsics import bit_count, bytes_at_least, bytes_equal, copy, window
+from bpe_scale.native.intrinsics import bit_count, bytes_at_least, bytes_between, bytes_equal, copy, window
 from bpe_scale.native.kernels import I64, U8, inline, kernel
 
 BLOCK = 64 + 2  # a character that starts in a block's last byte can take two more
-
-
-@inline
-def _between(block: U8, at: int, least: int, most: int) -> int:
-    return bytes_at_least(block, at, least) ^ bytes_at_least(block, at, most + 1)
 
 
 @inline
@@ -24,7 +19,8 @@ def _two_byte_spaces(block: U8) -> int:
 def _three_byte_spaces(block: U8) -> int:
     """A bit where U+1680, U+2000 to U+200A, U+2028, U+2029, U+202F, U+205F or U+3000 starts."""
     second_80, third_80 = bytes_equal(block, 1, 0x80), bytes_equal(block, 2, 0x80)
-    ends = _between(block, 2, 0x80, 0x8A) | _between(block, 2, 0xA8, 0xA9) | bytes_equal(block, 2, 0xAF)
+    ends = bytes_between(block, 2, 0x80, 0x8A) | bytes_between(block, 2, 0xA8, 0xA9)
+    ends |= bytes_equal(block, 2, 0xAF)
     u205f = bytes_equal(block, 1, 0x81) & bytes_equal(block, 2, 0x9F)
     return (
         (bytes_equal(block, 0, 0xE1) & bytes_equal(block, 1, 0x9A) & third_80)
@@ -48,7 +44,7 @@ def count_words(data: U8, offsets: I64, tail: U8, words: I64) -> int:
                     tail[index] = 0x20
                 copy(tail, 0, data, at, end - at)
                 block = window(tail, 0, BLOCK)
-            spaces = carried | _between(block, 0, 0x09, 0x0D) | bytes_equal(block, 0, 0x20)
+            spaces = carried | bytes_between(block, 0, 0x09, 0x0D) | bytes_equal(block, 0, 0x20)
             carried = 0
             if bytes_at_least(block, 0, 0x80):
                 three = _three_byte_spaces(block)

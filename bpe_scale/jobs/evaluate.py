@@ -66,11 +66,6 @@ def evaluate_tokenizers(options: EvaluateOptions) -> dict[str, Any]:
                 tallies[identity] = tally_tokens(corpus, name, model, scratch, engine, budget)
             stems, receipts = tallies[identity]
             sizes = tally.sum_sizes(stems, by)
-            if not any(size.bytes for size in sizes.values()):
-                flags = (
-                    "--shards, --column, --where and --split" if reading.filters else "--shards and --column"
-                )
-                raise BpeError(f"The shards hold no text. Check {flags}.")
             counts = tally.sum_counts(stems, [*sizes], len(model.tokens), (budget.free - health_bytes) // 2)
             documents_with = tally.sum_documents(stems, len(model.tokens))
             figures = describe(model, sizes, counts, documents_with, grouped=by is not None)

@@ -123,6 +123,18 @@ def test_the_smallest_corpus_has_charts_with_every_point_inside(page_of, text):
     assert len(charts) == 2 and all(0 < float(x) < 520 and 0 < float(y) < 300 for x, y in points)
 
 
+def test_text_that_gives_no_token_has_no_bar_and_a_corpus_of_it_is_refused(page_of, tmp_path):
+    from tokenizers import BertWordPieceTokenizer
+
+    BertWordPieceTokenizer({"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "a": 3}).save(
+        str(bert := tmp_path / "a.json")
+    )
+    page = page_of([BYTES, bert], "kind", text=["a", " "], kind=[*"xy"])
+    assert texts(having(having(page, "groups")[0], "name")) == ["x"]
+    with pytest.raises(BpeError, match="makes no token of this corpus"):
+        page_of([BYTES, bert], text=[" "])
+
+
 def test_axes_have_round_ticks_in_their_true_places():
     assert [*linear_axis("", 4.3).ticks.values()] == ["0", "1", "2", "3", "4", "5"]
     assert [*linear_axis("", 1.0).ticks.values()] == ["0", "0.2", "0.4", "0.6", "0.8", "1"]

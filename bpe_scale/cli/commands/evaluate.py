@@ -2,16 +2,17 @@
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 from bpe_scale.cli.terminal import print_summary, printable
+from bpe_scale.evaluation.comparison import against_first, by_group
+from bpe_scale.evaluation.report import COLUMNS, Figures, group_label, shown
 from bpe_scale.jobs.options import EvaluateOptions
 
 EXAMPLES = 5
 EXAMPLE_CHARACTERS = 24
 
 
-def print_report(report: dict[str, Any], options: EvaluateOptions) -> None:
+def print_report(report: Figures, options: EvaluateOptions) -> None:
     facts = {name: report[name] for name in ("shards", "documents", "bytes", "words")}
     facts["rows left out"] = report.get("left_out")
     facts |= {
@@ -26,17 +27,12 @@ def print_report(report: dict[str, Any], options: EvaluateOptions) -> None:
     _print_health(entries)
 
 
-def _print_comparison(entries: Sequence[dict[str, Any]], by: str) -> None:
-    from bpe_scale.evaluation.comparison import against_first
-
-    def shown(value: float | None, style: str) -> str:
-        return "-" if value is None else format(value, style)
-
+def _print_comparison(entries: Sequence[Figures], by: str) -> None:
     names, rows = zip(*against_first(entries), strict=True)
     parallel = "gini" in entries[0]
     columns = [[by, *names, "Gini"]]
     for entry, cells in zip(entries, zip(*rows, strict=True), strict=True):
-        columns.append([entry["label"], *(shown(cell["tokens"], ",") for cell in cells), ""])
+        columns.append([entry["label"], *(shown(cell["tokens"]) for cell in cells), ""])
         if entry is not entries[0]:
             columns.append(["change", *(shown(cell["change"], "+.1%") for cell in cells), ""])
         if parallel:
@@ -46,10 +42,8 @@ def _print_comparison(entries: Sequence[dict[str, Any]], by: str) -> None:
     _print_table(table if parallel else table[:-1], text_columns=1)
 
 
-def _print_figures(report: dict[str, Any]) -> None:
-    from bpe_scale.evaluation.report import COLUMNS, group_label
-
-    def cells(figures: dict[str, Any]) -> list[str]:
+def _print_figures(report: Figures) -> None:
+    def cells(figures: Figures) -> list[str]:
         return [column.show(figures) for column in COLUMNS]
 
     entries, headings = report["tokenizers"], [column.heading for column in COLUMNS]
@@ -58,20 +52,20 @@ def _print_figures(report: dict[str, Any]) -> None:
     if report["by"] is not None:
         rows = [
             [group_label(figures["name"]), entry["label"], *cells(figures)]
-            for group in zip(*(entry["groups"] for entry in entries), strict=True)
+            for group in by_group(entries)
             for entry, figures in zip(entries, group, strict=True)
         ]
         _print_table([[report["by"], "tokenizer", *headings], *rows], text_columns=2)
 
 
-def _quoted(tokens: Sequence[dict[str, Any]]) -> str:
+def _quoted(tokens: Sequence[Figures]) -> str:
     texts = (token["text"] for token in tokens[:EXAMPLES])
     return " ".join(
         f'"{text[:EXAMPLE_CHARACTERS]}"' + "..." * (len(text) > EXAMPLE_CHARACTERS) for text in texts
     )
 
 
-def _print_health(entries: Sequence[dict[str, Any]]) -> None:
+def _print_health(entries: Sequence[Figures]) -> None:
     rows = [
         [entry["label"], f"{len(ids):,} {kind}", _quoted(entry["health_examples"][kind])]
         for entry in entries
@@ -84,7 +78,7 @@ def _print_health(entries: Sequence[dict[str, Any]]) -> None:
         print("The page of --html has the prune command that removes unhealthy tokens.")
 
 
-def _print_examples(entries: Sequence[dict[str, Any]]) -> None:
+def _print_examples(entries: Sequence[Figures]) -> None:
     rows = [
         [entry["label"], kind, _quoted(tokens)]
         for entry in entries
@@ -96,10 +90,10 @@ def _print_examples(entries: Sequence[dict[str, Any]]) -> None:
 
 def _print_table(rows: Sequence[Sequence[str]], text_columns: int) -> None:
     """The first `text_columns` go to the left, and the numbers after them to the right."""
-    shown = [[*map(printable, row)] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*shown, strict=True)]
+    rows = [[*map(printable, row)] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     print()
-    for row in shown:
+    for row in rows:
         cells = []
         for column, cell in enumerate(row):
             padding = " " * (widths[column] - _width(cell))
