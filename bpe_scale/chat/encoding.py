@@ -18,7 +18,6 @@ from bpe_scale.chat.process import Renderer, RendererSetup
 from bpe_scale.chat.rows import layouts
 from bpe_scale.chat.rows.conversations import RowChoices, checked_variables
 from bpe_scale.corpus.formats.base import ObjectReading
-from bpe_scale.documents.batch import Batch
 from bpe_scale.encoding import snapshot
 from bpe_scale.encoding.missing import BadDocuments
 from bpe_scale.errors import BpeError
@@ -71,12 +70,7 @@ class ChatEncoding(Encoding):
         )
         notes = Counter[str]()
         with closing(Renderer(self.setup)) as renderer:
-            parts = (
-                part
-                for batch in task_input.batches()
-                for part in _encoded(task_input, batch, renderer, coder, notes)
-            )
-            return write(parts) | {"chat": dict(notes)}
+            return write(_encoded(task_input, renderer, coder, notes)) | {"chat": dict(notes)}
 
     def check(self, receipts: Sequence[Receipt]) -> None:
         if not any(receipt["chat"].get("tokens to learn") for receipt in receipts):
@@ -188,21 +182,22 @@ def _first_time(folder: StoredPath, now: datetime) -> datetime:
 
 
 def _encoded(
-    task_input: TaskInput, batch: Batch, renderer: Renderer, coder: MaskingEncoder, notes: Counter[str]
+    task_input: TaskInput, renderer: Renderer, coder: MaskingEncoder, notes: Counter[str]
 ) -> Iterator[TokenBatch]:
-    first, kept = 0, batch.kept
-    for rendered in renderer.render(batch.data.tobytes(), batch.offsets.tolist(), batch.locate):
-        ids, ends, mask, faults, dropped_bytes = coder.encode(rendered.texts)
-        if faults := dict(sorted((rendered.faults | faults).items())):
-            batch = task_input.skip_or_refuse(
-                batch, BadDocuments(faults[min(faults)], [first + at for at in faults])
-            )
-        first += len(ends)
-        task_input.dropped_bytes += dropped_bytes
-        part = TokenBatch(ids, ends, mask, kept)
-        learned = np.diff(np.flatnonzero(mask).searchsorted(part.bounds))
-        notes.update(rendered.notes)
-        notes["tokens to learn"] += int(learned.sum())
-        notes["nothing to learn"] += int(((learned == 0) & (part.lengths > 0)).sum())
-        yield part
-        kept = ()
+    for batch in task_input.batches():
+        first, kept = 0, batch.kept
+        for rendered in renderer.render(batch.data.tobytes(), batch.offsets.tolist(), batch.locate):
+            ids, ends, mask, faults, dropped_bytes = coder.encode(rendered.texts)
+            if faults := dict(sorted((rendered.faults | faults).items())):
+                batch = task_input.skip_or_refuse(
+                    batch, BadDocuments(faults[min(faults)], [first + at for at in faults])
+                )
+            first += len(ends)
+            task_input.dropped_bytes += dropped_bytes
+            part = TokenBatch(ids, ends, mask, kept)
+            learned = np.diff(np.flatnonzero(mask).searchsorted(part.bounds))
+            notes.update(rendered.notes)
+            notes["tokens to learn"] += int(learned.sum())
+            notes["nothing to learn"] += int(((learned == 0) & (part.lengths > 0)).sum())
+            yield part
+            kept = ()

@@ -219,6 +219,13 @@ def test_a_default_system_message_before_the_first_answer_is_not_learned():
     assert render(source, chat("a", "b")[1:]) == "^<t>system:Hi^<e>^<t>assistant:[b^<e>] "
 
 
+def test_a_constant_that_is_set_again_is_not_worked_out():
+    source = "{% set x = 'e' %}{% set x = x + 'e' %}{% set y = 'e' %}{{ x + '.' }}{{ '<' + y + '>' }}" + loop(
+        TURN
+    )
+    assert render(source, chat("a")) == "ee.^<e>^<t>user:a^<e> "
+
+
 def test_only_the_templates_special_tokens_are_marked():
     assert render(loop(TURN), chat("<e>", "<t>")) == "^<t>user:<e>^<e> ^<t>assistant:[<t>^<e>] "
     with pytest.raises(BadConversation, match="together from pieces"):
