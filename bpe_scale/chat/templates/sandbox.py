@@ -43,7 +43,8 @@ class CompiledTemplate:
             # The template may work on text that holds those marks, as in `macro() | trim`.
             self.captures_marks = any(map(_generations, tree.find_all(CAPTURING)))
             _add_marks(tree, special)
-            self._marking = environment.from_string(tree.set_environment(environment))
+            tree.set_environment(environment)
+            self._marking = environment.from_string(tree)
             self._plain = environment.from_string(source)
         except TemplateSyntaxError as error:
             raise BadConversation(
@@ -194,7 +195,7 @@ def _fold_constants(tree: nodes.Template) -> None:
 
 
 class _ConstantFolder(NodeTransformer):
-    def generic_visit(self, node: nodes.Node, known: dict[str, str]) -> nodes.Node:  # type: ignore[override]
+    def generic_visit(self, node: nodes.Node, known: dict[str, str]) -> nodes.Node:
         """Only a plain {} is filled in, since other fields can reach attributes outside the sandbox."""
         match super().generic_visit(node, known):
             case nodes.Name(name=name) if name in known:
