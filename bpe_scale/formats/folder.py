@@ -18,13 +18,7 @@ from typing import Any
 
 from bpe_scale.errors import BpeError
 from bpe_scale.formats import neighbors
-from bpe_scale.formats.checks import (
-    RESTORE,
-    about,
-    field,
-    read_content,
-    with_ids_around,
-)
+from bpe_scale.formats.checks import RESTORE, about, field, read_content, with_ids_around
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.hf.steps import same_patterns
 from bpe_scale.formats.hf.vocabulary import added_tokens_decoder
@@ -39,14 +33,7 @@ from bpe_scale.formats.transformers.config import (
 )
 from bpe_scale.model.model import Model
 from bpe_scale.store.buckets import StoredPath
-from bpe_scale.store.files import (
-    explained,
-    file_checksum,
-    fingerprint,
-    json_bytes,
-    read_json,
-    sealed,
-)
+from bpe_scale.store.files import explained, file_checksum, fingerprint, json_bytes, read_json, sealed
 from bpe_scale.store.outputs import Format
 from bpe_scale.store.tokenizer_outputs import TokenizerOutput, checksums_of, has_unfinished_save
 

@@ -134,7 +134,7 @@ def _written_step(pattern: str) -> dict[str, Any]:
     }
 
 
-def ids_around(post_processor: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def ids_around(post_processor: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     before: list[Any] = []
     after: list[Any] = []
     for step in flattened(post_processor, "processors"):
@@ -143,7 +143,6 @@ def ids_around(post_processor: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
         elif step["type"] == "TemplateProcessing":
             first, last = _template(step)
             before, after = first + before, after + last
-    check_ids(before + after)
     return (*before,), (*after,)
 
 

@@ -8,14 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
-from bpe_scale.formats.checks import (
-    RESTORE,
-    UnsupportedModel,
-    check_ids,
-    field,
-    pair_keys,
-    shown,
-)
+from bpe_scale.formats.checks import RESTORE, UnsupportedModel, check_ids, field, pair_keys, shown
 from bpe_scale.formats.hf.scan import ScannedMerges, ScannedVocab
 from bpe_scale.formats.hf.steps import write_post_processor
 from bpe_scale.formats.transformers.config import FLAGS, stated_in_full
