@@ -141,7 +141,7 @@ def _begin_batch(state: State) -> None:
         state.lengths[new] = state.lengths[left] + state.lengths[right]
         state.shapes[new] = joined_shape(state.shapes[left], state.shapes[right])
         log -= LOG_COLUMNS * entry.size
-        state.logs[merge] = log
+        state.rooms[merge].log, state.rooms[merge].reused = log, 0
 
 
 @inline

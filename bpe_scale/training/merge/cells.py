@@ -65,6 +65,14 @@ class Slice:
 
 
 @record
+class Room:
+    """Where one merge of the batch works in `positions`."""
+
+    log: int  # its start, in the free end
+    reused: int  # how far new lists have taken over the merged pair's own
+
+
+@record
 class Status:
     next_symbol: int  # that of the batch's first merge
     last_symbol: int  # merging ends before this one
@@ -84,6 +92,7 @@ class Status:
 _NEW_ENTRIES, _POSITIONS_USED, _LATE_USED = (
     offset_of(Status, name) for name in ("new_entries", "positions_used", "late_used")
 )
+_REUSED = offset_of(Room, "reused")
 
 
 class State(NamedTuple):
@@ -104,7 +113,7 @@ class State(NamedTuple):
     shapes: U8  # [symbol] -> its shape; see superwords.py
     refused: U8  # [2 * symbol + side] -> 1 if a pair that was refused has the symbol on that side
     learned: Records[HeapEntry]  # [symbol] -> the entry that made it
-    logs: I64  # [merge of the batch] -> where its log starts, in the free end of `positions`
+    rooms: Records[Room]  # [merge of the batch]
     slices: Records[Slice]  # [part * LONGEST_BATCH + merge]
     late: Records[PairSlot]  # what the batch's own new pairs lose, to subtract once they are listed
     status: Status
@@ -158,7 +167,7 @@ def _first_from(positions: U32, cell: int) -> int:
 @inline
 def _log(state: State, merge: int, column: int, found: Slice) -> U32:
     size = state.learned[state.status.next_symbol + merge].size
-    log: U32 = window(state.positions, state.logs[merge] + column * size + found.start, found.size)
+    log: U32 = window(state.positions, state.rooms[merge].log + column * size + found.start, found.size)
     return log
 
 
@@ -196,10 +205,9 @@ def _rewrite_slice(state: State, merge: int, positions: U32, found: Slice) -> in
 @inline
 def recount(state: State, own: ThreadArrays, merge: int, side: int) -> None:
     """Bring up to date the pairs on one side of one merge."""
-    totals, parts, met, merged = own.totals, len(state.edges) - 1, 0, 0
+    totals, parts, met = own.totals, len(state.edges) - 1, 0
     for part in range(parts):
         cells = _log(state, merge, side, state.slices[part * LONGEST_BATCH + merge])
-        merged += len(cells)
         for index in range(len(cells)):
             cell = cells[index]
             total = totals[cell & ID_MASK]
@@ -209,7 +217,7 @@ def recount(state: State, own: ThreadArrays, merge: int, side: int) -> None:
             total.size += 1
     neighbours = window(own.neighbours, 0, met)
     _lower_old_pairs(state, own, neighbours, merge, side)
-    _list_new_pairs(state, own, neighbours, merge, side, merged)
+    _list_new_pairs(state, own, neighbours, merge, side)
     for part in range(parts):
         found = state.slices[part * LONGEST_BATCH + merge]
         cells, places = _log(state, merge, side, found), _log(state, merge, PLACES, found)
@@ -256,37 +264,33 @@ def _is_worth_listing(state: State, count: int, neighbour: int, side: int, new: 
 
 
 @inline
-def _list_new_pairs(
-    state: State, own: ThreadArrays, neighbours: I32, merge: int, side: int, merged: int
-) -> None:
-    """Turn each total into a writer.
-
-    The left side's lists reuse the merged pair's own. The right side's follow them, or take new room.
-    """
+def _list_new_pairs(state: State, own: ThreadArrays, neighbours: I32, merge: int, side: int) -> None:
+    """Turn each total into a writer. The lists of both sides fill the merged pair's own, and then new room."""
     status, new = state.status, state.status.next_symbol + merge
     old = state.learned[new]
-    dummy = state.logs[merge] + side * old.size  # this side's first log entry, which is read before any write
-    listed = room = 0
+    # This side's first log entry, which is read before any write.
+    dummy = state.rooms[merge].log + side * old.size
+    listed = needed = 0
     for index in range(len(neighbours)):
         neighbour = neighbours[index]
         total, writer = own.totals[neighbour], own.writers[neighbour]
         if _is_worth_listing(state, total.count, neighbour, side, new):
             prefetch(state.slots, home_of(state.slots, _pair_with(neighbour, side, new)))
             neighbours[index], neighbours[listed] = neighbours[listed], neighbour
-            listed, room = listed + 1, room + total.size
+            listed, needed = listed + 1, needed + total.size
         else:
             writer.next, writer.step = dummy, 0
     if not listed:
         return
-    start = old.start + side * merged
-    if start + room > old.start + old.size:
-        start = atomic_add(status, _POSITIONS_USED, room)
+    start, end = old.start + atomic_add(state.rooms[merge], _REUSED, needed), old.start + old.size
     node = status.heap_size + atomic_add(status, _NEW_ENTRIES, listed)
     for index in range(listed):
         neighbour, entry = neighbours[index], state.heap[node + index]
         total, writer = own.totals[neighbour], own.writers[neighbour]
+        if start + total.size > end:
+            start, end = atomic_add(status, _POSITIONS_USED, needed), len(state.positions)
         entry.count, entry.pair = total.count, _pair_with(neighbour, side, new)
         entry.start, entry.size = start, total.size
         insert(state.slots, entry.pair, entry.count)
         writer.next, writer.step = start, 1
-        start += entry.size
+        start, needed = start + entry.size, needed - entry.size
