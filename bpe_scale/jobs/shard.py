@@ -69,8 +69,9 @@ ROW_GROUP_BYTES = 8 * MIB
 MAX_SHARDS = 1_000_000
 WORKING_BYTES = 80 * MIB  # a row group, the writer's buffers and what Arrow's allocator keeps
 COPIES = 10  # of a large document, between its file and its page
+MARGIN = 2  # further copies, whose room goes to the reader, since planning did not see the other columns
 # The runner adds the rest of both to what any task asks for.
-HELD, SCRATCH_PER_BYTE = WORKING_BYTES - LEAST_TABLE_BYTES, COPIES - READER_PER_BYTE
+HELD, SCRATCH_PER_BYTE = WORKING_BYTES - LEAST_TABLE_BYTES, COPIES + MARGIN - READER_PER_BYTE
 ROWS = ".rows"  # the suffix of a staged file
 FRAME = struct.Struct("<qq")  # its rows' weight, and the length of the Arrow stream that holds them
 FIELDS = {"documents": int, "bytes": int, "skipped": int, "files": dict, "replaces": list}  # of the manifest
@@ -188,8 +189,10 @@ def _stage(task_input: TaskInput, stem: Path, reading: Reading) -> Receipt:
     """The receipt's "largest" is the bytes of a frame's rows, which decides how many workers may write."""
     schema, largest, totals = None, 0, Counter(documents=0, bytes=0, skipped=0, left_out=0)
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    given = task_input.allowance
+    allowance = given._replace(memory=given.memory + MARGIN * given.document_bytes)
     with atomic_file(path := stem.with_suffix(ROWS)) as file:
-        for table, skipped, left_out in read_rows(task_input.task, reading, task_input.allowance):
+        for table, skipped, left_out in read_rows(task_input.task, reading, allowance):
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
                 writer.write_batch(table)

@@ -197,6 +197,16 @@ def test_a_resumed_job_writes_with_no_more_workers_than_its_documents_allow(monk
     assert writers == [1, 1]
 
 
+def test_a_wide_column_that_planning_did_not_see_costs_no_new_start(monkeypatch):
+    pq.write_table(
+        pa.table({"text": ["a"] * 20, "image": [bytes([n]) * 1_000_000 for n in range(20)]}), "a.parquet"
+    )
+    read_rows, starts = job.read_rows, []
+    monkeypatch.setattr(job, "read_rows", lambda *arguments: starts.append(1) or read_rows(*arguments))
+    assert len(rewritten("a.parquet", memory="2G")) == 20
+    assert len(starts) == 1
+
+
 def test_only_overwrite_replaces_other_shards_and_a_damaged_one_is_made_again():
     rewritten(save_documents(Path("a.jsonl"), DOCUMENTS))
     before = files()
