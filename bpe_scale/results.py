@@ -5,8 +5,8 @@ A key with a space cannot be written in a class, so most of these are declared b
 
 from typing import Any, NotRequired, TypedDict
 
-_Shards = TypedDict(
-    "_Shards",
+_Job = TypedDict(
+    "_Job",
     {
         "shards": int,
         "documents": int,
@@ -14,14 +14,11 @@ _Shards = TypedDict(
         "skipped records": int,
         "bytes": int,
         "reused tasks": int,
+        "seconds": float,
+        "output": str,
     },
 )
 _Corpus = TypedDict("_Corpus", {"empty documents": int, "dropped bytes": int})
-
-
-class _Job(_Shards):
-    seconds: float
-    output: str
 
 
 class Group(TypedDict):

@@ -19,7 +19,7 @@ from bpe_scale.splitting.patterns import name_of, resolve
 from bpe_scale.store.buckets import StoredPath, output_path, shown_path
 from bpe_scale.store.files import explained
 from bpe_scale.store.outputs import write_files
-from bpe_scale.tokenizer.tokenizer import model_of
+from bpe_scale.tokenizer.arguments import model_of
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ from bpe_scale.store.files import fingerprint
 from bpe_scale.store.locks import workspace
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.store.task_outputs import TaskOutput
-from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+from bpe_scale.tokenizer.arguments import model_of
 from bpe_scale.tokens.layout import TOKENS, format_for, holds_parquet
 from bpe_scale.tokens.write.delimiters import choose_framing
 from bpe_scale.tokens.write.encoding import Encoding, TextEncoding
@@ -147,7 +147,7 @@ def _facts(options: EncodeOptions, model: Model, encoding: Encoding) -> dict[str
 def _source(options: EncodeOptions, folder: StoredPath) -> str | None:
     """Where an export can find the tokenizer. A relative path stays relative, so that a project can move."""
     given = options.tokenizer
-    source = given._source if isinstance(given, Tokenizer) else os.fspath(given)
+    source = os.fspath(given) if isinstance(given, str | os.PathLike) else given._source
     if source is None:
         return None
     if source.startswith("hf:"):
@@ -155,6 +155,6 @@ def _source(options: EncodeOptions, folder: StoredPath) -> str | None:
     path = stored_path(source, "--tokenizer")
     if isinstance(path, BucketPath) or isinstance(folder, BucketPath):
         return address_of(path)
-    if path.is_absolute() and not isinstance(given, Tokenizer):
+    if path.is_absolute() and isinstance(given, str | os.PathLike):
         return str(path)
     return os.path.relpath(path.absolute(), folder.resolve())

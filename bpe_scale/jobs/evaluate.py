@@ -29,7 +29,7 @@ from bpe_scale.store.buckets import output_path, shown_path
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.locks import workspace
 from bpe_scale.store.outputs import write_files
-from bpe_scale.tokenizer.tokenizer import model_of
+from bpe_scale.tokenizer.arguments import model_of
 from bpe_scale.training.pruning import PRUNING_PER_TOKEN
 
 REPORT_PER_TOKEN = 140  # bytes; the report lists ids, their counts and their documents

@@ -24,7 +24,7 @@ from bpe_scale.splitting.patterns import resolve
 from bpe_scale.store.buckets import BucketPath, output_path
 from bpe_scale.store.files import checksum
 from bpe_scale.store.locks import workspace
-from bpe_scale.tokenizer.tokenizer import model_of
+from bpe_scale.tokenizer.arguments import model_of
 from bpe_scale.training.count.data import UPLOADED_RUNS, ShardData
 from bpe_scale.training.count.task_splitter import Splitting
 from bpe_scale.training.pruning import PRUNING_PER_TOKEN, Pruner

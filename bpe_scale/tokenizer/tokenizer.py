@@ -3,7 +3,6 @@
 `formats` is imported on first use, so that importing the class loads only what encoding needs.
 """
 
-import dataclasses
 import os
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -30,6 +29,7 @@ from bpe_scale.settings import END_OF_TEXT, PathLike, PatternOptions, parse_size
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.buckets import address_of, output_path, stored_path
+from bpe_scale.tokenizer.arguments import checked_path, model_of
 from bpe_scale.tokenizer.batching import BatchSlice, SharedInts, Slicer, as_flat, as_lists
 from bpe_scale.tokenizer.threads import map_in_order
 
@@ -84,7 +84,7 @@ class Tokenizer:
         for is an error, unless `drop_missing_bytes` leaves it out as the tokenizers library does.
         """
         patterns = resolve(PatternOptions(pattern=pattern, regex=regex))
-        tokenizer = cls(model_of(_path(source), patterns, drop_missing_bytes), cache_size)
+        tokenizer = cls(model_of(checked_path(source), patterns, drop_missing_bytes), cache_size)
         name = os.fspath(source)
         tokenizer._source = name if name.startswith("hf:") else address_of(stored_path(name))
         return tokenizer
@@ -95,7 +95,7 @@ class Tokenizer:
         with no_fork():
             from bpe_scale.formats.folder import save_model
 
-        save_model(self._model, path := output_path(_path(folder), "The folder"), overwrite)
+        save_model(self._model, path := output_path(checked_path(folder), "The folder"), overwrite)
         self._source = self._source or address_of(path)
 
     def encode(self, text: Text, *, parse_special: bool = False, add_special: bool = False) -> list[int]:
@@ -105,10 +105,7 @@ class Tokenizer:
         """
         if add_special:
             return [*self._model.before, *self.encode(text, parse_special=parse_special), *self._model.after]
-        try:
-            lane = self._idle.pop()  # not `_lane`, which would add a third to the time of a sentence
-        except IndexError:
-            lane = self._new_lane()
+        lane = self._take_lane()  # not `_lane`, which would add a third to the time of a sentence
         try:
             splitter = lane.parsing if parse_special else lane.plain
             ids = lane.encoder.encode_one(splitter.split_one(to_utf8(text)), parse_special)
@@ -323,16 +320,16 @@ class Tokenizer:
 
         return closing(map_in_order(encode, self._slicer.slices(batches), workers))
 
-    def _new_lane(self) -> _Lane:
-        rules = self._model.splitting
+    def _take_lane(self) -> _Lane:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            rules = self._model.splitting
         return _Lane(Splitter(rules, False), Splitter(rules, True), self._encoder.twin(self._cache_size))
 
     @contextmanager
     def _lane(self) -> Iterator[_Lane]:
-        try:
-            lane = self._idle.pop()
-        except IndexError:
-            lane = self._new_lane()
+        lane = self._take_lane()
         try:
             yield lane
         except BpeError as refusal:
@@ -348,24 +345,6 @@ class Tokenizer:
             refusal.args = (str(refusal).replace(REMEDY, "Pass drop_missing_bytes=True to Tokenizer.load"),)
 
 
-def model_of(
-    tokenizer: Tokenizer | PathLike, patterns: tuple[str, ...] | None = None, drop_missing_bytes: bool = False
-) -> Model:
-    """The model that a job's `tokenizer` argument stands for."""
-    if not isinstance(tokenizer, Tokenizer):
-        with no_fork():
-            from bpe_scale.formats import load_model
-
-        model = load_model(_path(tokenizer), patterns)
-    elif patterns in (None, tokenizer._model.rules.patterns):
-        model = tokenizer._model
-    else:
-        raise BpeError("The Tokenizer has another split pattern than the one given. Leave the pattern out.")
-    if drop_missing_bytes and model.byte_ids.min() < 0:
-        return dataclasses.replace(model, drops_missing=True)
-    return model
-
-
 def _surrounded(ids: U32, ends: I64, before: tuple[int, ...], after: tuple[int, ...]) -> tuple[U32, I64]:
     """Copies of the arrays, with those ids around each text, even an empty one."""
     if not before and not after:
@@ -374,9 +353,3 @@ def _surrounded(ids: U32, ends: I64, before: tuple[int, ...], after: tuple[int, 
     places = edges.repeat([len(before), len(after)], axis=1)
     added = np.tile(np.array(before + after, np.uint32), len(ends))
     return np.insert(ids, places.ravel(), added), ends + places.shape[1] * np.arange(1, len(ends) + 1)
-
-
-def _path(path: PathLike) -> PathLike:
-    if not isinstance(path, str | os.PathLike):
-        raise BpeError(f"{reprlib.repr(path)} is of type {type(path).__name__}. Give a path.")
-    return path

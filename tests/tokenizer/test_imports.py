@@ -24,3 +24,8 @@ def test_a_tokenizer_loads_only_what_it_needs():
     assert {name.partition(".")[0] for name in used}.isdisjoint({"training", "runner", "corpus", "jobs"})
     others = {"formats.bert", "formats.gpt2", "formats.sentencepiece", "formats.tiktoken", "formats.zbpe"}
     assert others.union(["formats.hf.backend", "formats.hf.characters"]).isdisjoint(used)
+
+
+def test_the_encode_job_does_not_load_the_class():
+    program = "import sys, bpe_scale.jobs.encode; assert 'bpe_scale.tokenizer.tokenizer' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from bpe_scale.cli.options import DecodeOptions
 from bpe_scale.cli.terminal import printable, standard_input
 from bpe_scale.errors import BpeError
-from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+from bpe_scale.tokenizer.arguments import model_of
+from bpe_scale.tokenizer.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from bpe_scale.tokens.read.dataset import TokenDataset
@@ -43,8 +44,7 @@ def decode(options: DecodeOptions) -> None:
     if options.separator is None:
         text = loaded.decode_bytes(numbers, skip_special=options.skip_special)
     else:
-        texts = loaded.decode_batch([[id] for id in numbers], skip_special=options.skip_special)
-        text = os.fsencode(options.separator).join(each.encode() for each in texts if each)
+        text = "".join(_token_texts(loaded, numbers, options)).encode("utf-8", "surrogateescape")
     if sys.stdout.isatty():
         shown = printable(text.decode("utf-8", "replace"), keep="\n\t")
         text = (shown.removesuffix("\n") + "\n").encode()

@@ -27,7 +27,8 @@ from bpe_scale.splitting.metaspace import MARK
 from bpe_scale.splitting.patterns import NAMED
 from bpe_scale.store.buckets import StoredPath, stored_path
 from bpe_scale.store.files import checksum, fingerprint
-from bpe_scale.tokenizer.tokenizer import Tokenizer, model_of
+from bpe_scale.tokenizer.arguments import model_of
+from bpe_scale.tokenizer.tokenizer import Tokenizer
 from bpe_scale.training.merge.learner import Merge
 
 log = logging.getLogger(__name__)
