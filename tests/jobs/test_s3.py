@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -14,6 +13,7 @@ import pytest
 from pyarrow.fs import FileSystem
 
 from bpe_scale import BpeError, TokenDataset, encode_shards, shard_corpus, train_tokenizer
+from bpe_scale.cli.commands import COMMANDS
 from bpe_scale.corpus.shards import Allowance
 from bpe_scale.corpus.tasks import plan_tasks, read_task
 from bpe_scale.settings import Reading
@@ -132,7 +132,7 @@ def test_a_killed_job_resumes_and_fetches_only_what_it_lacks(store, tmp_path, co
             job.kill()
     assert (job.returncode, store.faults.read_text()) == (-signal.SIGKILL, "")
     store.log.write_text("")
-    assert import_module(f"bpe_scale.{command}").main(flags) == 0
+    assert COMMANDS[command](flags) == 0
     assert result(tmp_path / out) == result(store.folder / out)
     fetched = {*store.log.read_text().splitlines()}
     assert "b.jsonl" in fetched and not fetched & {"a.parquet", "e.txt"}

@@ -11,7 +11,7 @@ from importlib import import_module
 import pytest
 
 import bpe_scale
-from bpe_scale import BpeError, progress
+from bpe_scale import BpeError, forks, progress
 from bpe_scale.native import loader
 from bpe_scale.native.build import PACKAGE, find_kernels
 from bpe_scale.runner import pool
@@ -61,7 +61,7 @@ def test_a_fork_while_a_public_name_is_imported(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "pause", pause := Pause(), raising=False)
     monkeypatch.delattr(bpe_scale, "Tokenizer")  # it is kept once it has been loaded
-    monkeypatch.setattr(bpe_scale, "import_module", lambda _: import_module("slow_to_import"))
+    monkeypatch.setattr(forks, "import_module", lambda _: import_module("slow_to_import"))
     assert_a_child_can_do_it_too(lambda: bpe_scale.Tokenizer, pause)
 
 
