@@ -13,7 +13,6 @@ import numpy as np
 from bpe_scale.corpus.formats import open_reader
 from bpe_scale.corpus.shards import UTF8, Allowance, ReaderNeedsMemory, ShardPart
 from bpe_scale.corpus.tasks import Task, read_task
-from bpe_scale.documents.batch import BATCH_BYTES
 from bpe_scale.errors import BpeError, DocumentTooLarge
 from bpe_scale.runner.budget import Budget
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
@@ -25,30 +24,14 @@ UNMEASURED = "A document is too long to measure, so allow for the longest that i
 WorkerBytes = Callable[[int, int], int]  # from the bytes of its reader and of the longest document
 
 
-class _Measured(NamedTuple):
-    longest: int  # bytes of a document
-    reader: int  # what the reader needs, where that is more than was planned
+class Measured(NamedTuple):
+    longest: int = 0  # bytes of a document
+    reader: int = 0  # what the reader needs, where that is more than was planned
     is_bound: bool = False  # `longest` is only an upper bound
 
-
-def require_room(budget: Budget, tasks: Sequence[Task], reading: Reading | None, needs: WorkerBytes) -> None:
-    """Refuse now a budget that is too small for what planning saw. With `reading`, measure the rest first."""
-    if budget.allows(least := needs(0, 0)):
-        return
-    task, cause = max(tasks, key=lambda task: task.largest), ""
-    if task.largest > 2 * BATCH_BYTES:
-        name = next(part.shard.name for part in task.parts if part.size == task.largest)
-        cause = (
-            f"{name} is one document of {task.largest:,} bytes; "
-            "--lines or --document-separator would cut it. "
-        )
-    if task.largest > MAX_DOCUMENT_BYTES:
-        raise BpeError(f"{cause}No budget helps, since a document may have {MAX_DOCUMENT_BYTES:,} bytes.")
-    found = _Measured(0, 0)
-    if reading and reading.on_bad_record != "skip" and not cause:  # so `least` is small
-        found = _measure_all(tasks, reading, least)
-    budget.note_text_size(task.largest)
-    raise BpeError(f"{cause}{_refusal(budget, needs, found)}")
+    def refusal(self, budget: Budget, needs: WorkerBytes) -> BpeError:
+        budget.note_text_size(self.longest)
+        return budget.refusal(needs(self.reader, self.longest), UNMEASURED if self.is_bound else "")
 
 
 @contextmanager
@@ -64,19 +47,14 @@ def suggesting_a_budget(
         message = str(error)  # the error itself is let go, since its frames hold the document
     else:
         return
-    found = _measure_all(unfinished(), reading, budget.free)
+    found = measure_all(unfinished(), reading, budget.free)
     if budget.allows(needs(found.reader, found.longest)):  # the document is further on, or its record is long
         found = found._replace(longest=budget.free // READER_PER_BYTE)
-    raise DocumentTooLarge(f"{message} {_refusal(budget, needs, found)}")
+    raise DocumentTooLarge(f"{message} {found.refusal(budget, needs)}")
 
 
-def _refusal(budget: Budget, needs: WorkerBytes, found: _Measured) -> BpeError:
-    budget.note_text_size(found.longest)
-    return budget.refusal(needs(found.reader, found.longest), UNMEASURED if found.is_bound else "")
-
-
-def _measure_all(tasks: Sequence[Task], reading: Reading, memory: int) -> _Measured:
-    found, size = [_Measured(0, 0)], 0
+def measure_all(tasks: Sequence[Task], reading: Reading, memory: int) -> Measured:
+    found, size = [Measured()], 0
     for task in tasks:
         found.append(_measure(task, reading, memory))
         size += task.size
@@ -85,7 +63,7 @@ def _measure_all(tasks: Sequence[Task], reading: Reading, memory: int) -> _Measu
     return max(found)._replace(reader=max(each.reader for each in found))
 
 
-def _measure(task: Task, reading: Reading, memory: int) -> _Measured:
+def _measure(task: Task, reading: Reading, memory: int) -> Measured:
     longest = reader = size = 0
     while (buffers := max(task.memory, reader)) < memory:
         allowance = Allowance((memory - buffers) // READER_PER_BYTE, buffers)
@@ -100,8 +78,8 @@ def _measure(task: Task, reading: Reading, memory: int) -> _Measured:
             reader = need.memory * 5 // 4  # as a job gives it
         except DocumentTooLarge:
             longest = max(_longest_possible(part, reading) for part in task.parts)
-            return _Measured(min(longest, MAX_DOCUMENT_BYTES), reader, is_bound=True)
-    return _Measured(longest, reader)
+            return Measured(min(longest, MAX_DOCUMENT_BYTES), reader, is_bound=True)
+    return Measured(longest, reader)
 
 
 def _longest_possible(part: ShardPart, reading: Reading) -> int:

@@ -13,7 +13,7 @@ from bpe_scale.encoding.missing import BadDocuments
 from bpe_scale.errors import BpeError
 from bpe_scale.machine import MIB
 from bpe_scale.runner.budget import Budget, Share
-from bpe_scale.runner.long_documents import READER_PER_BYTE, require_room
+from bpe_scale.runner.long_documents import READER_PER_BYTE, Measured, measure_all
 from bpe_scale.settings import MAX_DOCUMENT_BYTES, Reading
 from bpe_scale.store.outputs import Receipt
 
@@ -103,12 +103,29 @@ def require_memory(
     also: int = 0,
     reading: Reading | None = None,
 ) -> None:
-    """Refuse now a budget that is too small for the tasks beside `held`, or for what `also` needs."""
+    """Refuse now a budget that is too small for the tasks beside `held`, or for what `also` needs.
+
+    With `reading`, a refusal first measures the documents that planning did not see.
+    """
 
     def needs(reader: int, longest: int) -> int:
         return max(held + least_memory(tasks, scratch_per_byte, reader, longest), also)
 
-    require_room(budget, tasks, reading, needs)
+    if budget.allows(least := needs(0, 0)):
+        return
+    task, cause, found = max(tasks, key=lambda task: task.largest), "", Measured()
+    if task.largest > 2 * BATCH_BYTES:
+        name = next(part.shard.name for part in task.parts if part.size == task.largest)
+        cause = (
+            f"{name} is one document of {task.largest:,} bytes; "
+            "--lines or --document-separator would cut it. "
+        )
+    elif reading and reading.on_bad_record != "skip":  # `least` is small here
+        found = measure_all(tasks, reading, least)
+    if task.largest > MAX_DOCUMENT_BYTES:
+        raise BpeError(f"{cause}No budget helps, since a document may have {MAX_DOCUMENT_BYTES:,} bytes.")
+    budget.note_text_size(task.largest)
+    raise BpeError(f"{cause}{found.refusal(budget, needs)}")
 
 
 def least_memory(

@@ -70,41 +70,55 @@ def run_tasks(
         spec = spec._replace(held=spec.held + UPLOAD_MEMORY)
     mine = tasks_of_rank(tasks, output.rank, output.world_size)
     receipts: dict[int, Receipt] = {}
+    reader_memory = 0  # what a reader has turned out to need, where that is more than planning saw
 
     def needs(reader: int, longest: int = 0) -> int:
         return spec.held + least_memory(tasks, spec.scratch_per_byte, reader, longest)
 
-    backoff = Backoff(budget, needs)
+    def share_among(count: int) -> Share:
+        return budget.share(needs(reader_memory), count)
 
     def input_of(index: int, share: Share) -> TaskInput:
         spare = Share(share.workers, share.bytes - spec.held)
-        return TaskInput(tasks[index], reading, spare, spec.scratch_per_byte, backoff.reader_memory)
+        return TaskInput(tasks[index], reading, spare, spec.scratch_per_byte, reader_memory)
+
+    def call_for(index: int, share: Share) -> Call:
+        arguments = spec.function, input_of(index, share), output.stem(index), engine.work_dir, *shared
+        return Call(_run_task, arguments, tasks[index].name, tasks[index].size)
 
     def unfinished(indices: list[int]) -> list[int]:
         kept = output.reusable([index for index in indices if index not in receipts])
-        for index in [*kept]:
-            if input_of(index, backoff.share(1)).would_read_more(kept[index]):
-                del kept[index]
+        alone = share_among(1)
+        kept = {index: old for index, old in kept.items() if not input_of(index, alone).would_read_more(old)}
         if kept:
-            receipts.update(_intact(kept, output, engine, backoff.share(len(kept)).workers))
+            receipts.update(_intact(kept, output, engine, share_among(len(kept)).workers))
             log.info("Keeping %d of %d tasks from an earlier run.", len(receipts), len(mine))
         return [index for index in indices if index not in receipts]
 
-    def finish(indices: list[int]) -> None:
+    def finish(indices: list[int], most_workers: int) -> int:
+        """Return how many workers their documents leave room for."""
+        nonlocal reader_memory
         while todo := unfinished(indices):
-            share, most_workers = backoff.share(len(todo)), backoff.most_workers
-            calls = []
-            for i in todo:
-                arguments = spec.function, input_of(i, share), output.stem(i), engine.work_dir, *shared
-                calls.append(Call(_run_task, arguments, tasks[i].name, tasks[i].size))
-            with backoff.retrying(share), reusing():
-                receipts.update(zip(todo, engine.run(spec.label, calls, share.workers), strict=True))
-            if backoff.most_workers != most_workers:
-                # The long document is in a task that was running. If it is skipped, all workers go on.
-                running = unfinished(todo)[: share.workers]
-                finish(running)
-                if any("document_limit" in receipts[index] for index in running):
-                    backoff.most_workers = most_workers
+            share = share_among(min(len(todo), most_workers))
+            try:
+                with reusing():
+                    done = engine.run(spec.label, [call_for(index, share) for index in todo], share.workers)
+                receipts.update(zip(todo, done, strict=True))
+                break
+            except ReaderNeedsMemory as need:
+                reader_memory = _reader_memory(need, budget, needs)
+                continue
+            except DocumentTooLarge:
+                if share.workers == 1:
+                    raise
+            fewer = share.workers // 2
+            log.warning("A long document needs more memory. Going on with fewer workers: %d.", fewer)
+            # The long document is in a task that was running. If it is skipped, all workers go on.
+            running = unfinished(todo)[: share.workers]
+            fewer = finish(running, fewer)
+            if not any("document_limit" in receipts[index] for index in running):
+                most_workers = fewer
+        return most_workers
 
     with (
         _shared(spec.arguments, output, engine) as shared,
@@ -112,7 +126,7 @@ def run_tasks(
     ):
         todo = unfinished(mine)
         receipts.update({index: ReusedReceipt(receipt) for index, receipt in receipts.items()})
-        finish(todo)
+        finish(todo, len(todo))
     if output.world_size == 1 and (cause := why_no_text([*receipts.values()])):
         output.discard(receipts)
         raise BpeError(cause)
@@ -151,35 +165,10 @@ def _intact(kept: dict[int, Receipt], output: TaskOutput, engine: Engine, worker
     return dict(compress(kept.items(), engine.run("checking", calls, workers)))
 
 
-class Backoff:
-    """Runs fewer workers, or gives their readers more memory, when reading finds more than planning saw."""
-
-    def __init__(self, budget: Budget, least: Callable[[int], int]) -> None:
-        """`least` gives what one worker needs, from what its reader is known to need."""
-        self._budget, self._least = budget, least
-        self.reader_memory = 0
-        self.most_workers: int | None = None
-
-    def share(self, tasks: int) -> Share:
-        return self._budget.share(self._least(self.reader_memory), min(tasks, self.most_workers or tasks))
-
-    @contextmanager
-    def retrying(self, share: Share) -> Iterator[None]:
-        """End the block quietly if it ran short of memory and the next share can have more."""
-        try:
-            yield
-        except ReaderNeedsMemory as need:
-            try:
-                self._budget.require(self._least(need.memory))
-            except BpeError as refusal:
-                raise BpeError(f"{need} {refusal}") from None
-            log.debug("%s Planning again.", need)
-            ample = need.memory * 5 // 4  # so that pages which grow little by little cost few new starts
-            self.reader_memory = ample if self._budget.allows(self._least(ample)) else need.memory
-        except DocumentTooLarge:
-            if share.workers == 1:
-                raise
-            self.most_workers = share.workers // 2
-            log.warning(
-                "A long document needs more memory. Going on with fewer workers: %d.", self.most_workers
-            )
+def _reader_memory(need: ReaderNeedsMemory, budget: Budget, needs: Callable[[int], int]) -> int:
+    """What readers get from now on. `needs` gives a whole worker's memory from its reader's."""
+    if not budget.allows(needs(need.memory)):
+        raise BpeError(f"{need} {budget.refusal(needs(need.memory))}") from None
+    log.debug("%s Planning again.", need)
+    ample = need.memory * 5 // 4  # so that pages which grow little by little cost few new starts
+    return ample if budget.allows(needs(ample)) else need.memory

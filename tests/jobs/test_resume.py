@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from bpe_scale import BpeError, TokenDataset, count_shards, encode_shards, train_tokenizer
+from bpe_scale.runner import tasks
 from bpe_scale.training.rounds.driver import Rounds
 from tests.jobs.results import (
     DATA,
@@ -161,3 +162,15 @@ def test_the_disk_can_fill_at_any_file(job, tmp_path, monkeypatch):
                 assert "No space left on device. The disk or a quota is full" in str(error)
         assert job(shard, tmp_path / str(room)) == expected
     assert room >= 4
+
+
+def test_resuming_goes_over_all_tasks_a_fixed_number_of_times(tmp_path, monkeypatch):
+    passes, least_memory = [], tasks.least_memory
+    monkeypatch.setattr(tasks, "least_memory", lambda *given: passes.append(1) or least_memory(*given))
+    (corpus := tmp_path / "corpus").mkdir()
+    for number in range(10):
+        (corpus / f"{number}.jsonl").write_text('{"text": "a few words"}')
+    count_shards(corpus, tmp_path / "out", workers=1)
+    passes.clear()
+    assert count_shards(corpus, tmp_path / "out", workers=1)["reused tasks"] == 10
+    assert len(passes) < 5
