@@ -206,8 +206,8 @@ class Output:
 
         for earlier in self._uploads.values():
             earlier.make_room()
-        self._uploads[name] = StagedFile(staged, self.folder / STATE / "staged")
-        return self._open_files.enter_context(self._uploads[name])
+        self._uploads[name] = file = StagedFile(staged, self.folder / STATE / "staged")
+        return self._open_files.enter_context(file)
 
     def commit(self, facts: dict[str, Any], clear_first: bool = False) -> None:
         """Publish the staged files, with a manifest of `facts`, the job and the files' names."""

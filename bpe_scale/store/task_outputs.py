@@ -143,11 +143,11 @@ class TaskOutput(Output):
         if len(peers) < self.world_size:
             return []
         try:
-            tasks: list[Receipt] = read_manifest(self.folder, self.format)["tasks"]
+            whole: list[Receipt] = read_manifest(self.folder, self.format)["tasks"]
         except BpeError:
             return []  # some ranks are still the earlier job's
-        self._clear_tasks({suffix for task in tasks for suffix in task["files"]})
-        return tasks
+        self._clear_tasks({suffix for task in whole for suffix in task["files"]})
+        return whole
 
     def discard(self, receipts: dict[int, Receipt]) -> None:
         """Delete the tasks' files, but for those that belong to the output that is already there."""
