@@ -120,9 +120,8 @@ def _batches(held: pa.Array, rows: I64, lengths: I64) -> Iterator[Batch]:
     """Those rows. One that is alone in its batch may be long, so it is not copied."""
     indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
     for first, last in spans(offsets_of(lengths[rows])):
-        yield from array_batches(
-            held.take(indices[first:last]) if last > first + 1 else held.slice(rows[first], 1)
-        )
+        array = held.take(indices[first:last]) if last > first + 1 else held.slice(rows[first], 1)
+        yield from array_batches(array)
 
 
 def _cost(batch: Batch) -> int:

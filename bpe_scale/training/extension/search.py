@@ -90,12 +90,10 @@ class SizeSearch:
             for character, count in common.items()
             if count >= self._limits.min_frequency and not character.isascii() and character not in known
         ]
-        model = self._words.with_characters(
-            [token for token in new if not scripts or scripts.have(token)][:most]
-        )
-        self._summary["new characters"] = (
-            len(model.tokens) - len(base.tokens) - len(model.merges) + len(base.merges)
-        )
+        wanted = [token for token in new if not scripts or scripts.have(token)]
+        model = self._words.with_characters(wanted[:most])
+        merged = len(model.merges) - len(base.merges)
+        self._summary["new characters"] = len(model.tokens) - len(base.tokens) - merged
         return model
 
     def _add_point(self, counts: WeightedCounts, model: Model) -> I64:
@@ -116,14 +114,13 @@ class SizeSearch:
     def _summarize(self, counts: WeightedCounts, model: Model) -> dict[str, Any]:
         summary, words, base, known = self._summary, self._words, self._base, len(self._base.model.tokens)
         ordinary = [*filter(None, model.tokens[len(base.start.tokens) :])]
+        rows = "chunks" if base.normalizing is None else "words"
         if words.lines:
             summary |= {"chosen words": words.kept, "words left out": len(words.lines) - words.kept}
         if base.special:
             summary["new special tokens"] = len(base.special)
         return summary | {
-            "distinct chunks" if base.normalizing is None else "distinct words": sum(
-                file.rows for file in counts.table
-            ),
+            f"distinct {rows}": sum(file.rows for file in counts.table),
             "base vocabulary": known,
             "new tokens": len(model.tokens) - known,
             "new tokens by script": count_by_script(ordinary),
