@@ -2,6 +2,7 @@
 
 import logging
 import time
+from pathlib import Path
 from typing import Any
 
 from bpe_scale.corpus.groups import require_few
@@ -60,8 +61,10 @@ def _count_by(options: CountOptions, data: ShardData, out: StoredPath, budget: B
             f"{out} holds counts made without --by. Pass --overwrite to replace them, or pick another --out."
         )
     output = GroupedOutput(out.absolute(), COUNTS, data.keys, options)
-    with output.claim(options.overwrite), open_engine(options) as engine:
-        _, receipts = data.count_into(output, ".parquet", engine, budget)
+    with output.claim(options.overwrite):
+        with workspace(out, options, f"rank-{output.rank}") as work, open_engine(options) as engine:
+            shared = work if isinstance(out, Path) else None  # with a bucket, a worker may not see it
+            _, receipts = data.count_into(output, ".parquet", engine, budget, shared)
         groups = _publish(output, data.facts, options)
     return corpus_summary(data.shards, receipts) | {"groups": groups}
 

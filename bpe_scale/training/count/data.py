@@ -149,15 +149,20 @@ class ShardData(TrainingData):
             sources = [Source(folder / source.path.name) for source in sources]
         return sources, receipts
 
-    def count_into(self, output: TaskOutput, suffix: str, engine: Engine, budget: Budget) -> Counted:
-        """Count and commit the tasks of a claimed output. `suffix` picks the layout of the runs."""
+    def count_into(
+        self, output: TaskOutput, suffix: str, engine: Engine, budget: Budget, work: Path | None = None
+    ) -> Counted:
+        """Count and commit the tasks of a claimed output. `suffix` picks the layout of the runs.
+
+        Under `by`, what overflows a task's memory goes to `work`, or else beside its runs.
+        """
         Splitter(self.rules, self._splitting.parse_special).load()
         spec = TaskSpec("counting", _count_task, (self._splitting, suffix), self._per_byte, self._held)
         if self._by:
             with no_fork():
                 from bpe_scale.training.count.grouped import count_groups
             met = output.folder / f"met-{self.key}"
-            spec = spec._replace(function=count_groups, arguments=(*spec.arguments, self._by, met))
+            spec = spec._replace(function=count_groups, arguments=(*spec.arguments, self._by, work, met))
         receipts = dict(
             sorted(run_tasks(spec, self.plan.tasks, self._reading, output, engine, budget).items())
         )

@@ -3,15 +3,16 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from bpe_scale.corpus.groups import MOST_GROUPS, Name, groups_of, require_few
 from bpe_scale.documents.batch import Batch, offsets_of, spans
-from bpe_scale.documents.columns import array_batches, as_array, passing_rows
-from bpe_scale.native.kernels import I32, I64
+from bpe_scale.documents.columns import passing_rows
+from bpe_scale.native.intrinsics import copy
+from bpe_scale.native.kernels import I32, I64, U8, kernel
 from bpe_scale.native.records import allocate
 from bpe_scale.native.tables.counts import Rows
 from bpe_scale.runner.task_input import TaskInput
@@ -28,7 +29,13 @@ BYTES_PER_DOCUMENT = 48  # its length, offset and group, and its part in sorting
 
 
 def count_groups(
-    task_input: TaskInput, stem: Path, splitting: Splitting, layout: str, by: str, met: StoredPath
+    task_input: TaskInput,
+    stem: Path,
+    splitting: Splitting,
+    layout: str,
+    by: str,
+    work: Path | None,
+    met: StoredPath,
 ) -> Receipt:
     """Text waits in a buffer. Whenever that is full, its counts go to a scratch run, a partition a group.
 
@@ -36,8 +43,7 @@ def count_groups(
     """
     splitter = TaskSplitter(task_input, splitting)
     counts = _GroupCounts(task_input, splitter, by)
-    # Any that a kill leaves behind is named as a task's file, and so goes at the commit.
-    overflow = stem.with_suffix(f".{int.from_bytes(os.urandom(6))}.overflow")
+    overflow = (work or stem.parent) / f"overflow-{os.urandom(6).hex()}.run"
     with write_run(overflow) as sink:
         buffer = GroupBuffer(counts.memory())
         for batch in map(splitter.encodable, passing_rows(task_input.batches({by: "--by"}))):
@@ -110,22 +116,34 @@ class GroupBuffer:
     def by_group(self) -> dict[int, Iterator[Batch]]:
         if not self._groups:
             return {}
-        lengths, groups = np.concatenate(self._lengths), np.concatenate(self._groups)
-        held = as_array(Batch(self._data, offsets_of(lengths)), pa.large_binary())
-        members = np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum())
-        return {group: _batches(held, rows, lengths) for group, rows in enumerate(members) if len(rows)}
+        offsets, groups = offsets_of(np.concatenate(self._lengths)), np.concatenate(self._groups)
+        order = groups.argsort(kind="stable")
+        bounds = pairwise(offsets_of(np.bincount(groups)).tolist())
+        return {group: self._batches(offsets, order[a:b]) for group, (a, b) in enumerate(bounds) if a < b}
 
-
-def _batches(held: pa.Array, rows: I64, lengths: I64) -> Iterator[Batch]:
-    """Those rows. One that is alone in its batch may be long, so it is not copied."""
-    indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
-    for first, last in spans(offsets_of(lengths[rows])):
-        array = held.take(indices[first:last]) if last > first + 1 else held.slice(rows[first], 1)
-        yield from array_batches(array)
+    def _batches(self, offsets: I64, documents: I64) -> Iterator[Batch]:
+        starts = offsets[documents]
+        places = offsets_of(offsets[documents + 1] - starts)
+        for first, last in spans(places):
+            within = places[first : last + 1] - places[first]
+            if last == first + 1:  # it may be long
+                data = self._data[starts[first] : starts[first] + within[1]]
+            else:
+                data = np.empty(within[-1], np.uint8)
+                _gather(self._data, starts[first:last], data, within)
+            yield Batch(data, within)
 
 
 def _cost(batch: Batch) -> int:
     return len(batch.data) + BYTES_PER_DOCUMENT * batch.documents
+
+
+@kernel
+def _gather(source: U8, starts: I64, target: U8, offsets: I64) -> int:
+    """Copy the documents at `starts` end to end. With Arrow's `take`, its pool would keep 20 MB more."""
+    for index in range(len(starts)):
+        copy(target, offsets[index], source, starts[index], offsets[index + 1] - offsets[index])
+    return 0
 
 
 class _GroupCounts:
