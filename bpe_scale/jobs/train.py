@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bpe_scale.corpus.discovery.find import warn_of_no_shards
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import no_fork
@@ -31,7 +33,7 @@ from bpe_scale.training import stages
 from bpe_scale.training.count.data import ShardData, TextData, TrainingData, training_rules
 from bpe_scale.training.count.task_splitter import Splitting
 from bpe_scale.training.merge.learner import Goal
-from bpe_scale.training.new_models import BYTES, NewByteModel, with_special_first
+from bpe_scale.training.new_models import BYTES, NewByteModel
 from bpe_scale.training.stages import Made, Trainer
 
 if TYPE_CHECKING:
@@ -201,7 +203,9 @@ def _config(options: TrainOptions) -> dict[str, Any]:
 def _finish(model: Model, options: TrainOptions, config: dict[str, Any]) -> Model:
     """Give the special tokens their places and roles."""
     if options.special_first:
-        model = with_special_first(model)
+        with no_fork():
+            from bpe_scale.model.subsets import subset
+        model = subset(model, np.roll(np.arange(len(model.tokens)), len(model.rules.added)))
     ids = {token.text: token.id for token in model.rules.added}
     eos = options.eos or (END_OF_TEXT if END_OF_TEXT in ids else None)
     before = () if options.bos is None else (ids[options.bos],)

@@ -41,10 +41,9 @@ def id_map(ids: I64) -> bytes:
 
 
 def subset(model: Model, ids: I64) -> Model:
-    """The model with those ids alone, which rise, and with the merges among them. Later ids move down."""
-    kept = np.zeros(len(model.tokens), bool)
-    kept[ids] = True
-    new_ids = (np.cumsum(kept) - 1).astype(np.int32)
+    """The model with those ids alone, numbered in that order, and with the merges among them."""
+    kept, new_ids = np.zeros(len(model.tokens), bool), np.zeros(len(model.tokens), np.int32)
+    kept[ids], new_ids[ids] = True, np.arange(len(ids))
     kept_merges = kept[model.merges].sum(axis=1) == 3
     counted = kept_merges[len(kept_merges) - len(model.counts) :]
     moved = tuple(dataclasses.replace(token, id=int(new_ids[token.id])) for token in model.rules.added)
@@ -52,7 +51,7 @@ def subset(model: Model, ids: I64) -> Model:
     return dataclasses.replace(
         model,
         family=model.family.with_ties(ties_of(ranks)),
-        tokens=[token for token, keep in zip(model.tokens, kept.tolist(), strict=True) if keep],
+        tokens=[model.tokens[id] for id in ids.tolist()],
         byte_ids=np.where(model.byte_ids < 0, model.byte_ids, new_ids[model.byte_ids]),
         merges=new_ids[model.merges[kept_merges]],
         rules=dataclasses.replace(model.rules, added=moved),

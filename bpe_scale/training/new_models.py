@@ -38,20 +38,6 @@ class NewByteModel:
         return dataclasses.replace(model, rules=dataclasses.replace(self._rules, added=model.rules.added))
 
 
-def with_special_first(model: Model) -> Model:
-    """Move the special tokens from the end to the front. All other ids go up by their number."""
-    count = len(model.rules.added)
-    ordinary = len(model.tokens) - count
-    added = tuple(dataclasses.replace(token, id=token.id - ordinary) for token in model.rules.added)
-    return dataclasses.replace(
-        model,
-        tokens=[*model.tokens[ordinary:], *model.tokens[:ordinary]],
-        byte_ids=model.byte_ids + count,
-        merges=model.merges + count,
-        rules=dataclasses.replace(model.rules, added=added),
-    )
-
-
 def with_reserved(special: list[str], count: int) -> list[str]:
     given = {*special}
     names = (f"<|reserved_{number}|>" for number in range(count + len(special)))
