@@ -265,7 +265,7 @@ def _is_worth_listing(state: State, count: int, neighbour: int, side: int, new: 
 
 @inline
 def _list_new_pairs(state: State, own: ThreadArrays, neighbours: I32, merge: int, side: int) -> None:
-    """Turn each total into a writer. The lists of both sides fill the merged pair's own, and then new room."""
+    """Turn each total into a writer. Both sides' lists fill the merged pair's own, and then new room."""
     status, new = state.status, state.status.next_symbol + merge
     old = state.learned[new]
     # This side's first log entry, which is read before any write.
