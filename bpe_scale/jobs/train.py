@@ -32,7 +32,7 @@ from bpe_scale.store.files import checksum
 from bpe_scale.training import stages
 from bpe_scale.training.count.data import ShardData, TextData, TrainingData, training_rules
 from bpe_scale.training.count.task_splitter import Splitting
-from bpe_scale.training.merge.learner import Goal
+from bpe_scale.training.merge.learner import NO_MERGES, Goal
 from bpe_scale.training.new_models import BYTES, NewByteModel
 from bpe_scale.training.stages import Made, Trainer
 
@@ -80,7 +80,7 @@ def train(options: TrainOptions) -> tuple[Model, dict[str, Any]]:
     else:
         if folder:
             stored.check_replaceable(folder, options.overwrite)
-            stored.check_saveable(_finish(new.model(BYTES, []), options, config), folder)
+            stored.check_saveable(_finish(new.model(BYTES, NO_MERGES), options, config), folder)
         model = job.run(budget, partial(_learn, options, data, new, config))
     has_all_superwords = job.facts["summary"].get("superwords") == options.superwords  # so stage 1 has warned
     if len(model.tokens) < size and not has_all_superwords:
@@ -184,11 +184,11 @@ def _learn(
         ordinary = dataclasses.replace(model, tokens=rounds.tokens, rules=Rules())
         rounds = start_from_model(trainer, trainer.count(data[1], "superword-counts"), ordinary)
         trainer.learn(rounds, goal)
-        merges, passes = merges + rounds.merges, passes + rounds.rounds
+        merges, passes = np.vstack([merges, rounds.merges]), passes + rounds.rounds
         model = new.model(rounds.tokens, merges)
         summary["superwords"] = len(rounds.merges)
     summary |= {"merges": len(merges), "rounds": passes, "vocabulary": len(model.tokens)}
-    model = dataclasses.replace(model, counts=[merge.frequency for merge in merges])
+    model = dataclasses.replace(model, counts=merges[:, 2].tolist())
     return Made(_finish(model, options, config), summary)
 
 

@@ -19,7 +19,7 @@ from bpe_scale.splitting.utf8 import character_at
 from bpe_scale.store.files import explained, remove_tree
 from bpe_scale.training.count import runs
 from bpe_scale.training.count.runs import Source
-from bpe_scale.training.merge.learner import Merge
+from bpe_scale.training.merge.learner import Learned, merge_rows
 from bpe_scale.training.merge.symbols import CharacterAlphabet
 from bpe_scale.training.new_models import BYTES, require_room, with_reserved
 from bpe_scale.training.rounds import passes
@@ -51,14 +51,12 @@ class NewCharacterModel:
         require_room(self._size, len(characters), self.special)
         return trainer.start(counts, [*BYTES, *map(str.encode, characters)], CharacterAlphabet(characters))
 
-    def model(self, tokens: Sequence[bytes], merges: Sequence[Merge]) -> Model:
-        size = len(tokens)
-        rows = [(*merge[:2], id) for id, merge in enumerate(merges, size - len(merges))]
-        added = tuple(AddedToken(text, id) for id, text in enumerate(self.special, size))
+    def model(self, tokens: Sequence[bytes], merges: Learned) -> Model:
+        added = tuple(AddedToken(text, id) for id, text in enumerate(self.special, len(tokens)))
         return Model(
             tokens=[*tokens, *map(_as_token, self.special)],
             byte_ids=np.arange(256, dtype=np.int32),
-            merges=np.array(rows, np.int32).reshape(-1, 3),
+            merges=merge_rows(merges, len(tokens)),
             rules=Rules(added=added, metaspace="prepend"),
             family=CharBPE(unknown=UNKNOWN),
         )

@@ -25,6 +25,7 @@ from bpe_scale.training.merge.pairs import Floor
 from bpe_scale.training.merge.symbols import SPARE, ByteAlphabet, Sequences
 from bpe_scale.training.rounds import driver, passes
 from tests import reference
+from tests.training.learned import merges_of
 from tests.training.refusals import NoSuperwords
 
 BYTES = [bytes([byte]) for byte in range(256)]
@@ -94,7 +95,7 @@ LIMITS = st.sampled_from([1, 2, 3, 5, 1 << 20, 1 << 20])
 @given(TABLES, st.integers(1, 60), st.integers(1, 3), LIMITS, THREADS)
 def test_one_round_gives_the_naive_merges(counts, merges, min_frequency, max_token_bytes, threads):
     expected = reference.learn(counts, merges, min_frequency, max_token_bytes)
-    assert learn(counts, merges, min_frequency, max_token_bytes, threads=threads).merges == expected
+    assert merges_of(learn(counts, merges, min_frequency, max_token_bytes, threads=threads)) == expected
 
 
 @settings(max_examples=60)
@@ -105,7 +106,7 @@ def test_refused_pairs_thin_a_batch_and_change_no_other_merge(counts, merges, th
     )
     taken = data.draw(st.sets(st.sampled_from(spelled), min_size=1))
     expected = reference.learn(counts, merges, 1, taken=taken)
-    assert learn(counts, merges, 1, taken=taken, threads=threads).merges == expected
+    assert merges_of(learn(counts, merges, 1, taken=taken, threads=threads)) == expected
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -116,7 +117,9 @@ def test_the_rule_of_superwords_keeps_batches_and_rounds_exact(seed):
     expected = reference.learn(counts, 60, 1, taken=NoSuperwords())
     assert expected != reference.learn(counts, 60, 1)
     capacity = tiny(draw.randint(1, 200), draw.randint(1, 40), 60) if seed % 3 == 0 else AMPLE
-    assert learn(counts, 60, 1, capacity=capacity, threads=1 + seed % 2, superwords=True).merges == expected
+    assert (
+        merges_of(learn(counts, 60, 1, capacity=capacity, threads=1 + seed % 2, superwords=True)) == expected
+    )
 
 
 @settings(max_examples=80)
@@ -127,7 +130,7 @@ def test_many_rounds_and_spills_give_the_naive_merges(counts, merges, least, lon
     table_bytes = data.draw(st.sampled_from([200, 600, 5000]))
     capacity, threads = tiny(cells, ranked, merges), data.draw(THREADS)
     found = learn(counts, merges, least, longest, capacity, threads=threads, table_bytes=table_bytes)
-    assert found.merges == reference.learn(counts, merges, least, longest)
+    assert merges_of(found) == reference.learn(counts, merges, least, longest)
 
 
 def words(seed, count, alphabet=b"abcdefghijkl"):
@@ -159,13 +162,21 @@ def test_a_tight_budget_takes_several_rounds_to_the_same_merges():
     counts = words(1, 1000)
     whole, tight = learn(counts, 300), learn(counts, 300, capacity=tiny(6000, 300, 300), table_bytes=40_000)
     assert (whole.rounds, tight.rounds > 3) == (1, True)
-    assert tight.merges == whole.merges
+    assert merges_of(tight) == merges_of(whole)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_counts_that_fall_faster_than_the_guess_cost_a_round_and_no_merge(threads):
+    counts = words(2, 60) + Counter(dict.fromkeys(words(3, 3, b"uvwxyz"), 10_000))
+    found = learn(counts, 120, capacity=tiny(6000, 400, 120), threads=threads)
+    assert merges_of(found) == reference.learn(counts, 120)
+    assert (found.rounds, learn(counts, 120).rounds) == (2, 1)
 
 
 @pytest.mark.parametrize("threads", [2, 3, 8])
 def test_threads_that_really_overlap_give_the_merges_of_one(threads):
     counts = words(5, 20_000, bytes(range(40)))
-    assert learn(counts, 700, threads=threads).merges == learn(counts, 700, threads=1).merges
+    assert merges_of(learn(counts, 700, threads=threads)) == merges_of(learn(counts, 700, threads=1))
 
 
 class Greek:
@@ -196,7 +207,7 @@ def test_the_alphabet_decides_a_chunks_first_symbols(capacity, in_one_round):
     for chunk, count in counts.items():
         spelled.update(Greek.runs(chunk) * count)
     found = learn(counts, 20, capacity=capacity, alphabet=Greek())
-    assert found.merges == reference.learn(spelled, 20)
+    assert merges_of(found) == reference.learn(spelled, 20)
     assert (found.rounds == 1) == in_one_round
 
 
@@ -216,7 +227,7 @@ def test_one_merge_leaves_the_tables_as_the_example_in_cells_says():
         }
 
     assert listed() == {(a, b): (8, 8, [1, 3, 7]), (b, a): (3, 3, [2]), (c, a): (2, 2, [6])}
-    assert learner.run(lambda _: None)[0] == [(a, b, 8)]
+    assert learner.run(lambda _: None)[0].tolist() == [[a, b, 8]]
     assert (state.cells[1:9] % (1 << ID_BITS)).tolist() == [x, x, x, x, separator, c, x, x]
     new = {(x, x): (3, 3, [1]), (c, x): (2, 2, [6]), (x, a): (0, 3, [1])}
     assert listed() == {(b, a): (0, 3, [2]), (c, a): (0, 2, [6]), **new}
@@ -229,7 +240,7 @@ def test_a_full_pair_table_raises_the_floor_and_changes_no_merge():
     ) as raising:
         found = learn(counts, 150, capacity=tiny(1 << 20, 200, 150))
     assert raising.called
-    assert found.merges == reference.learn(counts, 150)
+    assert merges_of(found) == reference.learn(counts, 150)
 
 
 def test_rounds_resume_from_their_checkpoint(tmp_path, monkeypatch):
@@ -245,9 +256,9 @@ def test_rounds_resume_from_their_checkpoint(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         first.learn(goal, capacity)
     second = start(tmp_path, {b"not read again": 1})
-    assert second.merges == first.merges != []
+    assert merges_of(second) == merges_of(first) != []
     second.learn(goal, capacity)
-    assert second.merges == reference.learn(counts, 100)
+    assert merges_of(second) == reference.learn(counts, 100)
 
 
 @pytest.mark.parametrize("capacity", [AMPLE, tiny(1, 8, 5)])
@@ -257,12 +268,12 @@ def test_no_new_token_spells_a_taken_one(capacity):
 
 
 def test_counts_beyond_32_bits_rank_first():
-    assert learn({b"pq": 5, b"mm": 3_000_000_000}, 1).merges == [(ord("m"), ord("m"), 3_000_000_000)]
+    assert merges_of(learn({b"pq": 5, b"mm": 3_000_000_000}, 1)) == [(ord("m"), ord("m"), 3_000_000_000)]
 
 
 @pytest.mark.parametrize("count", [255, 256, 257, 2**50 + 1, 2**62 - 1])
 def test_counts_beyond_a_cells_weight_stay_exact(count):
-    assert learn({b"mm": count}, 1).merges == [(ord("m"), ord("m"), count)]
+    assert merges_of(learn({b"mm": count}, 1)) == [(ord("m"), ord("m"), count)]
 
 
 def test_tokens_that_add_up_past_the_limit_are_refused(monkeypatch):

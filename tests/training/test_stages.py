@@ -13,6 +13,7 @@ from bpe_scale.training.new_models import NewByteModel
 from bpe_scale.training.stages import Trainer
 from bpe_scale.training.tables import start_from_model
 from tests import reference
+from tests.training.learned import merges_of
 
 TEXTS = ["of the sea", "of the sky", "in the sea", "by the way"] * 3
 
@@ -29,7 +30,7 @@ def test_a_second_stage_merges_across_the_chunks_of_the_first(tmp_path):
         second = start_from_model(trainer, trainer.count(by_text, "whole"), model)
         trainer.learn(second, Goal(265, 2, 64))
     chunks = Counter(chunk.encode() for text in TEXTS for chunk in reference.split(words.patterns[0], text))
-    assert first.merges == reference.learn(chunks, 5)
+    assert merges_of(first) == reference.learn(chunks, 5)
     encoded = Counter(tuple(Tokenizer(model).encode(text)) for text in TEXTS)
-    assert second.merges == reference.learn(encoded, 4, tokens=first.tokens)
+    assert merges_of(second) == reference.learn(encoded, 4, tokens=first.tokens)
     assert b" the s" in second.tokens

@@ -96,16 +96,11 @@ def model_from_pairs(
     special: Sequence[str] = (),
     byte_order: str = "value",
 ) -> Model:
-    """The layout of a freshly trained model: the 256 bytes, a token for each merge, the special tokens.
-
-    Each of `pairs` starts with a merge's left and right id.
-    """
+    """The layout of a freshly trained model: the 256 bytes, a token for each merge, the special tokens."""
     tokens = [bytes([byte]) for byte in BYTE_ORDERS[byte_order]]
-    lefts, rights = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    for left, right in zip(lefts, rights, strict=True):
+    for left, right, *_ in pairs:
         tokens.append(tokens[left] + tokens[right])
-    merges = np.empty((len(pairs), 3), np.int32)
-    merges[:, 0], merges[:, 1], merges[:, 2] = lefts, rights, np.arange(256, len(tokens))
+    merges = np.array([(*pair[:2], id) for id, pair in enumerate(pairs, 256)], np.int32).reshape(-1, 3)
     added = tuple(AddedToken(text, id) for id, text in enumerate(special, len(tokens)))
     byte_ids = np.argsort(BYTE_ORDERS[byte_order]).astype(np.int32)
     tokens += [text.encode() for text in special]

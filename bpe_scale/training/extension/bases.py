@@ -29,22 +29,21 @@ from bpe_scale.store.buckets import StoredPath, stored_path
 from bpe_scale.store.files import checksum, fingerprint
 from bpe_scale.tokenizer.arguments import model_of
 from bpe_scale.tokenizer.tokenizer import Tokenizer
-from bpe_scale.training.merge.learner import Merge
+from bpe_scale.training.merge.learner import NO_MERGES, Learned, merge_rows
 
 log = logging.getLogger(__name__)
 
 
-def grown(model: Model, tokens: Sequence[bytes], merges: Sequence[Merge] = ()) -> Model:
+def grown(model: Model, tokens: Sequence[bytes], merges: Learned = NO_MERGES) -> Model:
     """The model with further tokens. Each of the `merges` makes one of the last."""
     model = dataclasses.replace(model, tokens=[*model.tokens, *tokens])
     if not model.family.has_merges:
         return model
-    rows = [(left, right, id) for id, (left, right, _) in enumerate(merges, len(model.tokens) - len(merges))]
     return dataclasses.replace(
         model,
-        merges=np.vstack([model.merges, np.array(rows, np.int32).reshape(-1, 3)]),
+        merges=np.vstack([model.merges, merge_rows(merges, len(model.tokens))]),
         # The base's counts are of another corpus, and the merges of chosen words have none.
-        counts=[merge.frequency for merge in merges if merge.frequency],
+        counts=[count for count in merges[:, 2].tolist() if count],
     )
 
 

@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from bpe_scale.encoding.encoder import Encoder
 from bpe_scale.encoding.families.char_bpe import alphabet
 from bpe_scale.encoding.families.wordpiece.family import MOST_CHARACTERS
@@ -28,7 +30,6 @@ from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.store.buckets import stored_path
 from bpe_scale.store.files import explained
 from bpe_scale.training.extension.bases import Base, grown
-from bpe_scale.training.merge.learner import Merge
 
 MAX_FILE_BYTES = 1 << 22
 MOST_NAMED = 20  # in one warning
@@ -95,7 +96,8 @@ class Words:
         for chunk, word in self._chunks.items():
             if not _join(encode(chunk), made, tokens, self._base.taken):
                 self._left_out[word] = "their merges would repeat a token of the base"
-        return grown(start, tokens[len(start.tokens) :], [Merge(*pair, 0) for pair in made])
+        merges = np.array([(*pair, 0) for pair in made], np.int64).reshape(-1, 3)
+        return grown(start, tokens[len(start.tokens) :], merges)
 
     def _admit(self, word: str) -> None:
         model, text = self._base.model, word if self._alphabet is None else word.replace(MARK, " ")

@@ -16,7 +16,7 @@ from bpe_scale.training.merge.cells import (
     recount,
     rewrite,
 )
-from bpe_scale.training.merge.pairs import find, home_of, lower, replace_top, sift_up
+from bpe_scale.training.merge.pairs import PAST_ALL_PAIRS, find, home_of, lower, replace_top, sift_up
 from bpe_scale.training.merge.superwords import joined_shape
 from bpe_scale.training.merge.team import BUSY, claim, finish, offer, stop
 
@@ -155,3 +155,18 @@ def _end_batch(state: State) -> None:
     status.slots_used += status.new_entries
     status.next_symbol += status.batch_size
     status.batch_size = status.new_entries = status.late_used = 0
+    if status.heap_size > state.many_pairs:
+        _guess_floor(state)
+
+
+@inline
+def _guess_floor(state: State) -> None:
+    """Stop listing pairs that the goal will not reach. A guess that is too high only ends the round early.
+
+    In the texts that we measured, doubling the merges divides the count by 2 to 4. We allow 4, and halve that.
+    """
+    status = state.status
+    made, wanted = status.next_symbol - state.first_symbol, status.last_symbol - state.first_symbol
+    guess = state.learned[status.next_symbol - 1].count // (2 * wanted * wanted // (made * made))
+    if guess > status.floor_frequency:
+        status.floor_frequency, status.floor_pair = guess, PAST_ALL_PAIRS

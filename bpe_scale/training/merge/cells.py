@@ -118,6 +118,8 @@ class State(NamedTuple):
     late: Records[PairSlot]  # what the batch's own new pairs lose, to subtract once they are listed
     status: Status
     team: Team
+    first_symbol: int  # that this round makes
+    many_pairs: int  # in the heap, above which it pays to guess how far the counts will fall
     max_token_bytes: int
 
 

@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bpe_scale.encoding.gc_pause import without_collections
-from bpe_scale.native.kernels import I64, U8
+from bpe_scale.native.kernels import I32, I64, U8
 from bpe_scale.native.records import Records, allocate
 from bpe_scale.progress import Advance
 from bpe_scale.settings import ID_BITS, ID_MASK
@@ -36,7 +35,9 @@ from bpe_scale.training.merge.pairs import (
     top_indices,
 )
 from bpe_scale.training.merge.superwords import shape_of
-from bpe_scale.training.scripts import Scripts
+
+if TYPE_CHECKING:
+    from bpe_scale.training.scripts import Scripts
 
 PAIR_BYTES = 160  # for a listed pair: its heap entry, its slots, and the arrays that rank it
 LEAST_PAIRS = 2**12  # that can be listed under any budget
@@ -47,10 +48,8 @@ PARTS_PER_THREAD = 2
 TASKS_AT_ONCE = 256  # between two looks at Ctrl-C and the progress bar
 
 
-class Merge(NamedTuple):
-    left: int
-    right: int
-    frequency: int
+Learned = I64  # a row for each merge: its left symbol, its right symbol, and how often that pair occurred
+NO_MERGES = np.empty((0, 3), np.int64)
 
 
 class Capacity(NamedTuple):
@@ -64,7 +63,7 @@ class Capacity(NamedTuple):
     def within(cls, memory: int, symbols: int, merges: int) -> "Capacity":
         """For learning `merges` more merges, which end at that many symbols."""
         spare = memory - cls.least_memory(symbols)
-        pairs = 2 * symbols + LEAST_PAIRS + min(2**16 + 8 * merges, spare // 4 // PAIR_BYTES)
+        pairs = 2 * symbols + LEAST_PAIRS + min(max(2**16, 8 * merges), spare // 4 // PAIR_BYTES)
         memory -= pairs * PAIR_BYTES + symbols * SYMBOL_BYTES
         cells = min(memory // CELL_BYTES, 2**32 - 2)
         return cls(cells, memory // 4 - cells, pairs)
@@ -85,7 +84,7 @@ class Goal(NamedTuple):
     min_frequency: int
     max_token_bytes: int
     taken: frozenset[bytes] = frozenset()  # what no new token may spell
-    scripts: Scripts | None = None  # what every new token must be in
+    scripts: "Scripts | None" = None  # what every new token must be in
     superwords: bool = False  # whether the rule of superwords.py applies
 
     def shapes(self, tokens: Sequence[bytes]) -> U8:
@@ -96,6 +95,11 @@ class Goal(NamedTuple):
     def allows(self, token: bytes) -> bool:
         """Asked only of tokens whose length and shape have passed."""
         return token not in self.taken and (not self.scripts or self.scripts.have(token))
+
+
+def merge_rows(merges: Learned, symbols: int) -> I32:
+    """As a model has them: left, right and result. They make the last of that many symbols."""
+    return np.column_stack([merges[:, :2], np.arange(symbols - len(merges), symbols)]).astype(np.int32)
 
 
 def spell(tokens: Sequence[bytes], pair: int) -> bytes:
@@ -120,7 +124,7 @@ class Learner:
             cells=allocate(cells + 1, np.uint32),
             edges=np.zeros(parts + 1, np.int64),
             positions=allocate(min(capacity.positions + capacity.cells - cells, 8 * cells + 1), np.uint32),
-            slots=slots_for(pairs),
+            slots=slots_for(pairs * 3 // 4),  # which seldom fill
             heap=Records(HeapEntry, pairs + 1),
             spans=np.ones(symbols, np.int32),
             lengths=np.zeros(symbols, np.int32),
@@ -132,6 +136,8 @@ class Learner:
             late=Records(PairSlot, LONGEST_BATCH**2),
             status=Status(len(tokens), goal.symbols, *floor, longest_batch, needs_approval),
             team=team.Team(),
+            first_symbol=len(tokens),
+            many_pairs=self._keep // 4,
             max_token_bytes=goal.max_token_bytes,
         )
         self._state.lengths[: len(tokens)] = [*map(len, tokens)]
@@ -141,7 +147,7 @@ class Learner:
         """Take in the chunks, and list where `pairs` occur. They must include all down to the floor."""
         self._set_entries(loading.load(self._state, inputs, pairs, self._threads))
 
-    def run(self, advance: Advance) -> tuple[list[Merge], bool]:
+    def run(self, advance: Advance) -> tuple[Learned, bool]:
         """The merges, and whether they prove that no other pair reaches the minimum frequency."""
         state, status, shown = self._state, self._state.status, self._first
         threads = self._threads if status.longest_batch > 1 else 1
@@ -169,8 +175,7 @@ class Learner:
         learned = state.learned.array[self._first : status.next_symbol]
         columns = learned["pair"] >> ID_BITS, learned["pair"] & ID_MASK, learned["count"]
         exhausted = status.step == batches.AT_FLOOR and self._floor == Floor(self._goal.min_frequency)
-        merges = without_collections(lambda: [*map(Merge, *(column.tolist() for column in columns))])
-        return merges, exhausted
+        return np.column_stack(columns), exhausted
 
     @property
     def _floor(self) -> Floor:

@@ -31,7 +31,7 @@ class Ranked(NamedTuple):
 
 @record
 class PairSlot:
-    """Of a pair table: open addressing, at most half full."""
+    """Of a pair table: open addressing, at most two thirds full."""
 
     pair: int  # NO_PAIR in an empty slot, whose value is 0
     value: int

@@ -25,7 +25,7 @@ from bpe_scale.progress import progress_bar
 from bpe_scale.settings import ID_BITS, ID_MASK, MAX_VOCAB_BYTES
 from bpe_scale.store.files import explained, read_sealed, write_sealed
 from bpe_scale.training.count.counter import LEAST_BYTES, LEAST_MEMORY
-from bpe_scale.training.merge.learner import Capacity, Goal, Learner, Merge, spell
+from bpe_scale.training.merge.learner import NO_MERGES, Capacity, Goal, Learned, Learner, merge_rows, spell
 from bpe_scale.training.merge.loading import Input
 from bpe_scale.training.merge.pairs import Floor, Ranked, best_of
 from bpe_scale.training.merge.symbols import Alphabet
@@ -59,7 +59,7 @@ class Rounds:
         self.tokens = [*tokens]
         self._checkpoint = folder / "checkpoint.json"
         self.table: list[TableFile] = []
-        self.merges: list[Merge] = []
+        self.merges: Learned = NO_MERGES
         self.distinct = self.rounds = 0
         self._applied = 0  # how many of the merges the table has seen
         self._depth = 0.0  # the best pair's count divided by the floor's, as last seen to fit
@@ -82,10 +82,10 @@ class Rounds:
             log.debug("Round %d ends at %d merges.", self.rounds, len(self.merges))
             self._save()
 
-    def next_merges(self, goal: Goal, capacity: Capacity, threads: int) -> list[Merge]:
+    def next_merges(self, goal: Goal, capacity: Capacity, threads: int) -> Learned:
         """One round's."""
 
-        def learn(table: list[TableFile], pairs: I64, floor: Floor) -> list[Merge]:
+        def learn(table: list[TableFile], pairs: I64, floor: Floor) -> Learned:
             with progress_bar("merging", goal.symbols, self._pool.engine.quiet, " tokens") as advance:
                 advance(len(self.tokens))
                 learner = Learner(_cells(table), self.tokens, goal, capacity, floor, threads)
@@ -93,10 +93,10 @@ class Rounds:
                 merges, self.exhausted = learner.run(advance)
             return merges
 
-        merges, floor = [], Floor(goal.min_frequency)
+        merges, floor = NO_MERGES, Floor(goal.min_frequency)
         if (pairs := self._alphabet_pairs(goal, capacity)) is not None:
             merges = learn(self.table, pairs, floor)
-        if merges or self.exhausted:
+        if len(merges) or self.exhausted:
             return merges
         # A cut must keep frequent pairs outside the scripts: "OK" is refused, but "拉O" and "K" may merge.
         is_cut, keep = _cells(self.table) > capacity.cells, capacity.ranked(goal.symbols)
@@ -106,40 +106,38 @@ class Rounds:
             if not complete or kept < len(ranked.pairs):
                 floor = Floor(int(ranked.counts[kept - 1]), int(ranked.pairs[kept - 1]))
             merges = learn(table, ranked.pairs[:kept], floor)
-        if not merges and is_cut and goal.scripts and not complete:  # those pairs may have filled the list
+        if len(merges):
+            return merges
+        if is_cut and goal.scripts and not complete:  # those pairs may have filled the list
             ranked, complete = self._rank(goal, keep)
-        merges = merges or self._merge_directly(ranked, goal)
-        while not merges and not complete:  # every ranked pair spells a token that is taken
+        merges = self._merge_directly(ranked, goal)
+        while not len(merges) and not complete:  # every ranked pair spells a token that is taken
             keep *= 2
             ranked, complete = self._rank(goal, keep)
             merges = self._merge_directly(ranked, goal)
-        self.exhausted |= not merges
+        self.exhausted |= not len(merges)
         return merges
 
     def _alphabet_pairs(self, goal: Goal, capacity: Capacity) -> I64 | None:
         """All the pairs that first symbols can make, if they and the table fit. That saves ranking."""
-        if self.merges or goal.superwords or not self._alphabet or _cells(self.table) > capacity.cells:
+        if len(self.merges) or goal.superwords or not self._alphabet or _cells(self.table) > capacity.cells:
             return None
         ids = self._alphabet.ids.astype(np.int64)
         short = 2 * max(len(self.tokens[id]) for id in ids) <= goal.max_token_bytes
         fit = len(ids) ** 2 + 2 * goal.symbols <= capacity.pairs
         return (ids[:, None] << ID_BITS | ids).ravel() if short and fit else None
 
-    def _merge_directly(self, ranked: Ranked, goal: Goal) -> list[Merge]:
+    def _merge_directly(self, ranked: Ranked, goal: Goal) -> Learned:
         """The best pair needs no learner, so a round advances even where its fragments do not fit."""
         for pair, count in zip(map(int, ranked.pairs), map(int, ranked.counts), strict=True):
             if goal.allows(spell(self.tokens, pair)):
-                return [Merge(pair >> ID_BITS, pair & ID_MASK, count)]
-        return []
+                return np.array([[pair >> ID_BITS, pair & ID_MASK, count]])
+        return NO_MERGES
 
     def _rank(self, goal: Goal, keep: int) -> tuple[Ranked, bool]:
         """Bring the table up to date. Return its best pairs in order, and whether no others count."""
-        folder, first = self._new_folder(), len(self.tokens) - len(self.merges) + self._applied
-        lengths = np.array([*map(len, self.tokens)], np.int32)
-        unseen = [
-            (left, right, new) for new, (left, right, _) in enumerate(self.merges[self._applied :], first)
-        ]
-        merges = np.array(unseen, np.int32).reshape(-1, 3)
+        folder, lengths = self._new_folder(), np.array([*map(len, self.tokens)], np.int32)
+        merges = merge_rows(self.merges[self._applied :], len(self.tokens))
         text = np.frombuffer(b"".join(self.tokens if goal.scripts else ()), np.uint8)
         shapes = goal.shapes(self.tokens)
         known = passes.save_arrays(
@@ -148,7 +146,9 @@ class Rounds:
         other = ROW_BYTES * self.longest + 64 * len(merges) + 40 * len(lengths) + len(text)
         buckets = min(buckets_for(keep), LEAST_BYTES // 8)  # they take the place of a task's table
         sieve = OPEN
-        if unseen or min(_cells(self.table), len(lengths) ** 2) > 8 * buckets:  # fewer pairs need no sieve
+        if (
+            len(merges) or min(_cells(self.table), len(lengths) ** 2) > 8 * buckets
+        ):  # fewer pairs need no sieve
             totals = self._apply_merges(folder, known, buckets, other)
             if not goal.scripts:  # the best pairs in those may be far down the whole ranking
                 sieve = sieve_of(totals, keep + 1, goal.min_frequency)
@@ -233,16 +233,16 @@ class Rounds:
         """The length of the table's longest row."""
         return max(file.longest for file in self.table)
 
-    def _add(self, merges: list[Merge]) -> None:
-        room = MAX_VOCAB_BYTES - sum(map(len, self.tokens))
-        for left, right, _ in merges:
-            self.tokens.append(self.tokens[left] + self.tokens[right])
-            if (room := room - len(self.tokens[-1])) < 0:
+    def _add(self, merges: Learned) -> None:
+        tokens, room = self.tokens, MAX_VOCAB_BYTES - sum(map(len, self.tokens))
+        for left, right in zip(*merges.T[:2].tolist(), strict=True):
+            tokens.append(token := tokens[left] + tokens[right])
+            if (room := room - len(token)) < 0:
                 raise BpeError(
                     f"The tokens come to over {MAX_VOCAB_BYTES:,} bytes, as they do when long chunks repeat. "
                     "Limit their length with --max-token-bytes."
                 )
-        self.merges += merges
+        self.merges = np.vstack([self.merges, merges])
 
     def _new_folder(self) -> Path:
         """Never one that was used before, where a killed job's tasks might still be writing."""
@@ -256,7 +256,7 @@ class Rounds:
         """Write the checkpoint, and delete every folder that it does not need."""
         table = [(str(file.path.relative_to(self._folder)), *file[1:]) for file in self.table]
         progress = self.distinct, self.rounds, self._applied, self._depth, self.exhausted
-        merges = " ".join(map(str, chain.from_iterable(self.merges)))
+        merges = " ".join(map(str, self.merges.ravel().tolist()))
         write_sealed(self._checkpoint, {"table": table, "progress": progress, "merges": merges})
         for folder in {*self._folder.glob("pass-*")} - {also, *(file.path.parent for file in self.table)}:
             shutil.rmtree(folder, ignore_errors=True)
@@ -269,8 +269,7 @@ class Rounds:
             return
         self.table = table
         self.distinct, self.rounds, self._applied, self._depth, self.exhausted = saved["progress"]
-        numbers = np.array(saved["merges"].split(), np.int64).reshape(-1, 3)
-        self._add([Merge(*merge) for merge in numbers.tolist()])
+        self._add(np.array(saved["merges"].split(), np.int64).reshape(-1, 3))
         log.info("Resuming after round %d, with %d merges.", self.rounds, len(self.merges))
 
 
