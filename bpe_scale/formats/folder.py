@@ -33,7 +33,16 @@ from bpe_scale.formats.transformers.config import (
 )
 from bpe_scale.model.model import Model
 from bpe_scale.store.buckets import StoredPath
-from bpe_scale.store.files import explained, file_checksum, fingerprint, json_bytes, read_json, sealed
+from bpe_scale.store.files import (
+    SEAL,
+    checksum,
+    explained,
+    file_checksum,
+    fingerprint,
+    json_bytes,
+    read_json,
+    sealed,
+)
 from bpe_scale.store.outputs import Format
 from bpe_scale.store.tokenizer_outputs import TokenizerOutput, checksums_of, has_unfinished_save
 
@@ -88,11 +97,8 @@ def save_folder(
         "roles": metadata.roles(model),
         **({"config": model.metadata.config} if model.metadata.config else {}),
         **metadata.around(model),
-        "counts": [*map(int, model.counts)],
+        "counts": [*model.counts],
     }
-    members = ",\n".join(
-        f" {json.dumps(name)}: {json.dumps(value)}" for name, value in sealed(manifest).items()
-    )
     output = TokenizerOutput(folder, FORMAT, fingerprint(checksums))
     with output.locked():
         old = _intact_manifest(output)
@@ -100,9 +106,16 @@ def save_folder(
         if old and same and not facts:
             output.clear(keep={*old["files"]})
             return  # the same model, and the manifest that is there says more about it
-        output.save(files, f"{{\n{members}\n}}\n".encode(), overwrite)
+        output.save(files, _sealed_lines(manifest), overwrite)
     if model.metadata.left_out:
         log.warning("%s leaves out %s.", folder, ", ".join(model.metadata.left_out))
+
+
+def _sealed_lines(manifest: dict[str, Any]) -> bytes:
+    """`sealed(manifest)` as JSON, a member on each line. The counts are long, so each is dumped only once."""
+    members = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in manifest.items()]
+    seal = checksum(f"{{{', '.join(members)}}}".encode())
+    return ("{\n " + ",\n ".join([*members, f'"{SEAL}": "{seal}"']) + "\n}\n").encode()
 
 
 def read_folder(folder: StoredPath, content_checksum: str, read: Callable[[Config], Model]) -> Model:

@@ -15,6 +15,7 @@ from bpe_scale.errors import BpeError
 from bpe_scale.forks import imported
 from bpe_scale.formats.checks import Converted, family_of, field, shown
 from bpe_scale.formats.hf.bpe import spell_vocabulary
+from bpe_scale.formats.hf.entries import texts_of
 from bpe_scale.formats.transformers.metadata import eos_of
 from bpe_scale.model.model import Model
 from bpe_scale.splitting.patterns import name_of
@@ -42,7 +43,7 @@ def convert(model: Model, out: StoredPath) -> Converted:
     if model.before not in ((), (bos,)) or model.after not in ((), (eos,)):
         raise _refusal("puts only the BOS before a text and only the EOS after it")
 
-    texts = spell_vocabulary(model)
+    texts = texts_of(spell_vocabulary(model))
     types = [gguf.TokenType.NORMAL if text else gguf.TokenType.UNUSED for text in texts]
     for token in model.rules.added:
         types[token.id] = gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED

@@ -10,6 +10,7 @@ from bpe_scale.formats import sidecar
 from bpe_scale.formats.checks import RESTORE, about, check_ids, field, read_content, shown
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.hf.bpe import read_vocabulary, spell_vocabulary
+from bpe_scale.formats.hf.entries import texts_of
 from bpe_scale.formats.hf.vocabulary import added_tokens_decoder
 from bpe_scale.formats.transformers import metadata
 from bpe_scale.formats.transformers.config import Config, read_config
@@ -61,7 +62,7 @@ def write(model: Model) -> dict[str, bytes]:
             f"No merges lead to the token {shown(model.tokens[lost[0]])}, and this format has no "
             "ignore_merges, so ids would change. Use --to hf."
         )
-    texts = spell_vocabulary(model)
+    texts = texts_of(spell_vocabulary(model))
     lines = [f"{texts[left]} {texts[right]}\n" for left, right, _ in model.merges.tolist()]
     if any(line.startswith(_HEADER) for line in lines):
         raise BpeError(

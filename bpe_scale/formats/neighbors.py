@@ -5,7 +5,6 @@ The rules are those of transformers 5. Such a file belongs to the user, so it is
 
 from contextlib import suppress
 
-from bpe_scale.encoding.ranks import unreachable_tokens
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import imported
 from bpe_scale.formats.checks import field
@@ -83,7 +82,7 @@ def _has_steps(model: Model, pattern: str, nfc: bool) -> bool:
         and (rules.nfc, rules.prefix_space) == (nfc, None)
         and not rules.byte_patterns
         and model.added_id(END_OF_TEXT) is not None  # the class would add it
-        and not (model.ignore_merges and unreachable_tokens(model))
+        and not (model.ignore_merges and imported("bpe_scale.encoding.ranks").unreachable_tokens(model))
     )
 
 

@@ -39,6 +39,7 @@ from bpe_scale.formats.checks import (
 )
 from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.formats.hf.characters import character_model, spell_vocabulary
+from bpe_scale.formats.hf.entries import texts_of
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.formats.transformers.metadata import eos_of
 from bpe_scale.model.model import Model, merge_ranks, ties_of
@@ -210,7 +211,7 @@ def convert(model: Model, out: StoredPath) -> Converted:
                 f"The model's config adds {shown(added)}, which its .model lacks. Use Tokenizer.save."
             )
         return {out: family.content}, None
-    spelled = spell_vocabulary(model)
+    spelled = texts_of(spell_vocabulary(model))
     texts = [text for text in spelled if text]
     odd = [t.text for t in model.rules.added if t.lstrip or t.rstrip or t.single_word or " " in t.text]
     if odd or family.plain_bytes or len(texts) < len(spelled):

@@ -1,7 +1,7 @@
 """Byte-level BPE, as in GPT-2, Llama 3 and Qwen: a chunk's first symbols are its bytes."""
 
 import codecs
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,11 +39,6 @@ _BYTES = {character: byte for byte, character in enumerate(ALPHABET)}
 def spell(token: bytes) -> str:
     """GPT-2's spelling of bytes as visible characters: b" world" is "Ġworld"."""
     return codecs.charmap_decode(token, "strict", ALPHABET)[0]
-
-
-def spell_all(tokens: Iterable[bytes | None]) -> list[str | None]:
-    decode = codecs.charmap_decode  # a call of `spell` for each token would double the time
-    return [None if token is None else decode(token, "strict", ALPHABET)[0] for token in tokens]
 
 
 def unspell(text: str) -> bytes | None:

@@ -1,22 +1,22 @@
 """Byte-level BPE in a tokenizer.json. GPT-2's two files and GGUF spell their tokens in the same way."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from bpe_scale.encoding.families.byte_bpe import ByteBPE, spell_all, unspell
+from bpe_scale.encoding.families.byte_bpe import ByteBPE, unspell
 from bpe_scale.errors import BpeError
 from bpe_scale.formats.checks import UnsupportedModel, field, ordinary_mask, placed, shown
-from bpe_scale.formats.hf.entries import entries_by_id, text_of, unspelled
+from bpe_scale.formats.hf.entries import entries_by_id, repeated, spelled, text_of, unspelled
 from bpe_scale.formats.hf.scan import ScannedMerges
 from bpe_scale.formats.hf.steps import read_steps, write_steps
 from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
+from bpe_scale.native.strings import ByteStrings
 from bpe_scale.splitting.alphabet import ALPHABET
 from bpe_scale.splitting.patterns import NAMED
 
@@ -45,7 +45,7 @@ def read_vocabulary(
 ) -> Model:
     """An added token that is in `vocab` has its id from there."""
     entries = entries_by_id(vocab)
-    spelled, others = unspelled(entries, {character: byte for byte, character in enumerate(ALPHABET)})
+    tokens, others = unspelled(entries, {character: byte for byte, character in enumerate(ALPHABET)})
     byte_ids = np.array([vocab.get(character, -1) for character in ALPHABET], np.int32)
     if byte_ids.max() < 0:
         raise BpeError("Its vocabulary holds no single byte. Give a byte-level BPE model.")
@@ -71,32 +71,30 @@ def read_vocabulary(
             plain[token.id], freed[token.id] = token.text, None
     if ignore_merges:
         _check_whole_chunks(plain, vocab, rules)
-    tokens = placed(spelled.replaced(freed), plain)
+    tokens = placed(tokens.replaced(freed), plain)
     return Model(tokens, byte_ids, rows, rules, ignore_merges, family=ByteBPE())
 
 
-def spell_vocabulary(model: Model) -> list[str | None]:
+def spell_vocabulary(model: Model) -> ByteStrings:
     """The entry for each id. Added tokens are listed too: `tokenizers` would renumber any after a gap."""
-    texts = spell_all(model.tokens)
-    ordinary = ordinary_mask(len(texts), model.byte_ids, model.merges)
+    entries = spelled(model.tokens, dict(enumerate(ALPHABET)))
+    ordinary = ordinary_mask(len(entries), model.byte_ids, model.merges)
     for token in model.rules.added:
-        if not ordinary[token.id]:
-            texts[token.id] = token.text
-        elif texts[token.id] != token.text:
+        if ordinary[token.id] and entries[token.id] != token.text.encode():
             raise BpeError(collision(token.text))
-    if len(entries := {*filter(None, texts)}) + texts.count(None) + ("" in texts) < len(texts):
-        raise _repeated(model, texts)
+    plain = {token.id: token.text for token in model.rules.added if not ordinary[token.id]}
+    entries = entries.replaced({id: text.encode() for id, text in plain.items()})
+    if text := repeated(entries):
+        raise _repeated(model, entries, text)
     if model.ignore_merges:
-        plain = {token.id: token.text for token in model.rules.added if not ordinary[token.id]}
-        _check_whole_chunks(plain, entries, model.rules)
-    return texts
+        _check_whole_chunks(plain, {*plain.values()}, model.rules)
+    return entries
 
 
-def _repeated(model: Model, texts: list[str | None]) -> BpeError:
-    text = next(text for text, count in Counter(filter(None, texts)).items() if count > 1)
+def _repeated(model: Model, entries: ByteStrings, text: str) -> BpeError:
     if any(token.text == text for token in model.rules.added):
         return BpeError(collision(text))
-    first, second, *_ = (id for id, other in enumerate(texts) if other == text)
+    first, second, *_ = (id for id, other in enumerate(entries) if other == text.encode())
     return BpeError(
         f"Tokens {first} and {second} are both {shown(model.tokens[first])}, and this format has "
         "one id for each spelling. Keep the model in the format that it came in."

@@ -1,7 +1,6 @@
 """A character BPE model in a tokenizer.json: its steps and its vocabulary."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +17,7 @@ from bpe_scale.formats.checks import (
     placed,
     shown,
 )
-from bpe_scale.formats.hf.entries import entries_by_id, text_of, unspelled
+from bpe_scale.formats.hf.entries import entries_by_id, repeated, spelled, text_of, unspelled
 from bpe_scale.formats.hf.steps import flattened
 from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows
 from bpe_scale.formats.transformers import metadata
@@ -131,11 +130,11 @@ def write_json(model: Model) -> bytes:
     return bpe_json(model, steps, spell_vocabulary(model), options)
 
 
-def spell_vocabulary(model: Model) -> list[str | None]:
+def spell_vocabulary(model: Model) -> ByteStrings:
     """The entry for each id, added tokens included."""
-    texts = [(token and model.family.spell(model, id)) or None for id, token in enumerate(model.tokens)]
-    for added in model.rules.added:
-        texts[added.id] = added.text
-    if repeated := [text for text, count in Counter(filter(None, texts)).items() if count > 1]:
-        raise BpeError(f"Two tokens are spelled {shown(repeated[0])}, and this format has one id for each.")
-    return texts
+    texts = {id: model.family.spell(model, id) for id in model.byte_ids.tolist()}
+    texts |= {token.id: token.text for token in model.rules.added}
+    entries = spelled(model.tokens, {ord(" "): MARK}).replaced({id: texts[id].encode() for id in texts})
+    if text := repeated(entries):
+        raise BpeError(f"Two tokens are spelled {shown(text)}, and this format has one id for each.")
+    return entries

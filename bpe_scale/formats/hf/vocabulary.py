@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bpe_scale.errors import BpeError
 from bpe_scale.formats.checks import RESTORE, UnsupportedModel, check_ids, field, pair_keys, shown
+from bpe_scale.formats.hf.entries import escaped, laid_out, texts_of
 from bpe_scale.formats.hf.scan import ScannedMerges, ScannedVocab
 from bpe_scale.formats.hf.steps import write_post_processor
 from bpe_scale.formats.transformers.config import FLAGS, stated_in_full
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken
 from bpe_scale.native.kernels import I32
+from bpe_scale.native.strings import GAP, ByteStrings
 
 _OPTIONS = {
     "type": "BPE",
@@ -108,21 +109,16 @@ def first_members(added: Sequence[AddedToken]) -> dict[str, Any]:
     return {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added_entries(added)}
 
 
-def bpe_json(
-    model: Model, steps: dict[str, Any], texts: Sequence[str | None], options: dict[str, Any]
-) -> bytes:
+def bpe_json(model: Model, steps: dict[str, Any], entries: ByteStrings, options: dict[str, Any]) -> bytes:
     """One token or merge a line, in the order of ids, so that two files compare well."""
-    outer = first_members(model.rules.added) | steps | {"post_processor": write_post_processor(model, texts)}
+    outer = first_members(model.rules.added) | steps
+    if model.metadata.post_processor is not None or model.before or model.after:
+        outer["post_processor"] = write_post_processor(model, texts_of(entries))
     bpe = _OPTIONS | {"ignore_merges": model.ignore_merges} | options
     head = json.dumps(outer | {"model": bpe}, indent=2, ensure_ascii=False).removesuffix("\n  }\n}").encode()
-    listed = json.dumps([*texts], ensure_ascii=False, separators=("\n", ":")).encode()
-    quoted = np.array(listed[1:-1].split(b"\n"), object)
-    ids = np.flatnonzero(quoted != b"null")
-    vocab = _lines(b"%b: %d", np.column_stack([quoted[ids], ids]))
-    merges = _lines(b"[%b, %b]", quoted[model.merges[:, :2]])
-    return b'%b,\n    "vocab": {%b\n    },\n    "merges": [%b\n    ]\n  }\n}\n' % (head, vocab, merges)
-
-
-def _lines(layout: bytes, rows: NDArray[Any]) -> bytes:
-    """Formatting all rows at once, and as bytes, saves a third of the time to write a model."""
-    return b",".join([b"\n      " + layout] * len(rows)) % (*rows.ravel().tolist(),)
+    entries, ids = escaped(entries), np.flatnonzero(entries.sizes != GAP).astype(np.int32)
+    vocab = laid_out(b'\n      "$": #,', entries, ids.repeat(2))[:-1]
+    merges = laid_out(b'\n      ["$", "$"],', entries, model.merges[:, :2])[:-1]
+    return b"".join(
+        (head, b',\n    "vocab": {', vocab, b'\n    },\n    "merges": [', merges, b"\n    ]\n  }\n}\n")
+    )
