@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bpe_scale.encoding.families.char_bpe import BYTE_TOKENS, CODE_POINTS, CharBPE, alphabet
+from bpe_scale.encoding.families.char_bpe import BYTE_TOKENS, CharBPE, alphabet
 from bpe_scale.encoding.families.sentencepiece import (
     BYTE,
     CONTROL,
@@ -21,7 +21,7 @@ from bpe_scale.encoding.families.sentencepiece import (
     UNUSED,
     USER_DEFINED,
     SentencePiece,
-    sentencepiece_library,
+    model_classes,
 )
 from bpe_scale.encoding.merger import empty_merges, index_merges, merge_all
 from bpe_scale.encoding.ranks import LACKING, last_merges
@@ -57,8 +57,7 @@ log = logging.getLogger(__name__)
 
 def read(content: bytes, config: Config) -> Model:
     proto = _parse(content)
-    texts, kinds = [piece.piece for piece in proto.pieces], np.array([piece.type for piece in proto.pieces])
-    scores = np.array([piece.score for piece in proto.pieces])
+    texts, kinds, scores = _columns(proto)
     check_ids([len(texts) - 1])
     check_lengths(texts)
     vocab = {text: id for id, text in enumerate(texts)}
@@ -68,15 +67,15 @@ def read(content: bytes, config: Config) -> Model:
     if not sound or not whole or (kinds == UNKNOWN).sum() != 1:
         raise BpeError(f"Its pieces are repeated, missing or damaged. {RESTORE}")
 
+    ids = np.flatnonzero((kinds == UNKNOWN) | (kinds == CONTROL) | (kinds == USER_DEFINED))
     own = [
         AddedToken(texts[id], id, special=kind != USER_DEFINED, normalized=kind == USER_DEFINED)
-        for id, kind in enumerate(kinds.tolist())
-        if kind in (UNKNOWN, CONTROL, USER_DEFINED)
+        for id, kind in zip(ids.tolist(), kinds[ids].tolist(), strict=True)
     ]
     rules = Rules(added=config.complete(own, vocab), metaspace="replace")
     try:
         _check_implemented(proto, kinds, own)
-        merges, ties = _merges(texts, vocab, np.flatnonzero(kinds == NORMAL), scores)
+        merges, ties = _merges(texts, np.flatnonzero(kinds == NORMAL), scores)
     except UnsupportedModel as lack:
         model = _for_library(content, texts, own, rules.added, lack.what)
     else:
@@ -102,12 +101,22 @@ def check_class(config: Config, path: StoredPath) -> None:
 
 
 def _parse(content: bytes) -> Any:
-    classes = sentencepiece_library().sentencepiece_model_pb2
+    classes = model_classes()
     with suppress(imported("google.protobuf.message").DecodeError):
         proto = classes.ModelProto.FromString(content)
         if proto.pieces and proto.HasField("normalizer_spec"):
             return proto
     raise BpeError(f"It is not a whole SentencePiece model. {RESTORE}")
+
+
+def _columns(proto: Any) -> tuple[list[str], I64, Any]:
+    """The pieces' texts, types and scores. Each pass over the pieces makes an object of each, so make one."""
+    texts, kinds, scores = [], bytearray(), []
+    for piece in proto.pieces:
+        texts.append(piece.piece)
+        kinds.append(piece.type)
+        scores.append(piece.score)
+    return texts, np.array(kinds, np.int64), np.array(scores, np.float64)
 
 
 def _check_implemented(proto: Any, kinds: I64, added: list[AddedToken]) -> None:
@@ -141,9 +150,11 @@ def _for_library(
     return Model(tokens, np.zeros(256, np.int32), np.zeros((0, 3), np.int32), Rules((), added), family=family)
 
 
-def _merges(texts: list[str], vocab: dict[str, int], normal: I64, scores: Any) -> tuple[I32, tuple[int, ...]]:
+def _merges(texts: list[str], normal: I64, scores: Any) -> tuple[I32, tuple[int, ...]]:
     """The merges in order, and those of them that are tied with the one before."""
-    symbols, offsets = _as_symbols([texts[id] for id in normal.tolist()], vocab)
+    lengths = np.fromiter(map(len, texts), np.int32, len(texts))
+    characters = {texts[id]: id for id in np.flatnonzero(lengths == 1).tolist()}
+    symbols, offsets = _as_symbols(texts, lengths, normal, characters)
     if (symbols == LACKING).any():
         odd = texts[normal[offsets.searchsorted(np.argmax(symbols == LACKING), "right") - 1]]
         raise UnsupportedModel(f"The piece {shown(odd)}, not all of whose characters are pieces,")
@@ -152,36 +163,33 @@ def _merges(texts: list[str], vocab: dict[str, int], normal: I64, scores: Any) -
     merges = last_merges(
         empty_merges(ranks[longer], longer), symbols, offsets, normal, lambda m: ranks[m[:, 2]]
     )
-    lengths = np.array([*map(len, texts)])
     merges = merges[np.lexsort((-lengths[merges[:, 2]], ranks[merges[:, 2]]))]
-    ties = ties_of(ranks[merges[:, 2]])
-    return merges, () if _only_spaces_tie(texts, merges, ties) else ties
+    ranks = ranks[merges[:, 2]]
+    return merges, () if _only_spaces_tie(texts, merges, ranks) else ties_of(ranks)
 
 
-def _as_symbols(pieces: list[str], vocab: dict[str, int]) -> tuple[U32, I32]:
-    """The ids of the pieces' characters, and where each piece's start."""
-    ids, single = np.full(CODE_POINTS, LACKING, np.uint32), [text for text in vocab if len(text) == 1]
-    ids[[*map(ord, single)]] = [vocab[text] for text in single]
-    points = np.frombuffer("".join(pieces).encode("utf-32-le"), "<u4")
-    return ids[points], np.cumsum([0, *map(len, pieces)], dtype=np.int32)
+def _as_symbols(texts: list[str], lengths: I32, chosen: I64, characters: dict[str, int]) -> tuple[U32, I32]:
+    """The ids of the chosen pieces' characters, and where each piece's start."""
+    points = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")
+    points = points[np.isin(np.arange(len(texts)), chosen).repeat(lengths)]
+    ids = np.full(ord(max(characters, default="\0")) + 2, LACKING, np.uint32)
+    ids[[*map(ord, characters)]] = [*characters.values()]
+    return ids.take(points, mode="clip"), np.cumsum(np.r_[0, lengths[chosen]], dtype=np.int32)
 
 
-def _only_spaces_tie(texts: list[str], merges: I32, ties: tuple[int, ...]) -> bool:
+def _only_spaces_tie(texts: list[str], merges: I32, ranks: I64) -> bool:
     """Llama 2 and Mistral give all runs of ▁ one score. Taking the longest first then does the same."""
-    made = [texts[id] for id in merges[:, 2].tolist()]
-    runs = {text for text in made if 2 * MARK in text}
-    if (
-        not ties
-        or any(text.strip(MARK) for text in runs)
-        or not all({made[i - 1], made[i]} <= runs for i in ties)
-    ):
+    double = 2 * MARK
+    in_runs = np.array([double in text for text in texts], bool)[merges[:, 2]]
+    runs, is_tied = [texts[id] for id in merges[in_runs, 2].tolist()], np.bincount(ranks)[ranks] > 1
+    if not is_tied.any() or not in_runs[is_tied].all() or any(text.strip(MARK) for text in runs):
         return False
     lengths = range(min(8 * max(map(len, runs)), 1024))
     results: list[list[int]] = []
-    for tied in (ties, ()):
+    for tied in (ties_of(ranks[in_runs]), ()):
         offsets = np.cumsum(lengths, dtype=np.int32)
         symbols = np.full(offsets[-1] + 1, texts.index(MARK), np.uint32)
-        merge_all(index_merges(merges, len(texts), tied), symbols, offsets)
+        merge_all(index_merges(merges[in_runs], len(texts), tied), symbols, offsets)
         results.append(symbols[: offsets[-1]].tolist())
     return results[0] == results[1]
 
@@ -223,7 +231,7 @@ def convert(model: Model, out: StoredPath) -> Converted:
         kinds[token.id] = CONTROL if token.special else USER_DEFINED
     scores = _scores(model, texts, kinds)
     _check_fixed_rules(model.rules)
-    proto, note = sentencepiece_library().sentencepiece_model_pb2.ModelProto(), None
+    proto, note = model_classes().ModelProto(), None
     for text, score, kind in zip(texts, scores.tolist(), kinds.tolist(), strict=True):
         proto.pieces.add(piece=text, score=score, type=kind)
     if family.unknown not in texts:
@@ -260,7 +268,7 @@ def _scores(model: Model, texts: list[str], kinds: I64) -> Any:
 
     normal = np.flatnonzero(kinds == NORMAL)
     characters = {text.replace(" ", MARK): id for text, id in alphabet(model).items()}
-    symbols, offsets = _as_symbols([texts[id] for id in normal], characters)
+    symbols, offsets = _as_symbols(texts, np.array([*map(len, texts)]), normal, characters)
     last_merges(empty_merges(ranks, model.merges[:, 2]), symbols, offsets, normal, rank)
     return scores
 

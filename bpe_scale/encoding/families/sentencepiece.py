@@ -4,7 +4,10 @@ That library never looks for control pieces in text, and decodes them to nothing
 special tokens, and the library encodes each stretch of text between them.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 from bpe_scale.encoding.families.tokenizers_backend import (
@@ -20,17 +23,27 @@ from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.splitting.chunks import ORDINARY, Chunks
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # the types of piece
+_IF_MISSING = (
+    "A SentencePiece model needs the extra `sentencepiece`. Install it: pip install sentencepiece protobuf"
+)
 
 
 def sentencepiece_library() -> Any:
     """The package, with its protobuf classes."""
-    if_missing = (
-        "A SentencePiece model needs the extra `sentencepiece`. "
-        "Install it: pip install sentencepiece protobuf"
-    )
     for classes in ("sentencepiece_model_pb2", "sentencepiece_pb2"):
-        imported(f"sentencepiece.{classes}", if_missing)
-    return imported("sentencepiece", if_missing)
+        imported(f"sentencepiece.{classes}", _IF_MISSING)
+    return imported("sentencepiece", _IF_MISSING)
+
+
+def model_classes() -> Any:
+    """The package's protobuf classes for a .model file, without the rest of it, which is slow to import."""
+    with no_fork(), suppress(ImportError):
+        package = find_spec("sentencepiece")
+        folders = (package and package.submodule_search_locations) or []
+        if (spec := PathFinder.find_spec("sentencepiece_model_pb2", folders)) and spec.loader:
+            spec.loader.exec_module(classes := module_from_spec(spec))
+            return classes
+    return sentencepiece_library().sentencepiece_model_pb2
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A character BPE model in a tokenizer.json: its steps and its vocabulary."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -89,11 +90,9 @@ def character_model(
     if in_merges[fallback].any() or "" in vocab or {*BYTE_TOKENS} & {t.text for t in rules.added}:
         raise UnsupportedModel("An empty token, or a byte token that merges or is an added token,")
     _check_spaces_and_characters(entries, vocab, rules)
-    try:
-        entries.data.decode()
-    except UnicodeDecodeError as error:
-        entry = entries[entries.offsets.searchsorted(error.start, "right") - 1]
-        raise lone_surrogate(text_of(entry).replace(MARK, " ")) from None
+    if surrogate := re.search(rb"\xed[\xa0-\xbf]", entries.data):
+        entry = entries[entries.offsets.searchsorted(surrogate.start(), "right") - 1]
+        raise lone_surrogate(text_of(entry).replace(MARK, " "))
     tokens, _ = unspelled(entries, {MARK: ord(" ")})
     tokens = tokens.replaced({id: bytes([byte]) for byte, id in enumerate(byte_ids.tolist())})
     tokens = placed(tokens, {t.id: t.text.replace(MARK, " ") for t in rules.added if t.text not in vocab})

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bpe_scale.documents.batch import Batch
+from bpe_scale.documents.validity import is_utf8
 from bpe_scale.native.kernels import I32, I64, U8, inline, kernel
 from bpe_scale.native.records import allocate, record
 from bpe_scale.native.strings import ByteStrings
@@ -141,11 +143,7 @@ def _resolved(entries: Strings, ids: I64, parts: Strings) -> tuple[ScannedVocab,
     texts = ByteStrings(entries.data[: offsets[-1]].tobytes(), np.diff(offsets))
     if texts.sizes.min() == 0 or texts.sizes.max() > MAX_TOKEN_BYTES or np.bincount(ids).max() > 1:
         return None
-    try:
-        texts.data.decode()
-    except UnicodeDecodeError:
-        return None
-    if (entries.data[offsets[:-1]] >> 6 == 2).any():  # an entry starts inside a character
+    if not is_utf8(Batch(entries.data[: offsets[-1]], offsets.astype(np.int64))):
         return None
     table = new_table(2 << (len(ids) - 1).bit_length(), len(texts.data))
     add_rows(table, new_keys(), Rows(entries.data, offsets, ids), 0)

@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -11,6 +13,7 @@ from sentencepiece import SentencePieceProcessor
 
 from bpe_scale import BpeError, TokenDataset, Tokenizer, convert_tokenizer, encode_shards, evaluate_tokenizers
 from bpe_scale.encoding.families.tokenizers_backend import TokenizersBackend
+from bpe_scale.formats.hf import tokenizer_json
 from bpe_scale.splitting.splitter import Splitter
 from bpe_scale.tokenizer.tokenizer import model_of
 from tests import reference
@@ -224,3 +227,29 @@ def test_a_damaged_file_is_refused_or_is_a_model_that_works(tmp_path_factory, as
         text = ours.decode(ours.encode("ab a é"))
         # Without "byte_fallback", say, it is a sound model of another kind.
         assert text.strip() == "ab a é" or isinstance(model_of(ours).family, TokenizersBackend)
+
+
+def test_a_model_file_loads_without_the_library_and_leaves_it_usable(mistral_file):
+    program = """
+import sys, bpe_scale
+bpe_scale.Tokenizer.load(sys.argv[1])
+assert "sentencepiece" not in sys.modules
+import sentencepiece.sentencepiece_model_pb2
+assert sentencepiece.sentencepiece_model_pb2.ModelProto.FromString(open(sys.argv[1], "rb").read()).pieces
+"""
+    subprocess.run([sys.executable, "-c", program, mistral_file(V1)], check=True)
+
+
+@pytest.mark.parametrize("package", ["sentencepiece", "google.protobuf"])
+def test_without_the_extra_the_error_names_it(package, mistral_file):
+    program = f"import sys, bpe_scale; sys.modules[{package!r}] = None; bpe_scale.Tokenizer.load(sys.argv[1])"
+    done = subprocess.run([sys.executable, "-c", program, mistral_file(V1)], capture_output=True)
+    assert b"pip install sentencepiece protobuf" in done.stderr
+
+
+def test_an_entry_with_a_lone_surrogate_is_refused(mistral_file):
+    model = Tokenizer.load(mistral_file(V1))._model
+    document = json.loads(tokenizer_json.write_tokenizer(model))
+    document["model"]["vocab"] |= {"\ud7ff": 32000, "▁\udfff": 32001}
+    with pytest.raises(BpeError, match=r"' \\udfff' holds a lone surrogate"):
+        tokenizer_json.read_tokenizer(document)
