@@ -1,5 +1,7 @@
 """`bpe-scale NAME ...` is `python -m bpe_scale NAME ...`, and also `python -m bpe_scale.NAME ...`."""
 
+import atexit
+import os
 import re
 import sys
 from argparse import ArgumentParser
@@ -20,6 +22,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return COMMANDS[name](words[1:], alone=argv is None)
 
 
+def run() -> int:
+    """For a process that is this command. After a success it ends without taking its modules apart.
+
+    That would take 15 ms. Exit handlers run from the last to the first, so those of libraries still run.
+    """
+    atexit.register(os._exit, 0)
+    status = 1
+    try:
+        status = main()
+    finally:
+        if status:
+            atexit.unregister(os._exit)
+    return status
+
+
 def _parser() -> Parser:
     parser = Parser("bpe-scale", DESCRIPTION, EXAMPLE)
     parser.add_argument("--version", action="version", version=VERSION)
@@ -34,4 +51,5 @@ def _parser() -> Parser:
 if __name__ == "__main__":
     if __spec__ and (name := __spec__.name.removeprefix("bpe_scale.")) in COMMANDS:
         sys.argv.insert(1, name)
-    sys.exit(main())
+    is_whole_process = " ".join(sys.orig_argv[1:3]).startswith("-m bpe_scale")  # and not inside a profiler
+    sys.exit(run() if is_whole_process else main())
