@@ -25,13 +25,17 @@ def advance(amount: int) -> None:
         report(amount)
 
 
+def unwatched(amount: int) -> None:
+    """The `Advance` of a step that shows no bar. A worker need not send it anything."""
+
+
 @contextmanager
 def progress_bar(label: str, total: int, quiet: bool = False, unit: str = "B") -> Iterator[Advance]:
     """A long step: it shows a bar if standard error is a terminal, and logs its time."""
     began = time.perf_counter()
     log.debug("Phase %s begins.", label)
     if quiet or not (sys.stderr and sys.stderr.isatty()):
-        yield lambda _: None
+        yield unwatched
     else:
         columns = 0
         with suppress(OSError):

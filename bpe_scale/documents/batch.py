@@ -3,6 +3,7 @@
 The documents "ab", "" and "cde" are the data "abcde" with the offsets [0, 2, 2, 5].
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -78,9 +79,9 @@ def offsets_of(lengths: Any) -> I64:
 
 def spans(offsets: I64) -> Iterator[tuple[int, int]]:
     """The first document of each batch, and the one after its last."""
-    first, count = 0, len(offsets) - 1
+    first, count, ends = 0, len(offsets) - 1, offsets.data
     while first < count:
-        fitting = int(offsets.searchsorted(offsets[first] + BATCH_BYTES, "right")) - 1
+        fitting = bisect_right(ends, ends[first] + BATCH_BYTES, first) - 1
         last = min(max(fitting, first + 1), first + BATCH_DOCUMENTS)
         yield first, last
         first = last

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from bpe_scale.errors import BpeError
-from bpe_scale.progress import Advance
+from bpe_scale.progress import Advance, unwatched
 from bpe_scale.runner.calls import Call, CallQueue, picklable, run_call
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # forked workers share the loaded libraries
@@ -33,7 +33,8 @@ def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[A
     try:
         while queue.waiting or busy:
             while queue.waiting and len(busy) < workers:
-                pipe = next((pipe for pipe in processes if pipe not in busy), None) or _start(processes)
+                idle = next((pipe for pipe in processes if pipe not in busy), None)
+                pipe = idle or _start(processes, is_watched=advance is not unwatched)
                 busy[pipe] = queue.waiting.popleft()
                 _send(pipe, calls[busy[pipe]])
             # A dead worker's pipe stays open if another thread's child has inherited its end.
@@ -68,14 +69,14 @@ def run_in_pool(calls: Sequence[Call], workers: int, advance: Advance) -> list[A
     return queue.results
 
 
-def _start(processes: dict[Connection, Any]) -> Connection:
+def _start(processes: dict[Connection, Any], is_watched: bool) -> Connection:
     context: Any = multiprocessing.get_context(START_METHOD)
     # Until a worker has set its own handlers, a signal would raise the coordinator's exception in it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         ours, theirs = multiprocessing.Pipe()
         with theirs:
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            process = context.Process(target=_serve, args=(theirs, is_watched), daemon=True)
             process.start()
             processes[ours] = process
     except OSError as error:
@@ -107,16 +108,17 @@ def _receive(pipe: Connection) -> Any:
     return "death", None
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, is_watched: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    advance = (lambda amount: pipe.send(("progress", amount))) if is_watched else unwatched
     try:
         pipe.send(("started", None))
         while call := pipe.recv():
             try:
-                pipe.send(("result", run_call(call, lambda amount: pipe.send(("progress", amount)))))
+                pipe.send(("result", run_call(call, advance)))
             except Exception as error:
                 pipe.send(("error", picklable(error, call.name)))
     except (EOFError, OSError):

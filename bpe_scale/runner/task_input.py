@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from bpe_scale.corpus.formats.base import Others
 from bpe_scale.corpus.shards import Allowance
 from bpe_scale.corpus.tasks import Task, read_task
@@ -90,7 +92,7 @@ class TaskInput:
 def add_totals(totals: dict[str, int], batch: Batch) -> None:
     totals["documents"] += len(batch.offsets) - 1 - batch.continued
     totals["bytes"] += len(batch.data)
-    without_text = int((batch.offsets[1:] == batch.offsets[:-1]).sum())  # a skipped row has none either
+    without_text = int(np.count_nonzero(batch.offsets[1:] == batch.offsets[:-1]))  # skipped rows too
     totals["empty"] += without_text - batch.skipped - batch.left_out_count
     totals["skipped"] += batch.skipped
 

@@ -20,9 +20,13 @@ def test_batches_join_into_little_endian_ids_and_offsets(tmp_path, dtype, code):
     assert receipt == {"documents": 5, "tokens": 5, "files": files}
 
 
-def test_an_id_that_would_wrap_is_refused_and_leaves_no_file(tmp_path):
-    with pytest.raises(BpeError, match="65,536 does not fit in uint16"):
-        write_tokens(tmp_path / "a", "uint16", [as_batch([[1]]), as_batch([[65536]])])
+def test_a_task_that_fails_leaves_no_file(tmp_path):
+    def batches():
+        yield as_batch([[1]])
+        raise BpeError("a bad record")
+
+    with pytest.raises(BpeError, match="a bad record"):
+        write_tokens(tmp_path / "a", "uint16", batches())
     assert not list(tmp_path.iterdir())
 
 

@@ -60,7 +60,9 @@ class TableReader(Reader):
                 kept=(pa.record_batch(columns),) if kept else (),
             )
 
-        return self._all_checked(map(with_columns, self.text_batches(path)), kind)
+        texts = self.text_batches(path)
+        has_more = self.conditions or kept or labels
+        return self._all_checked(map(with_columns, texts) if has_more else texts, kind)
 
     def text_batches(self, path: FieldPath) -> Iterator[Batch]:
         return chain.from_iterable(map(array_batches, self._arrays(path)))

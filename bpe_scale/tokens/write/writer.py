@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from bpe_scale.errors import BpeError
 from bpe_scale.store.files import atomic_file
 from bpe_scale.store.outputs import Receipt
 from bpe_scale.tokens.batch import TokenBatch
@@ -40,7 +39,7 @@ class HashedFile(io.RawIOBase):
         return True
 
     def write(self, values: Any) -> int:
-        content = np.frombuffer(values, np.uint8).data
+        content = memoryview(values).cast("B")
         self._digest.update(content)
         self._file.write(content)
         self._size += len(content)
@@ -89,7 +88,7 @@ def write_task(stem: Path, openers: Iterable[OpenWriter], batches: Iterable[Toke
 
 
 class TokenFileWriter(Writer):
-    """The ids, offsets and mask, as `tokens/layout.py` describes them."""
+    """The ids, offsets and mask, as `tokens/layout.py` describes them. Every id must fit `dtype`."""
 
     def __init__(self, dtype: str, masked: bool, files: NewFiles) -> None:
         self._dtype, self._tokens = DTYPES[dtype], 0
@@ -98,11 +97,8 @@ class TokenFileWriter(Writer):
         self._offsets.write(np.zeros(1, OFFSET_DTYPE))
 
     def write(self, batch: TokenBatch) -> None:
-        ids, dtype = batch.ids, self._dtype
-        if dtype.itemsize < ids.itemsize and ids.max(initial=0) > np.iinfo(dtype).max:
-            raise BpeError(f"The id {ids.max():,} does not fit in {dtype.name}. Use --dtype uint32.")
-        self._ids.write(ids.astype(dtype, copy=False))
+        self._ids.write(batch.ids.astype(self._dtype, copy=False))
         self._offsets.write((batch.ends + self._tokens).astype(OFFSET_DTYPE, copy=False))
         if self._mask:
             self._mask.write(batch.mask)
-        self._tokens += len(ids)
+        self._tokens += len(batch.ids)

@@ -32,6 +32,7 @@ class TaskSplitter:
     def __init__(self, task_input: TaskInput, splitting: Splitting) -> None:
         self._input, self._splitting = task_input, splitting
         self._splitter, self._seen = splitter_for_task(splitting.rules, splitting.parse_special), CutWords()
+        self._lacks_bytes = splitting.byte_ids.min() < 0
 
     def split(self, batch: Batch) -> Chunks:
         """Documents with a byte that the model lacks are refused or skipped, unless it drops such bytes."""
@@ -42,7 +43,7 @@ class TaskSplitter:
 
     def encodable(self, batch: Batch) -> Batch:
         """That check alone, for a task that moves documents out of their batch before it splits them."""
-        takes_any_byte = self._splitting.byte_ids.min() >= 0 or self._splitting.drops_missing
+        takes_any_byte = not self._lacks_bytes or self._splitting.drops_missing
         return batch if takes_any_byte else self._checked(batch)[0]
 
     def receipt(self) -> Receipt:
@@ -51,7 +52,7 @@ class TaskSplitter:
 
     def _checked(self, batch: Batch) -> tuple[Batch, Chunks]:
         chunks, byte_ids = self._splitter.split(batch.data, batch.offsets), self._splitting.byte_ids
-        if count := len(missing.missing_places(byte_ids, chunks)):
+        if self._lacks_bytes and (count := len(missing.missing_places(byte_ids, chunks))):
             if not self._splitting.drops_missing:
                 return self._checked(self._input.skip_or_refuse(batch, missing.refusal(byte_ids, chunks)))
             self._input.dropped_bytes += count
