@@ -14,7 +14,7 @@ from bpe_scale.forks import no_fork
 from bpe_scale.progress import clear_bars
 
 HIDDEN_IF_ZERO = {"empty documents", "skipped records", "dropped bytes", "reused tasks"}
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -57,7 +57,9 @@ def terminal_logging(verbose: bool, quiet: bool) -> Iterator[None]:
 
 def printable(text: str, keep: str = "") -> str:
     """Spell out the characters that a terminal would obey, so that users' text stays text."""
-    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+    if text.isprintable():
+        return text
+    return re.sub(_CONTROL, lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def print_json(summary: Mapping[str, object]) -> None:

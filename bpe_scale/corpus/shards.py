@@ -21,7 +21,7 @@ from bpe_scale.store.paths import FileInfo
 
 PARTITION = re.compile(r"([\w%][\w%. -]*)=([^=]*)")
 NULLS = "__HIVE_DEFAULT_PARTITION__", "NULL"  # the second is DuckDB's
-INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 stays text, so that it keeps its zeros
+INTEGER = r"0|-?[1-9][0-9]{0,17}"  # 007 stays text, so that it keeps its zeros
 
 MIB = 1 << 20
 FORMATS = {  # by suffix
@@ -71,7 +71,7 @@ def partition_texts(path: str, root: str) -> dict[str, str | None]:
 def typed(files: Sequence[dict[str, str | None]]) -> list[tuple[PartitionColumn, ...]]:
     """Each file's columns, from its `partition_texts`."""
     pairs = {pair for texts in files for pair in texts.items()}
-    words = {name for name, text in pairs if text is not None and not INTEGER.fullmatch(text)}
+    words = {name for name, text in pairs if text is not None and not re.fullmatch(INTEGER, text)}
     columns = {(name, text): PartitionColumn(name, text, name not in words) for name, text in pairs}
     return [tuple(columns[pair] for pair in texts.items()) for texts in files]
 

@@ -1,6 +1,5 @@
 """Hand a model to workers: a scratch file that takes milliseconds, and one warm encoder in each of them."""
 
-import hashlib
 import io
 import pickle
 import threading
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from bpe_scale.encoding.encoder import Encoder, new_encoder
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import imported
 from bpe_scale.model.model import Model
 from bpe_scale.store.files import explained, write_atomically
 
@@ -83,7 +83,7 @@ def _pickled(model: Model) -> bytes:
 
 
 def _name_of(content: bytes) -> str:
-    return f"model-{hashlib.sha256(content).hexdigest()}.pickle"
+    return f"model-{imported('hashlib').sha256(content).hexdigest()}.pickle"
 
 
 def _read(path: Path) -> Model:

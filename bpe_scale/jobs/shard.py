@@ -93,7 +93,7 @@ def shard_corpus(options: ShardOptions) -> dict[str, Any]:
     plan = plan_tasks(given, reading, exclude=[folder])
     _require_apart(folder, given, plan)
     job = fingerprint(SHARDS.version, [task.key for task in plan.tasks], size)
-    output = Output(folder, SHARDS, job, SHARD_FILE.pattern)
+    output = Output(folder, SHARDS, job, SHARD_FILE)
     with (
         output.claim(options.overwrite),
         _work_folder(folder, options, "rows") as rows,

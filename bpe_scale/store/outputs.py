@@ -43,7 +43,7 @@ from bpe_scale.store.files import (
 from bpe_scale.store.locks import given_folder, holding, local_folder
 
 TASK_FILE = re.compile(r"\d{5,}-([0-9a-f]{16})((?:\.\d+)?\.[a-z]+)")
-MANIFEST_FILE = re.compile(r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json")  # of any Format
+MANIFEST_FILE = r"(_?manifest|_shards|bpe_scale|export)(\.\d+-of-\d+)?\.json"  # of any Format
 
 Receipt = dict[str, Any]  # a task's result; its "files" is {suffix: {"bytes": size, "checksum": hex}}
 

@@ -1,6 +1,5 @@
 """Which Unicode scripts a token is written in. A byte-level token may start or end inside a character."""
 
-import difflib
 import re
 from bisect import bisect_right
 from collections import Counter
@@ -8,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bpe_scale.errors import BpeError
+from bpe_scale.forks import imported
 from bpe_scale.splitting.pattern.unicode import script_names, script_spans
 
 SHARED = "Common", "Inherited"  # digits, punctuation, emoji and accents
@@ -55,7 +55,7 @@ def _usual_name(given: str) -> str:
     names, key = script_names(), re.sub("[-_ ]", "", str(given)).upper()
     if key in names:
         return names[key]
-    near = dict.fromkeys(names[name] for name in difflib.get_close_matches(key, names))
+    near = dict.fromkeys(names[name] for name in imported("difflib").get_close_matches(key, names))
     advice = LANGUAGES.get(key) or " or ".join(near) or "a name such as Han, Cyrillic or Arabic"
     raise BpeError(f"--script {given} is not a script of Unicode 16. Try {advice}.")
 

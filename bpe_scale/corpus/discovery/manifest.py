@@ -1,7 +1,6 @@
 """Checking a folder of shards against the manifest that lists them."""
 
 import json
-import re
 from collections.abc import Iterable
 
 from bpe_scale.errors import BpeError
@@ -10,7 +9,7 @@ from bpe_scale.store.outputs import Format
 from bpe_scale.store.paths import FileInfo
 
 SHARDS = Format("shards", 1, "_shards")  # other Parquet readers pass over a name that starts with _
-SHARD_FILE = re.compile(r"part-\d{5,}-[0-9a-f]{16}\.parquet")
+SHARD_FILE = r"part-\d{5,}-[0-9a-f]{16}\.parquet"
 # In a copy of the folder every shard may be newer than the manifest, and reading all twice is too slow.
 MOST_CHECKSUM_BYTES = 256 << 20
 

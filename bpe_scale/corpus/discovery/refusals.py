@@ -33,7 +33,7 @@ from bpe_scale.store.paths import FileInfo
 TRAINING = "train", "training"
 HELD_OUT = "test", "testing", "validation", "valid", "val", "dev", "eval", "evaluation", "holdout", "heldout"
 SPLIT_WORD = re.compile(rf"(?i)(?<![^-._ =0-9])(?:{'|'.join(TRAINING + HELD_OUT)})(?![^-._ 0-9])")
-NUMBERED = re.compile(r"\d{5}-of-\d{5}")  # as the hub and `datasets` name a split's files
+NUMBERED = r"\d{5}-of-\d{5}"  # as the hub and `datasets` name a split's files
 
 LOGS = {  # the names in a table's folder that show its format
     ("_delta_log",): "Delta Lake",
@@ -43,17 +43,17 @@ LOGS = {  # the names in a table's folder that show its format
     ("_versions", "data"): "Lance",
     ("manifest", "schema", "snapshot"): "Paimon",
 }
-ICEBERG_LOG = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
+ICEBERG_LOG = r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?"
 DUCKLAKE_FILE = re.compile(r"ducklake-[-0-9a-f]{36}(-delete)?\.parquet")  # its log is in a database
 WITHIN_TABLE = re.compile(r".+=.*|data|bucket-\d+")  # the folders between a table's and its files
 
-PACKED = re.compile(r"zip|tar|tgz|7z|rar|lz4|lzma|br|snappy|orc|avro|warc|wet|xlsx?|tfrecords?|mds")
+PACKED = r"zip|tar|tgz|7z|rar|lz4|lzma|br|snappy|orc|avro|warc|wet|xlsx?|tfrecords?|mds"
 # Files that go with a corpus and are never part of it, however many there are.
-ATTACHMENT = re.compile(
+ATTACHMENT = (
     r"jpe?g|png|gif|webp|tiff?|bmp|svg|wav|mp[34]|flac|ogg|opus|npy|npz|pkl|pt|bin|safetensors|model|tiktoken"
     r"|idx|index|md5|sha\d*|sum|sig|asc|lock|log|bak|tmp|metadata|pyc"
 )
-PROJECT_FILE = re.compile(r"[A-Z_-]+(\.(md|rst|cff))?|Makefile|Dockerfile")
+PROJECT_FILE = r"[A-Z_-]+(\.(md|rst|cff))?|Makefile|Dockerfile"
 
 MOST_PAIRS = 8  # of possible copies that are opened
 
@@ -99,7 +99,7 @@ def refuse_mixed_splits(
     members = [*filter(None, map(member, files, paths))]
     tables = [each for each in members if format_of(each.file) not in (None, "text")]
     held_out = [each for each in tables if not each.is_training]
-    is_marked = any(is_saved or NUMBERED.search(each.file.base) for each in held_out)
+    is_marked = any(is_saved or re.search(NUMBERED, each.file.base) for each in held_out)
     # A file may be named for its subject, as Train_station.txt is, so one such word is not enough.
     are_most = 2 * len(members) >= len(files)
     if (
@@ -136,7 +136,7 @@ def _glob_of(split: list[_Member], glob: Sequence[str]) -> str:
     columns = [{member.names[level] for member in split} for level in range(first.level + 1)]
     steps = [min(names) if len(names) == 1 else "*" for names in columns]
     is_file = first.level + 1 == len(first.names)
-    if len(names := columns[-1]) > 1 or (is_file and NUMBERED.search(first.file.base)):
+    if len(names := columns[-1]) > 1 or (is_file and re.search(NUMBERED, first.file.base)):
         before, word, _ = os.path.commonprefix([*names]).partition(first.word)  # noqa: RUF071
         steps[-1] = f"{before if word else '*'}{first.word}*"
     if glob and glob[-1].startswith("*") and (ending := glob[-1].lstrip("*")):  # such as .parquet
@@ -156,7 +156,7 @@ def table_format(folder: FileInfo, names: Collection[str]) -> str | None:
         return "DuckLake"
     log_folder = look_up(folder.child("metadata")) if "metadata" in names else None
     logs = list_folder(log_folder) if log_folder and log_folder.size < 0 else []
-    return "Iceberg" if any(ICEBERG_LOG.fullmatch(entry.base) for entry in logs) else None
+    return "Iceberg" if any(re.fullmatch(ICEBERG_LOG, entry.base) for entry in logs) else None
 
 
 def refuse_part_of_table(folder: FileInfo) -> None:
@@ -181,8 +181,10 @@ def table_refusal(folder: FileInfo, format: str) -> BpeError:
 
 def likely_data(unknown: Collection[FileInfo], found: Collection[FileInfo]) -> list[FileInfo]:
     """Those of the files with an unknown suffix that a corpus of the `found` shards would be missing."""
-    files = [file for file in unknown if file.size and not ATTACHMENT.fullmatch(suffix_and_codec(file)[0])]
-    files = [file for file in files if not PROJECT_FILE.fullmatch(file.base)]
+    files = [
+        file for file in unknown if file.size and not re.fullmatch(ATTACHMENT, suffix_and_codec(file)[0])
+    ]
+    files = [file for file in files if not re.fullmatch(PROJECT_FILE, file.base)]
     if len(files) > len(found) + 1 and sum(file.size for file in files) > sum(file.size for file in found):
         return files  # the shards are the odd ones out, as a notes.txt is in a source tree
     among_texts = any(format_of(file) in (None, "text") for file in found)
@@ -193,7 +195,7 @@ def _is_data(file: FileInfo, among_texts: bool) -> bool:
     suffix, (_, *suffixes) = suffix_and_codec(file)[0], file.base.lower().split(".")
     if NOT_DOCUMENTS.fullmatch(suffix):
         return False
-    is_packed = PACKED.fullmatch(suffix) or any(each in FORMATS or each in CODECS for each in suffixes)
+    is_packed = re.fullmatch(PACKED, suffix) or any(each in FORMATS or each in CODECS for each in suffixes)
     is_numbered = re.search(r"\d\d$", file.base)  # as wiki_00 and part-00000 are
     return bool(is_packed or is_numbered or among_texts)
 

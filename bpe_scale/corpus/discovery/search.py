@@ -43,11 +43,9 @@ from bpe_scale.store.paths import FileInfo, glob_start, parse_path
 
 WILDCARD = re.compile(r"[*?[]")
 Glob = tuple[str, ...]  # what the rest of a path must match, name by name; () takes every shard below
-TEMPORARY_FOLDER = re.compile(
-    r"_(temporary|te?mp|staging|logs?|checkpoints?|delta_log|spark_metadata)([-_.\d].*)?|__.*"
-)
+TEMPORARY_FOLDER = r"_(temporary|te?mp|staging|logs?|checkpoints?|delta_log|spark_metadata)([-_.\d].*)?|__.*"
 METADATA_FILE = re.compile(  # files that often lie beside shards and hold no documents
-    rf"{MANIFEST_FILE.pattern}|\._.*|[._][^.]*|.*\.crc"
+    rf"{MANIFEST_FILE}|\._.*|[._][^.]*|.*\.crc"
     r"|README|LICEN[CS]E|NOTICE|COPYING|(?i:readme|licen[cs]e)\.(md|txt|rst)|CHANGELOG\.md"
     r"|(?i:(md5|sha\d*|check)sums?)(\.txt)?|requirements([-_](dev|test|docs))?\.txt"
     r"|(tokenizer|tokenizer_config|vocab|special_tokens_map)\.json|merges\.txt"
@@ -165,13 +163,13 @@ class ShardSearch:
                 continue
             if entry.size < 0:
                 is_hidden = name[:1] == "_" and step[:1] != "_" and "=" not in name
-                if is_hidden and TEMPORARY_FOLDER.fullmatch(name):
+                if is_hidden and re.fullmatch(TEMPORARY_FOLDER, name):
                     self.ignored += [] if name == "__pycache__" else [entry]
                 elif not is_excluded:
                     self._walk(entry, rest, name == step, name if is_hidden else hidden)
             elif rest or (is_output and (TASK_FILE.fullmatch(name) or METADATA_FILE.fullmatch(name))):
                 continue
-            elif is_output and SHARD_FILE.fullmatch(name) and name not in listed:
+            elif is_output and re.fullmatch(SHARD_FILE, name) and name not in listed:
                 self.ignored.append(entry)
                 if manifest and not is_excluded:
                     self.unread[entry] = UNLISTED
@@ -263,7 +261,9 @@ def _real_path(file: FileInfo, real_folder: Callable[[str], str]) -> str:
 
 
 def _is_output(entries: dict[str, FileInfo]) -> bool:
-    manifests = (entry for name, entry in entries.items() if entry.size > 0 and MANIFEST_FILE.fullmatch(name))
+    manifests = (
+        entry for name, entry in entries.items() if entry.size > 0 and re.fullmatch(MANIFEST_FILE, name)
+    )
     return STATE in entries or any(b'"bpe_scale.' in read_bytes(entry, 0, 100) for entry in manifests)
 
 

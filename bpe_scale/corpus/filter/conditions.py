@@ -20,8 +20,8 @@ QUOTED = r"""'(?:[^']|'')*+'|"(?:[^"]|"")*+["]"""
 WORD = rf"""(?:{QUOTED}|[^\s'"`‘’“”,()\[\]=!<>~&|]++)"""
 CONDITION = rf"(?s)\s*({WORD})\s*(==?|!=|<=?|>=?|(?<=\s)(?i:in)(?=[\s(\[]))\s*(.*)"
 WORDS = rf"\s*{WORD}\s*(?:,\s*{WORD}\s*)*+(?:,\s*)?"
-NUMBER = re.compile(r"(?ai)\s*[-+]?(?:(\d{1,600})|(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d+)?|inf|infinity|nan)\s*")
-DATE = re.compile(r"\d{4}-\d\d-\d\d")
+NUMBER = r"(?ai)\s*[-+]?(?:(\d{1,600})|(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d+)?|inf|infinity|nan)\s*"
+DATE = r"\d{4}-\d\d-\d\d"
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 TRUTHS = {"true": True, "false": False}
 
@@ -160,12 +160,12 @@ def _literal(word: str) -> Literal:
 
 def _time(text: str) -> datetime | None:
     with suppress(ValueError):
-        return datetime.fromisoformat(text) if DATE.match(text) else None
+        return datetime.fromisoformat(text) if re.match(DATE, text) else None
     return None
 
 
 def _number(text: str) -> int | float | None:
     """Whole numbers stay exact."""
-    if not (match := NUMBER.fullmatch(text)):
+    if not (match := re.fullmatch(NUMBER, text)):
         return None
     return int(text) if match[1] else float(text)
