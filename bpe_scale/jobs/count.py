@@ -31,7 +31,7 @@ def count_shards(options: CountOptions) -> dict[str, Any]:
     rules = training_rules(named.resolve(options), options.special, options.normalize == "nfc")
     out, budget = output_path(options.out), Budget(options)
     data = ShardData(options.shards, options.reading, Splitting(rules), out, options.by)
-    data.check(budget)
+    data.check(budget, runs_in=out)
     count = _count_together if options.by is None else _count_by
     summary = count(options, data, out, budget)
     return summary | {"seconds": time.perf_counter() - began, "output": shown_path(options.out)}

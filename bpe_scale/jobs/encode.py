@@ -19,7 +19,15 @@ from bpe_scale.runner.task_input import TaskInput, corpus_summary, require_memor
 from bpe_scale.runner.tasks import TaskSpec, run_tasks
 from bpe_scale.splitting.patterns import resolve
 from bpe_scale.splitting.splitter import Splitter
-from bpe_scale.store.buckets import BucketPath, StoredPath, address_of, output_path, shown_path, stored_path
+from bpe_scale.store.buckets import (
+    BucketPath,
+    StoredPath,
+    address_of,
+    output_path,
+    shown_path,
+    stored_path,
+    upload_memory,
+)
 from bpe_scale.store.files import fingerprint
 from bpe_scale.store.locks import workspace
 from bpe_scale.store.outputs import Receipt
@@ -54,7 +62,7 @@ def encode_shards(options: EncodeOptions) -> dict[str, Any]:
         options, encoding, folder, plan.tasks, facts
     )
     output, per_byte, held = target.output, per_byte + target.scratch_per_byte, encoding.held + target.held
-    require_memory(budget, plan.tasks, per_byte, held, reading=encoding.reading)
+    require_memory(budget, plan.tasks, per_byte, held + upload_memory(folder), reading=encoding.reading)
     Splitter(model.splitting, facts["parse_special"]).load()
     with (
         output.claim(options.overwrite),

@@ -48,7 +48,7 @@ from bpe_scale.runner.task_input import (
 )
 from bpe_scale.runner.tasks import TaskSpec, run_tasks
 from bpe_scale.settings import Reading, Running
-from bpe_scale.store.buckets import BucketPath, StoredPath, output_path, shown_path
+from bpe_scale.store.buckets import BucketPath, StoredPath, output_path, shown_path, upload_memory
 from bpe_scale.store.files import (
     STATE,
     atomic_file,
@@ -150,7 +150,7 @@ def _build(
     plan: Plan, options: ShardOptions, engine: Engine, job: str, work: StoredPath, out: StoredPath
 ) -> Receipt:
     size, reading, budget = options.shard_bytes, options.reading, Budget(options)
-    require_memory(budget, plan.tasks, SCRATCH_PER_BYTE, HELD, reading=reading)
+    require_memory(budget, plan.tasks, SCRATCH_PER_BYTE, HELD + upload_memory(work), reading=reading)
     staged = TaskOutput(work / "tasks", Format("rows", 1), [task.key for task in plan.tasks])
     (staged.folder / STATE).mkdir(parents=True, exist_ok=True)  # the output's claim covers it
     spec = TaskSpec("Reading", _stage, (reading,), SCRATCH_PER_BYTE, HELD)

@@ -52,8 +52,8 @@ class TokenizerJob:
 
     def check(self, budget: Budget, size: int, least: int) -> None:
         """Refuse now a budget that is too small, for a model of that size whose passes need `least` bytes."""
-        for each in self._data:
-            each.check(budget, also=least)
+        for each in self._data:  # only a cluster's runs go by way of a bucket
+            each.check(budget, least, runs_in=None if self._options.cluster is None else self._out)
         if self._mixer and self._mixer.parallel:
             self._mixer.parallel.check(budget, size)
 

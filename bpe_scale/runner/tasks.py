@@ -24,7 +24,7 @@ from bpe_scale.runner.engine import Engine
 from bpe_scale.runner.long_documents import suggesting_a_budget
 from bpe_scale.runner.task_input import ReusedReceipt, TaskInput, least_memory, why_no_text
 from bpe_scale.settings import Reading
-from bpe_scale.store.buckets import UPLOAD_MEMORY, BucketPath, StoredPath
+from bpe_scale.store.buckets import BucketPath, StoredPath, upload_memory
 from bpe_scale.store.files import STATE, remove_tree
 from bpe_scale.store.locks import local_folder
 from bpe_scale.store.outputs import Receipt
@@ -66,8 +66,7 @@ def run_tasks(
     budget: Budget,
 ) -> dict[int, Receipt]:
     """The receipts of this rank's tasks, by index. A corpus without text is refused, if read whole."""
-    if isinstance(output.folder, BucketPath):
-        spec = spec._replace(held=spec.held + UPLOAD_MEMORY)
+    spec = spec._replace(held=spec.held + upload_memory(output.folder))
     mine = tasks_of_rank(tasks, output.rank, output.world_size)
     receipts: dict[int, Receipt] = {}
     reader_memory = 0  # what a reader has turned out to need, where that is more than planning saw

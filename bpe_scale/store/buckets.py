@@ -249,6 +249,11 @@ def output_path(given: "PathLike | BucketPath", flag: str = "--out") -> StoredPa
     return path
 
 
+def upload_memory(folder: StoredPath | None) -> int:
+    """What a task needs in order to put its files in that folder."""
+    return UPLOAD_MEMORY if isinstance(folder, BucketPath) else 0
+
+
 def shown_path(given: PathLike) -> str:
     """For a summary: a path as it was given, or a URI without its credentials and options."""
     path = stored_path(given)

@@ -24,7 +24,7 @@ from bpe_scale.settings import END_OF_TEXT, Paths, Reading
 from bpe_scale.splitting import patterns as named
 from bpe_scale.splitting.cuts import cuts_for
 from bpe_scale.splitting.splitter import SCRATCH_PER_BYTE, Splitter, growth
-from bpe_scale.store.buckets import BucketPath, StoredPath
+from bpe_scale.store.buckets import BucketPath, StoredPath, upload_memory
 from bpe_scale.store.files import STATE, describe_file, explained, fingerprint, from_caller, remove_tree
 from bpe_scale.store.outputs import Format, Receipt
 from bpe_scale.store.task_outputs import TaskOutput
@@ -67,8 +67,8 @@ class TrainingData(ABC):
     def count(self, folder: Path, engine: Engine, budget: Budget) -> Counted:
         """Its runs and their receipts. New runs go into `folder`, where a later call finds them."""
 
-    def check(self, budget: Budget, also: int = 0) -> None:
-        """Refuse now a budget that is too small for counting, joining, or what `also` needs."""
+    def check(self, budget: Budget, also: int = 0, runs_in: StoredPath | None = None) -> None:
+        """Refuse now a budget that is too small to count into `runs_in`, to join, or for `also`."""
         budget.require(also)
 
 
@@ -125,10 +125,9 @@ class ShardData(TrainingData):
             **({"by": by} if by else {}),
         }
 
-    def check(self, budget: Budget, also: int = 0) -> None:
-        require_memory(
-            budget, self.plan.tasks, self._per_byte, self._held, max(LEAST_MEMORY, also), self._reading
-        )
+    def check(self, budget: Budget, also: int = 0, runs_in: StoredPath | None = None) -> None:
+        held = self._held + upload_memory(runs_in)
+        require_memory(budget, self.plan.tasks, self._per_byte, held, max(LEAST_MEMORY, also), self._reading)
 
     def count(self, folder: Path, engine: Engine, budget: Budget) -> Counted:
         # A cluster's workers may share only the bucket, and their runs then come here by way of it.
