@@ -126,3 +126,18 @@ def test_a_summary_lines_up_and_leaves_out_what_is_none(capsys):
 
 def test_ordinary_text_is_printed_as_it_is():
     assert printable("naïve 文字 \U0001f600\t\udc80") == "naïve 文字 \U0001f600\\t\\udc80"
+
+
+def test_the_quick_exit_keeps_the_output_the_status_and_the_exit_handlers(tmp_path):
+    program = (
+        "import atexit, sys, bpe_scale.__main__ as entry\n"
+        "main = entry.main\n"
+        "entry.main = lambda: atexit.register(print, 'handled', flush=True) and main()\n"
+        "sys.exit(entry.run())"
+    )
+    (tmp_path / "a.txt").write_text("the the")
+    for shard, status in ("a.txt", 0), ("missing.txt", 1):
+        command = [sys.executable, "-c", program, "count", "--shards", shard, "--out", "counts"]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+        assert done.returncode == status and done.stdout.endswith("handled\n")
+        assert ("distinct chunks" in done.stdout) == (status == 0)

@@ -308,3 +308,12 @@ def test_a_missing_bucket_is_refused_before_the_work_and_without_secrets(store, 
         train_tokenizer(corpus, out=out, vocab_size=300, **QUIET)
     assert SECRET not in str(refusal.value) and not local_files()
     assert SECRET.encode() not in pickle.dumps(stored_path(out))
+
+
+@pytest.mark.parametrize("job", [count_shards, encode_shards, shard_corpus])
+def test_the_budget_that_a_refusal_names_allows_for_the_upload(job, corpus, out):
+    model = {"tokenizer": train_tokenizer(texts=["a a"], vocab_size=257)} if job is encode_shards else {}
+    with pytest.raises(BpeError, match="The least that works") as refusal:
+        job(corpus, out=out, memory="100M", **model, **QUIET)
+    least = str(refusal.value).rstrip(".").split()[-1]
+    assert job(corpus, out=out, memory=least, **model, **QUIET)["documents"] == 80
