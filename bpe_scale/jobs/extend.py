@@ -61,7 +61,8 @@ def extend_tokenizer(options: ExtendOptions) -> dict[str, Any]:
         "special": [*base.special],
     }
     settings = options.recorded() | {name: value for name, value in steering.items() if value}
-    job = TokenizerJob(options, data, [base.key, *metadata.identity(base.model)], settings, base.normalizing)
+    identity = [base.key, data[-1].key, *metadata.identity(base.model)]
+    job = TokenizerJob(options, data, identity, settings, base.normalizing)
     job.check(budget, sizes[0], least_memory_from_model(sizes[0]))
 
     def grow(trainer: Trainer) -> Made:

@@ -35,8 +35,9 @@ class TokenizerJob:
         settings: dict[str, Any],
         normalizing: "Normalizing | None" = None,
     ) -> None:
-        """`data` is the corpus under each rule that splits it, and `identity` all else that is not a setting.
+        """`data` is the corpus under each rule that splits it.
 
+        `identity` is whatever decides the result beside the first of those and the settings.
         `normalizing` is that of a WordPiece model.
         """
         self._options, self._data, self._mixer = options, data, None
@@ -46,7 +47,7 @@ class TokenizerJob:
                 from bpe_scale.training.mixing import Mixer
             self._mixer = Mixer(options, options.column, self._out, normalizing)
             settings = settings | self._mixer.settings
-        self._key = fingerprint([each.key for each in data], identity, settings)
+        self._key = fingerprint(data[0].key, identity, settings)
         self.facts: dict[str, Any] = {"job": self._key, "settings": settings}  # for the manifest
         self._reused = len(data[0].keys)
 

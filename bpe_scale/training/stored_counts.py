@@ -56,7 +56,8 @@ class StoredData(TrainingData):
             raise BpeError(
                 "The weights of --counts are too large or too fine for 64-bit counts. Use fewer digits."
             )
-        self.key = fingerprint([(source.checksum, source.weight) for source in self.sources], self.scale)
+        tasks = zip(self._receipts, self.sources, strict=True)
+        self.key = fingerprint([(task["files"], source.weight) for task, source in tasks], self.scale)
         numbers = [int(weight) if weight.denominator == 1 else float(weight) for weight in weights]
         self.folders = mixture_lines("folder", map(str, folders), sizes, numbers)
 

@@ -151,3 +151,13 @@ def test_an_output_is_replaced_only_with_overwrite(output, released, capsys):
     assert content(output) == before
     run(*words, "--overwrite")
     assert content(output) != before
+
+
+def test_a_training_that_the_latest_release_finished_is_not_done_again(latest, caplog):
+    before = Path("mixed/bpe_scale.json").read_bytes()
+    with caplog.at_level("INFO", "bpe_scale"):
+        train_tokenizer(
+            counts=["counts:2", "ranked-counts"], out="mixed", vocab_size=350, byte_order="gpt2", eos="</s>"
+        )
+    assert "already holds this tokenizer" in caplog.text
+    assert Path("mixed/bpe_scale.json").read_bytes() == before
