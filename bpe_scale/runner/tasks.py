@@ -91,7 +91,6 @@ def run_tasks(
         kept = {index: old for index, old in kept.items() if not input_of(index, alone).would_read_more(old)}
         if kept:
             receipts.update(_intact(kept, output, engine, share_among(len(kept)).workers))
-            log.info("Keeping %d of %d tasks from an earlier run.", len(receipts), len(mine))
         return [index for index in indices if index not in receipts]
 
     def finish(indices: list[int], most_workers: int) -> int:
@@ -124,6 +123,8 @@ def run_tasks(
         suggesting_a_budget(budget, lambda: [tasks[index] for index in unfinished(mine)], reading, needs),
     ):
         todo = unfinished(mine)
+        if receipts:
+            log.info("Keeping %d of %d tasks from an earlier run.", len(receipts), len(mine))
         receipts.update({index: ReusedReceipt(receipt) for index, receipt in receipts.items()})
         finish(todo, len(todo))
     if output.world_size == 1 and (cause := why_no_text([*receipts.values()])):
