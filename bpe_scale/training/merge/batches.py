@@ -163,7 +163,7 @@ def _end_batch(state: State) -> None:
 def _guess_floor(state: State) -> None:
     """Stop listing pairs that the goal will not reach. A guess that is too high only ends the round early.
 
-    In the texts that we measured, doubling the merges divides the count by 2 to 4. We allow 4, and halve that.
+    In natural text, doubling the merges divides the count by 2 to 4. We allow for 4, and halve the result.
     """
     status = state.status
     made, wanted = status.next_symbol - state.first_symbol, status.last_symbol - state.first_symbol
