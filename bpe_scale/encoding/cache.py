@@ -33,7 +33,7 @@ bytes ever stored, and an entry lapses when the ring has come round to it.
 
 from typing import NamedTuple
 
-from bpe_scale.native.intrinsics import copy, likely, prefetch, swap, unpack_ids, window
+from bpe_scale.native.intrinsics import copy, home_hash, likely, prefetch, swap, unpack_ids, window
 from bpe_scale.native.kernels import I32, I64, U8, U32, inline, kernel
 from bpe_scale.native.records import Records, record
 from bpe_scale.native.tables.table import (
@@ -45,7 +45,6 @@ from bpe_scale.native.tables.table import (
     Slot,
     chunk_size,
     fill_block,
-    hash_key,
     same_bytes,
 )
 from bpe_scale.settings import ID_BITS, ID_MASK
@@ -299,7 +298,7 @@ def rehash(old: Records[Slot], slots: Records[Slot]) -> int:
     for index in range(len(old)):
         entry = old[index]
         if entry.high:
-            home = hash_key(entry.low, entry.high & KEY_BITS) & len(slots) - WAYS
+            home = home_hash(entry.low, entry.high & KEY_BITS) & len(slots) - WAYS
             slots[home + (slots[home].high != 0)] = entry
     return 0
 

@@ -5,7 +5,7 @@ A kernel calls it without the first argument, a `compiler.Builder`.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 EMITTERS: dict[Callable[..., Any], tuple[Callable[..., Any], str]] = {}
@@ -36,6 +36,11 @@ def _splat(b: Any, value: Any, lanes: int) -> Any:
     kind = b.vector(value.type, lanes)
     first = b.insert_element(kind(None), value, b.half(0))
     return b.shuffle_vector(first, first, b.vector(b.half, lanes)(None))
+
+
+def _pick(b: Any, lanes: Sequence[int], first: Any, second: Any) -> Any:
+    """Those lanes of two vectors that stand end to end."""
+    return b.shuffle_vector(first, second, b.vector(b.half, len(lanes))([*lanes]))
 
 
 @_gives_array
@@ -152,6 +157,56 @@ def store_widened(b: Any, target: Any, at: Any, word: Any, base: Any) -> None:
     target.store(at, b.add(lanes, _splat(b, b.trunc(base, b.half), 8)), 32)
 
 
+def _halves_product(b: Any, word: Any, salt: int) -> Any:
+    word = b.xor(word, word.type(salt))
+    return b.mul(b.and_(word, word.type(0xFFFFFFFF)), b.lshr(word, word.type(32)))
+
+
+def _home_hash(b: Any, low: Any, high: Any) -> Any:
+    """Each half of a salt has a byte that UTF-8 lacks, so that no text makes a factor 0."""
+    total = b.add(_halves_product(b, low, 0x6D35F9CD9A6CFBA5), _halves_product(b, high, 0x4B33FD2FD433F6A3))
+    return b.xor(total, b.lshr(total, total.type(32)))
+
+
+@_gives_int
+def home_hash(b: Any, low: Any, high: Any) -> Any:
+    """A hash of two words, from products of 32 bits. Vectors have those, and not that of `fold`."""
+    return _home_hash(b, low, high)
+
+
+def _first_bytes(b: Any, words: Any, counts: Any) -> Any:
+    kind, bits = words.type, b.shl(counts, counts.type(3))
+    return b.and_(
+        words, b.not_(b.select(b.icmp_unsigned("<", bits, kind(64)), b.shl(kind(-1), bits), kind(0)))
+    )
+
+
+@_gives_int
+def eight_keys(b: Any, keys: Any, text: Any, starts: Any, index: Any, homes: Any) -> Any:
+    """Make keys[index : index + 8] as `table.key_of` does for short chunks. Return a bit for each long one.
+
+    `homes` is the mask that turns a hash into a slot.
+    """
+    kind, pair = b.vector(b.word, 8), b.vector(b.word, 2)
+    # LLVM would take plain loads from the vector of `edges`, which is slower.
+    places = [starts.address(b.add(index, b.word(chunk)), 1) for chunk in range(8)]
+    places = [b.load_atomic(b.bitcast(place, b.half.as_pointer()), "unordered", 4) for place in places]
+    parts = [text.load(b.zext(place, b.word), pair, 16) for place in places]
+    while len(parts) > 2:
+        parts = [
+            _pick(b, range(2 * parts[0].type.count), *parts[at : at + 2]) for at in range(0, len(parts), 2)
+        ]
+    edges = [starts.load(b.add(index, b.word(step)), b.vector(b.half, 8), 32) for step in (1, 0)]
+    sizes = b.zext(b.sub(*edges), kind)
+    beyond = b.call_llvm("llvm.usub.sat.v8i64", kind, sizes, kind(8))
+    low = _first_bytes(b, _pick(b, range(0, 16, 2), *parts), sizes)
+    high = b.or_(_first_bytes(b, _pick(b, range(1, 16, 2), *parts), beyond), b.shl(sizes, kind(56)))
+    home = b.and_(_home_hash(b, low, high), _splat(b, homes, 8))
+    fields = _pick(b, range(16), low, high), _pick(b, range(16), home, home)
+    keys.store(index, _pick(b, [8 * field + key for key in range(8) for field in range(3)], *fields), 192)
+    return b.zext(b.bitcast(b.icmp_unsigned(">", sizes, kind(15)), b.byte), b.word)
+
+
 @_gives_int
 def words_near(b: Any, array: Any, index: Any, word: Any, bits: Any) -> Any:
     """A byte whose bit k says whether array[index + k] equals `word` in all but its low `bits`."""
@@ -185,9 +240,9 @@ def unpack_ids(b: Any, target: Any, at: Any, first: Any, second: Any) -> None:
     """
     words = b.bitcast(b.insert_element(_splat(b, first, 2), second, b.half(1)), b.vector(b.byte, 16))
     bits = [64 * (lane // 3) + 21 * (lane % 3) for lane in (*range(6), 0, 0)]
-    places = b.vector(b.half, 32)([min(bit // 8 + byte, 15) for bit in bits for byte in range(4)])
+    places = [min(bit // 8 + byte, 15) for bit in bits for byte in range(4)]
     kind = b.vector(b.half, 8)
-    lanes = b.lshr(b.bitcast(b.shuffle_vector(words, words, places), kind), kind([bit % 8 for bit in bits]))
+    lanes = b.lshr(b.bitcast(_pick(b, places, words, words), kind), kind([bit % 8 for bit in bits]))
     target.store(at, b.and_(lanes, kind([(1 << 21) - 1] * 8)), 32)
 
 

@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpe_scale.native.intrinsics import fold, likely, load64, prefetch, window
+from bpe_scale.native.intrinsics import (
+    eight_keys,
+    fold,
+    home_hash,
+    likely,
+    load64,
+    lowest_bit,
+    prefetch,
+    window,
+    without_lowest_bit,
+)
 from bpe_scale.native.kernels import I32, U8, inline, kernel
 from bpe_scale.native.records import Records, allocate, record
 
@@ -95,7 +105,7 @@ def chunk_size(high: int) -> int:
 
 @inline
 def home_slot(slots: Records[Slot], low: int, high: int) -> int:
-    return hash_key(low, high) & len(slots) - 1
+    return home_hash(low, high) & len(slots) - 1
 
 
 @inline
@@ -119,38 +129,21 @@ def free_slot(slots: Records[Slot], home: int) -> int:
 def fill_block(
     keys: Keys, slots: Records[Slot], ways: int, text: U8, starts: I32, first: int, last: int
 ) -> None:
-    """Make the keys of chunks `first` to `last`, and prefetch their home slots: multiples of `ways`.
-
-    The short chunks have a loop of their own, since LLVM optimises only innermost loops well.
-    """
-    block, homes = window(starts, first, last - first + 1), len(slots) - ways
-    index = 0
-    while index < last - first:
-        index = _fill_short(keys, slots, homes, text, block, index)
-        if index < last - first:
-            low, high = key_of(keys, text, block[index], block[index + 1] - block[index])
-            _set_key(keys.block[index], slots, homes, low, high)
-            index += 1
-
-
-@inline
-def _fill_short(keys: Keys, slots: Records[Slot], homes: int, text: U8, starts: I32, first: int) -> int:
-    start = starts[first]
-    for index in range(first, len(starts) - 1):
-        end = starts[index + 1]
-        if not likely(end - start < 16):
-            return index
-        low, high = key_of(keys, text, start, end - start)
-        _set_key(keys.block[index], slots, homes, low, high)
-        start = end
-    return len(starts) - 1
-
-
-@inline
-def _set_key(key: Key, slots: Records[Slot], homes: int, low: int, high: int) -> None:
-    home = hash_key(low, high) & homes
-    prefetch(slots, home)
-    key.low, key.high, key.home = low, high, home
+    """Make the keys of chunks `first` to `last`, and prefetch their home slots: multiples of `ways`."""
+    homes = len(slots) - ways
+    for group in range(first, last, 64):
+        size = min(64, last - group)
+        block, edges = window(keys.block, group - first, size), window(starts, group, size + 1)
+        left = ((1 << (size & 7)) - 1) << (size & 56)  # a bit for each of the last few, and for a long chunk
+        for index in range(0, size - 7, 8):
+            left |= eight_keys(block, text, edges, index, homes) << index
+        while left:
+            index, left = lowest_bit(left), without_lowest_bit(left)
+            key = block[index]
+            key.low, key.high = key_of(keys, text, edges[index], edges[index + 1] - edges[index])
+            key.home = home_hash(key.low, key.high) & homes
+        for index in range(size):
+            prefetch(slots, block[index].home)
 
 
 @inline
