@@ -59,6 +59,10 @@ class Builder:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._builder, name)
 
+    def opaque(self, word: Any) -> Any:
+        """The same word, of which the optimiser knows nothing: it passes through empty assembly."""
+        return self.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [word], side_effect=False)
+
     def call_llvm(self, name: str, result: Any, *operands: Any) -> Any:
         kind = ir.FunctionType(result, [operand.type for operand in operands])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), operands)

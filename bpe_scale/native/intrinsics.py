@@ -120,34 +120,35 @@ def _bytes64(b: Any, byte: Any) -> Any:
     return _splat(b, b.trunc(byte, b.byte), 64)
 
 
-def _compare64(b: Any, relation: str, data: Any, index: Any, byte: Any) -> Any:
-    return b.bitcast(b.icmp_unsigned(relation, _load64(b, data, index), _bytes64(b, byte)), b.word)
+def _compare64(b: Any, relation: str, left: Any, right: Any) -> Any:
+    """Left to itself, LLVM carries such a word as 64 lanes, which without AVX-512 it moves one by one."""
+    return b.opaque(b.bitcast(b.icmp_unsigned(relation, left, right), b.word))
 
 
 @_gives_int
 def bytes_at_least(b: Any, data: Any, index: Any, byte: Any) -> Any:
     """A word whose bit k says whether data[index + k] >= byte."""
-    return _compare64(b, ">=", data, index, byte)
+    return _compare64(b, ">=", _load64(b, data, index), _bytes64(b, byte))
 
 
 @_gives_int
 def bytes_equal(b: Any, data: Any, index: Any, byte: Any) -> Any:
     """A word whose bit k says whether data[index + k] == byte."""
-    return _compare64(b, "==", data, index, byte)
+    return _compare64(b, "==", _load64(b, data, index), _bytes64(b, byte))
 
 
 @_gives_int
 def bytes_between(b: Any, data: Any, index: Any, least: Any, most: Any) -> Any:
     """A word whose bit k says whether least <= data[index + k] <= most."""
     above = b.sub(_load64(b, data, index), _bytes64(b, least))
-    return b.bitcast(b.icmp_unsigned("<=", above, _bytes64(b, b.sub(most, least))), b.word)
+    return _compare64(b, "<=", above, _bytes64(b, b.sub(most, least)))
 
 
 @_gives_int
 def bytes_with_bits(b: Any, data: Any, index: Any, bits: Any) -> Any:
     """A word whose bit k says whether data[index + k] has any of those bits."""
     common = b.and_(_load64(b, data, index), _bytes64(b, bits))
-    return b.bitcast(b.icmp_unsigned("!=", common, common.type(None)), b.word)
+    return _compare64(b, "!=", common, common.type(None))
 
 
 @_gives_nothing
