@@ -3,10 +3,11 @@
 import functools
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+
+import platformdirs
 
 from bpe_scale.errors import BpeError
 from bpe_scale.store.files import checksum, write_atomically
@@ -18,8 +19,7 @@ warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 def cache_folder() -> Path:
-    usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
-    return Path(os.getenv("BPE_SCALE_CACHE") or Path(os.getenv("XDG_CACHE_HOME") or usual, "bpe_scale"))
+    return Path(os.environ.get("BPE_SCALE_CACHE") or platformdirs.user_cache_dir("bpe_scale"))
 
 
 def cached(name: str, make: Callable[[], bytes], limit: int = LIMIT) -> bytes:
