@@ -76,10 +76,12 @@ def _pack(values: Iterable[Any], expected: Iterator[Any], words: list[int]) -> l
             words.append(value)
         elif type(value) is dtype:
             words.append(ctypes.addressof(value))
-        elif (array := getattr(value, "array", value)).dtype == dtype and array.flags.c_contiguous:
-            words += array.ctypes.data, array.size
         else:
-            raise TypeError(f"a kernel needs a contiguous {dtype} array, not {value!r}")
+            array = getattr(value, "array", value)
+            if not (isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.c_contiguous):
+                raise TypeError(f"a kernel needs a contiguous {dtype} array, not {value!r}")
+            # As PyArray_DATA does, in NumPy's stable ABI. `array.ctypes.data` takes nine times as long.
+            words += ctypes.c_int64.from_address(id(array) + object.__basicsize__).value, array.size
     return words
 
 
