@@ -56,9 +56,10 @@ KEY_BITS = (1 << 60) - 1
 NUMBER_BITS = 7 << 60
 IN_ARENA = -1 << 63
 AWAITED = IN_ARENA | NUMBER_BITS
-MOST_GAPS = 1 << 14  # `look_up` pauses at about this many
+MOST_GAPS = 1 << 11  # `look_up` pauses at about this many, while its ids are still in the processor's cache
 MOST_MISSED_BYTES = 1 << 18  # or when its misses are this long together
 PAUSED = -1
+STRIDE = 32  # ids that `fill_gaps` moves at once. The first gap is as much longer, so that no move spoils any
 
 
 @record
@@ -240,9 +241,9 @@ def _leave_gap(slot: Slot, key: Key, text: U8, start: int, out: Encoded, at: int
             copy(misses.text, misses.starts[miss], text, start, size)
         misses.starts[miss + 1] = misses.starts[miss] + size
     gap = out.gaps[pending.gaps]
-    gap.start, gap.end, gap.miss = at, at + size, miss
+    gap.start, gap.end, gap.miss = at, at + size + (0 if pending.gaps else STRIDE), miss
     pending.gaps += 1
-    return size
+    return gap.end - at
 
 
 @kernel
@@ -257,15 +258,23 @@ def fill_gaps(cache: HashTable, out: Encoded) -> int:
     for index in range(pending.gaps):
         miss, after, until = gaps[index].miss, gaps[index].end, gaps[index + 1].start
         count = misses.offsets[miss + 1] - misses.offsets[miss]
-        copy(ids, at, misses.ids, misses.offsets[miss], count)
+        _move(ids, at, misses.ids, misses.offsets[miss], count, STRIDE // 2)
         at += count
-        copy(ids, at, ids, after, until - after)
+        _move(ids, at, ids, after, until - after, STRIDE)
         while document < out.resume.document and out.ends[document] <= until:
             out.ends[document] -= after - at if out.ends[document] >= after else 0
             document += 1
         at += until - after
     out.resume.written = at
     return 0
+
+
+@inline
+def _move(target: U32, at: int, source: U32, start: int, count: int, stride: int) -> None:
+    """In whole strides, of which one is enough as a rule. A copy of the exact size mispredicts branches."""
+    copy(target, at, source, start, stride)
+    for step in range(stride, count, stride):
+        copy(target, at + step, source, start + step, stride)
 
 
 @inline

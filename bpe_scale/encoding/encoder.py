@@ -171,7 +171,7 @@ def _new_encoded(size: int, documents: int, delimiters: Delimiters) -> Encoded:
     starts, offsets = allocate(gaps, np.int32), allocate(gaps, np.int32)
     text, ids = allocate(size, np.uint8, huge=False), allocate(size, np.uint32, huge=False)
     return Encoded(
-        ids=allocate(size + 2 * documents + 32, np.uint32),
+        ids=allocate(size + 2 * documents + 2 * cache.STRIDE, np.uint32),
         ends=allocate(documents, np.int64),
         delimiters=delimiters,
         resume=ResumePoint(),
