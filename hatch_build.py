@@ -1,5 +1,6 @@
 """The build hook: compile the kernels for a wheel, or in place for `pip install -e`. See docs/kernels.md."""
 
+import compileall
 import os
 import sys
 import tempfile
@@ -28,6 +29,7 @@ class KernelsHook(BuildHookInterface):
             sys.exit(f"bpe_scale has no kernels for {platform}. It runs on {', '.join(LEVELS)}.")
         if version == "editable":
             build(PACKAGE, LEVELS[platform], PACKAGE / FOLDER)
+            compileall.compile_dir(PACKAGE, quiet=1)  # as pip does for a wheel; Python may be told not to
             return
         self._scratch = tempfile.TemporaryDirectory()  # lives until the wheel is written
         folder = Path(self._scratch.name)

@@ -45,7 +45,6 @@ _HOMES = {
     "verify_tokens": "api",
 }
 __all__ = ["BpeError", *_HOMES]
-_COMMANDS = {"show", "decode", *(name.partition("_")[0] for name in _HOMES if _HOMES[name] == "api")}
 
 
 def _load(name: str) -> object:
@@ -67,7 +66,8 @@ class _CommandFinder:
     """Lets `python -m bpe_scale.train` and the like run `__main__.py`."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        is_command = name.startswith(f"{__name__}.") and name.partition(".")[2] in _COMMANDS
+        package, _, command = name.partition(".")
+        is_command = package == __name__ and command in _resolve("cli.commands:COMMANDS")
         return spec_from_file_location(name, f"{__path__[0]}/__main__.py") if is_command else None
 
 

@@ -28,6 +28,7 @@ from bpe_scale.native.records import Records, allocate, record
 SHORT = 1 << 56  # `high` is at least this for a chunk of up to 15 bytes
 SLOT_BYTES = 32
 BLOCK = 256  # chunks whose slots are all prefetched before any is read
+PAGE = 4096  # bytes
 SALT_LOW, SALT_HIGH = 0x2D358DCCAA6C78A5, 0x4B33A62ED433D4A3
 
 
@@ -78,7 +79,7 @@ def resized(table: HashTable, slots: int) -> HashTable:
 
 def new_keys() -> Keys:
     masks = (np.arange(24) < np.arange(16)[:, None]) * np.uint8(255)
-    return Keys(Records(Key, masks.ravel()), Records(Key, np.zeros(3 * BLOCK, np.int64)))
+    return Keys(Records(Key, masks.ravel()), Records(Key, BLOCK))
 
 
 @inline
@@ -134,6 +135,9 @@ def fill_block(
     for group in range(first, last, 64):
         size = min(64, last - group)
         block, edges = window(keys.block, group - first, size), window(starts, group, size + 1)
+        for line in range(0, 256, 64):  # a page ahead, where the processor's own prefetching does not look
+            prefetch(text, edges[0] + PAGE + line)
+            prefetch(starts, group + (PAGE + line) // 4)
         left = ((1 << (size & 7)) - 1) << (size & 56)  # a bit for each of the last few, and for a long chunk
         for index in range(0, size - 7, 8):
             left |= eight_keys(block, text, edges, index, homes) << index
