@@ -1,6 +1,7 @@
 import json
 import pickle
 import tempfile
+import tracemalloc
 from collections import Counter
 from fractions import Fraction
 from itertools import count, pairwise
@@ -203,3 +204,14 @@ def test_a_replaced_or_damaged_folder_is_noticed(tmp_path):
     folder_of(tmp_path, [7])
     with pytest.raises(BpeError, match="was replaced"):
         pickle.loads(stored)
+
+
+def test_the_index_of_whole_documents_does_not_grow_with_their_length(tmp_path):
+    folder = make_folder(tmp_path, [[[1] * 200_001]])
+    tracemalloc.start()
+    try:
+        samples = Samples(folder, 2, pack="whole")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(samples) == 100_001 and peak < 4 * len(samples)

@@ -38,6 +38,30 @@ class SourceRows:
         return [(int(self._starts[piece]), int(self._stops[piece])) for piece in pieces]
 
 
+class WholeRows(SourceRows):
+    """A document gives as many full rows as it can, and its rest is packed with others.
+
+    The full rows come first. They are not listed, so the index does not grow with a document's length.
+    """
+
+    def __init__(self, starts: Numbers, stops: Numbers, length: int) -> None:
+        counts = (stops - starts) // length
+        super().__init__(starts + counts * length, stops, length)
+        self._length, self._long_starts = length, starts[counts > 0]
+        self._first_rows = np.concatenate(([0], counts[counts > 0].cumsum()))  # of those, and then the end
+        self._full_rows = int(self._first_rows[-1])
+
+    def __len__(self) -> int:
+        return self._full_rows + super().__len__()
+
+    def __getitem__(self, row: int) -> list[tuple[int, int]]:
+        if row >= self._full_rows:
+            return super().__getitem__(row - self._full_rows)
+        long = self._first_rows.searchsorted(row, "right") - 1
+        start = int(self._long_starts[long] + (row - self._first_rows[long]) * self._length)
+        return [(start, start + self._length)]
+
+
 def stream_rows(layout: Layout, length: int, labeled_only: bool) -> SourceRows:
     """The documents are joined and cut at every multiple of the length. A short tail is dropped."""
     edges = range(0, layout.tokens + 1, length)
@@ -52,9 +76,8 @@ def document_rows(
 ) -> SourceRows:
     """No piece crosses two documents."""
     starts, stops = _documents(layout)
-    capacity = length if pack == "whole" else None
-    if not labeled_only:
-        return SourceRows(*_split(starts, stops, length), capacity)
+    if pack == "whole" and not labeled_only:
+        return WholeRows(starts, stops, length)
     labels = LabelRuns(layout, starts, stops)
     starts, stops = labels.labeled(starts, stops)
     long = stops - starts > length
@@ -70,7 +93,7 @@ def document_rows(
             f"than {length:,} tokens ({document_lengths([layout])}). Give a larger length, or pass "
             'too_long="truncate" to keep the turns that fit, "drop" to leave them out, or "split".'
         )
-    return SourceRows(*labels.labeled(starts, stops), capacity)
+    return SourceRows(*labels.labeled(starts, stops), length if pack == "whole" else None)
 
 
 def _documents(layout: Layout) -> Pieces:
