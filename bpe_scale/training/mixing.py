@@ -15,6 +15,7 @@ from bpe_scale.settings import Mixing
 from bpe_scale.store.buckets import StoredPath
 from bpe_scale.store.files import read_sealed, write_sealed
 from bpe_scale.training import parity
+from bpe_scale.training.count.data import require_a_value
 from bpe_scale.training.count.grouped import group_totals, label
 from bpe_scale.training.parallel import ParallelCorpus
 from bpe_scale.training.parity import Trial
@@ -45,6 +46,7 @@ class Mixer:
     def run(self, trainer: Trainer, counts: WeightedCounts, make: Make) -> Made:
         """What `make` gives, with the mixture in its summary."""
         sizes = group_totals(counts.entries, "bytes")
+        require_a_value(sizes, self._mixing.by)  # the documents that have one may all be empty
         found = mixture_weights([[label(name)] for name in sizes], [*sizes.values()], self._mixing)
         weights = dict(zip(sizes, found, strict=True))
         if self.parallel:

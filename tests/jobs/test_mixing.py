@@ -217,3 +217,9 @@ def test_a_mixture_that_cannot_be_made_is_refused(shards, options, message, tmp_
         options = {"parity": write(tmp_path, options["parity"])}
     with pytest.raises(BpeError, match=message):
         train_tokenizer(shards, vocab_size=280, **SMALL | options)
+
+
+def test_a_column_that_only_empty_documents_fill_is_refused(tmp_path):
+    shards = write(tmp_path, [("abc abc", None), ("", "en")])
+    with pytest.raises(BpeError, match="No document has a value"):
+        train_tokenizer(shards, vocab_size=280, temperature=2, **SMALL)
