@@ -90,17 +90,24 @@ class RecordReader(StreamReader):
         return not (self.partition and self.partition_fails(fields)) and all(results)
 
     def batched(self, records: Iterable[ParsedRecord]) -> Iterator[Batch]:
-        for group in _groups(records):
+        for group in _groups(map(self._narrowed, records)):
             unbatched = iter(group)
             for batch in batches_of(record.text for record in group):
                 yield self._described(batch, [*islice(unbatched, batch.documents)])
+
+    def _narrowed(self, record: ParsedRecord) -> ParsedRecord:
+        """With only the values that are asked for. As Python objects, JSON can take 20 times its size."""
+        where, text, fields, size, is_left_out = record
+        if fields:
+            fields = {name: value_at(fields, name, None) for name in (*self.keep, *self.others)}
+        return ParsedRecord(where, text, fields, size, is_left_out)
 
     def _described(self, batch: Batch, records: list[ParsedRecord]) -> Batch:
         """The batch of the records' texts, with all else that is asked of them."""
         places, left_out = [each.where for each in records], [each.is_left_out for each in records]
 
         def values(name: str) -> list[Any]:
-            return [value_at(record.fields or {}, name, None) for record in records]
+            return [record.fields[name] if record.fields else None for record in records]
 
         kept = {name: array_of(values(name)) for name in self.keep}
         return batch._replace(

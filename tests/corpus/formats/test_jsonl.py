@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+import tracemalloc
 import zlib
 from codecs import BOM_UTF8
 
@@ -155,3 +156,16 @@ def test_a_mutated_gzip_file_is_refused_or_unharmed(tmp_path):
     for mutated in mutations(pa.compress(LINES[: LINES.index(b'{"id": 5')], "gzip", asbytes=True), 100):
         path.write_bytes(mutated)
         assert read_or_none(path) in (None, utf8(DOCUMENTS[:5]))
+
+
+def test_keys_that_no_flag_names_are_not_held_for_a_whole_batch(tmp_path):
+    row = {"text": "a", "lang": "en", "spans": [{}] * 2000}  # 8 KB, and 150 KB as Python objects
+    path = save(tmp_path / "a.jsonl", json_lines([row] * 60))
+    assert read(path, where="lang = en") == [b"a"] * 60  # which also makes the imports
+    tracemalloc.start()
+    try:
+        read(path, where="lang = en")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 << 20
