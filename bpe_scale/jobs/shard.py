@@ -70,8 +70,8 @@ MAX_SHARDS = 1_000_000
 WORKING_BYTES = 80 * MIB  # a row group, the writer's buffers and what Arrow's allocator keeps
 COPIES = 10  # of a large document, between its file and its page
 MARGIN = 2  # further copies, whose room goes to the reader, since planning did not see the other columns
-# The runner adds the rest of both to what any task asks for.
-HELD, SCRATCH_PER_BYTE = WORKING_BYTES - LEAST_TABLE_BYTES, COPIES + MARGIN - READER_PER_BYTE
+HELD = WORKING_BYTES - LEAST_TABLE_BYTES  # the runner adds a hash table to every task, and these have none
+SCRATCH_PER_BYTE = COPIES + MARGIN - READER_PER_BYTE  # it also adds the reader's copies
 ROWS = ".rows"  # the suffix of a staged file
 FRAME = struct.Struct("<qq")  # its rows' weight, and the length of the Arrow stream that holds them
 FIELDS = {"documents": int, "bytes": int, "skipped": int, "files": dict, "replaces": list}  # of the manifest
@@ -175,7 +175,7 @@ def _build(
         path = out / f"part-{padded(index, count)}-{job}.parquet"
         arguments = path, engine.work_dir, ranges, schema, reading.column
         calls.append(Call(_write_once, arguments, path.name, stop - start))
-    least = WORKING_BYTES + COPIES * max(receipt["largest"] for receipt in receipts)
+    least = WORKING_BYTES + upload_memory(out) + COPIES * max(receipt["largest"] for receipt in receipts)
     written = engine.run("Writing", calls, budget.share(least, count).workers if budget.allows(least) else 1)
     # A document longer than a shard leaves the next ones without rows.
     kept = [index for index in range(count) if written[index]["documents"] or not index]

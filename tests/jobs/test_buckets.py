@@ -27,6 +27,7 @@ from bpe_scale import (
     train_tokenizer,
 )
 from bpe_scale.runner import tasks
+from bpe_scale.runner.engine import Engine
 from bpe_scale.store import claims, staged_files
 from bpe_scale.store.buckets import BucketPath, stored_path
 from bpe_scale.store.locks import write_once
@@ -317,3 +318,16 @@ def test_the_budget_that_a_refusal_names_allows_for_the_upload(job, corpus, out)
         job(corpus, out=out, memory="100M", **model, **QUIET)
     least = str(refusal.value).rstrip(".").split()[-1]
     assert job(corpus, out=out, memory=least, **model, **QUIET)["documents"] == 80
+
+
+@pytest.mark.parametrize("memory, writers", [("360M", 1), ("440M", 2)])
+def test_each_writer_of_shards_has_room_for_its_upload(memory, writers, corpus, out, monkeypatch):
+    run, workers_by_phase = Engine.run, {}
+
+    def run_alone(engine, label, calls, workers):
+        workers_by_phase[label] = workers
+        return run(engine, label, calls, 1)
+
+    monkeypatch.setattr(Engine, "run", run_alone)
+    shard_corpus(corpus / "b.jsonl", out=out, shard_size="4K", memory=memory, workers=2, quiet=True)
+    assert workers_by_phase["Writing"] == writers
