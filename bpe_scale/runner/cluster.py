@@ -43,8 +43,10 @@ log = logging.getLogger(__name__)
 def connect(cluster: Any) -> Iterator[Backend]:
     """`cluster` is a scheduler's address or a `distributed.Client`, which is left open."""
     with ExitStack() as opened:
-        if not isinstance(client := cluster, distributed.Client):
-            opened.callback(_close, client := _open(cluster))
+        client = cluster
+        if not isinstance(cluster, distributed.Client):
+            client = _open(cluster)
+            opened.callback(_close, client)
         elif client.asynchronous or client.status != "running":
             raise BpeError("The Dask client is closed or asynchronous. Give an open, ordinary one.")
         warn_once = functools.cache(log.warning)
