@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import imported
@@ -19,22 +19,31 @@ KINDS = {
     "Windows": ("tokens.read.dataset:Windows", 1),
     "Samples": ("tokens.samples.dataset:Samples", 2),
 }
-# A model's kind of family -> its class.
+
+
+class FamilyCode(NamedTuple):
+    """Both names are below bpe_scale, and are imported on first use."""
+
+    encodes: str  # the subclass of `Family`
+    files: str  # the module for its tokenizer.json; `formats/hf/tokenizer_json.py` says what that must have
+
+
+# By a family's `kind`. The first that recognizes a tokenizer.json reads it, and no later one is imported.
 FAMILIES = {
-    "byte_bpe": "encoding.families.byte_bpe:ByteBPE",
-    "char_bpe": "encoding.families.char_bpe:CharBPE",
-    "wordpiece": "encoding.families.wordpiece.family:WordPiece",
-    "tokenizers": "encoding.families.tokenizers_backend:TokenizersBackend",
-    "sentencepiece": "encoding.families.sentencepiece:SentencePiece",
+    "byte_bpe": FamilyCode("encoding.families.byte_bpe:ByteBPE", "formats.hf.bpe"),
+    "char_bpe": FamilyCode("encoding.families.char_bpe:CharBPE", "formats.hf.characters"),
+    "wordpiece": FamilyCode("encoding.families.wordpiece.family:WordPiece", "formats.hf.wordpiece"),
+    "tokenizers": FamilyCode("encoding.families.tokenizers_backend:TokenizersBackend", "formats.hf.backend"),
+    "sentencepiece": FamilyCode("encoding.families.sentencepiece:SentencePiece", "formats.hf.backend"),
 }
 # Earlier pickles name classes by the modules that then held them: below bpe_scale, the old name and the new.
 OLD_NAMES = {
     "splitting.rules:AddedToken": "model.rules:AddedToken",
     "splitting.rules:Rules": "model.rules:Rules",
-    "tokenizer.families.byte_bpe:ByteBPE": FAMILIES["byte_bpe"],
-    "tokenizer.families.char_bpe:CharBPE": FAMILIES["char_bpe"],
-    "tokenizer.families.library:Library": FAMILIES["tokenizers"],
-    "tokenizer.families.wordpiece.family:WordPiece": FAMILIES["wordpiece"],
+    "tokenizer.families.byte_bpe:ByteBPE": FAMILIES["byte_bpe"].encodes,
+    "tokenizer.families.char_bpe:CharBPE": FAMILIES["char_bpe"].encodes,
+    "tokenizer.families.library:Library": FAMILIES["tokenizers"].encodes,
+    "tokenizer.families.wordpiece.family:WordPiece": FAMILIES["wordpiece"].encodes,
     "tokenizer.families.wordpiece.words:Normalizing": "encoding.families.wordpiece.words:Normalizing",
     "tokenizer.model:Carried": "model.model:Metadata",
     "tokenizer.model:Model": "pickles:_OldModel",
@@ -64,7 +73,7 @@ class _OldModel:
     """Becomes the `Model` that an old pickle holds."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state.setdefault("family", resolve(FAMILIES["byte_bpe"])())
+        state.setdefault("family", resolve(FAMILIES["byte_bpe"].encodes)())
         if "carried" in state:
             state["metadata"] = state["carried"]
         model = resolve("model.model:Model")

@@ -118,11 +118,13 @@ def find_vocabulary(path: StoredPath) -> VocabFile | None:
                 return _extensible(content, document, [], config)
         if not re.search(rb'"max_input_chars_per_word"\s*:', content):
             return None
-        config = read_config(path.parent) if path.name == tokenizer_json.TOKENIZER else NO_CONFIG
-        _check_intact(path.parent)
+        config = NO_CONFIG
+        if path.name == tokenizer_json.TOKENIZER:
+            _check_intact(path.parent)
+            config = read_config(path.parent)
         with about(path):
             document = tokenizer_json.parse(content)
-            is_wordpiece = tokenizer_json.is_wordpiece(document)
+            is_wordpiece = wordpiece.recognizes(document)
             return _of_document(document, config, path.with_name(VOCAB)) if is_wordpiece else None
 
 

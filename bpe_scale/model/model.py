@@ -198,6 +198,6 @@ def model_from_state(state: dict[str, Any]) -> Model:
         merges=np.frombuffer(state["merges"], "<i4").astype(np.int32).reshape(-1, 3),
         counts=state["counts"],
         rules=Rules(**state["rules"] | {"added": added}),
-        family=resolve(FAMILIES[kind]).from_state(options),
+        family=resolve(FAMILIES[kind].encodes).from_state(options),
         metadata=Metadata(**state["metadata"]),
     )

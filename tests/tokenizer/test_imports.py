@@ -3,6 +3,12 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+
+from bpe_scale import Tokenizer
+from bpe_scale.encoding.families.byte_bpe import model_from_pairs
+from bpe_scale.formats.hf import tokenizer_json
+from bpe_scale.pickles import FAMILIES, FamilyCode
 
 PROGRAM = """
 import sys
@@ -24,6 +30,17 @@ def test_a_tokenizer_loads_only_what_it_needs():
     assert {name.partition(".")[0] for name in used}.isdisjoint({"training", "runner", "corpus", "jobs"})
     others = {"formats.bert", "formats.gpt2", "formats.sentencepiece", "formats.tiktoken", "formats.zbpe"}
     assert others.union(["formats.hf.backend", "formats.hf.characters"]).isdisjoint(used)
+
+
+def test_one_row_and_its_own_code_add_a_family(tmp_path, monkeypatch):
+    files = SimpleNamespace(
+        recognizes=lambda document: document["model"]["type"] == "Other",
+        read_model=lambda document, added, config: model_from_pairs([(97, 98)], ()),
+    )
+    monkeypatch.setitem(sys.modules, "bpe_scale.other", files)
+    monkeypatch.setattr(tokenizer_json, "FAMILIES", {"other": FamilyCode("", "other"), **FAMILIES})
+    (path := tmp_path / "a.json").write_text('{"model": {"type": "Other", "vocab": {}}}')
+    assert Tokenizer.load(path).encode("abc") == [256, 99]
 
 
 def test_the_encode_job_does_not_load_the_class():

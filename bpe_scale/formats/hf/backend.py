@@ -6,19 +6,24 @@ from typing import Any
 import numpy as np
 
 from bpe_scale.encoding.families.tokenizers_backend import TokenizersBackend
-from bpe_scale.formats.checks import by_id, check_ids, check_lengths, utf8
+from bpe_scale.formats.checks import by_id, check_ids, check_lengths, shown, utf8
 from bpe_scale.formats.hf.scan import as_parsed
 from bpe_scale.formats.hf.steps import flattened
-from bpe_scale.formats.hf.vocabulary import added_entries, vocab_of
+from bpe_scale.formats.hf.vocabulary import added_entries, model_type, vocab_of
 from bpe_scale.formats.hf.wordpiece import config_members as config_members
 from bpe_scale.formats.transformers.config import FLAGS, Config
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
 
 
+def recognizes(document: dict[str, Any]) -> bool:
+    return True
+
+
 def read_model(
-    document: dict[str, Any], added: tuple[AddedToken, ...], config: Config, lacking: str
+    document: dict[str, Any], added: tuple[AddedToken, ...], config: Config, lacking: str | None = None
 ) -> Model:
+    lacking = lacking or f"The model {shown(model_type(document))}"
     model = as_parsed(document["model"]) | ({"dropout": None} if "dropout" in document["model"] else {})
     vocab = vocab_of(model)
     check_lengths(vocab)

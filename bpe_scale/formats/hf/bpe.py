@@ -11,14 +11,22 @@ from bpe_scale.errors import BpeError
 from bpe_scale.formats.checks import UnsupportedModel, field, ordinary_mask, placed, shown
 from bpe_scale.formats.hf.entries import entries_by_id, repeated, spelled, text_of, unspelled
 from bpe_scale.formats.hf.scan import ScannedMerges
-from bpe_scale.formats.hf.steps import read_steps, write_steps
-from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows
+from bpe_scale.formats.hf.steps import flattened, read_steps, write_steps
+from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows, model_type
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
 from bpe_scale.native.strings import ByteStrings
 from bpe_scale.splitting.alphabet import ALPHABET
 from bpe_scale.splitting.patterns import NAMED
+
+
+def recognizes(document: dict[str, Any]) -> bool:
+    """A byte fallback is the sign of character BPE, unless a step turns the text into bytes."""
+    if model_type(document) != "BPE":
+        return False
+    steps = [step["type"] for step in flattened(document.get("pre_tokenizer"), "pretokenizers")]
+    return document["model"].get("byte_fallback") is not True or "ByteLevel" in steps
 
 
 def read_model(document: dict[str, Any], added: tuple[AddedToken, ...], config: Config) -> Model:

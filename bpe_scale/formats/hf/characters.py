@@ -20,7 +20,7 @@ from bpe_scale.formats.checks import (
 )
 from bpe_scale.formats.hf.entries import entries_by_id, repeated, spelled, text_of, unspelled
 from bpe_scale.formats.hf.steps import flattened
-from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows
+from bpe_scale.formats.hf.vocabulary import bpe_json, bpe_parts, last_of_each_pair, merge_rows, model_type
 from bpe_scale.formats.transformers import metadata
 from bpe_scale.formats.transformers.config import Config
 from bpe_scale.model.model import Model
@@ -38,6 +38,11 @@ _DECODERS: list[dict[str, Any]] = [
 ]
 _STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 _NORMALIZERS: dict[str, list[Any]] = {"replace": [_REPLACE], "prepend": [_PREPEND, _REPLACE]}
+
+
+def recognizes(document: dict[str, Any]) -> bool:
+    """Byte-level BPE is asked first."""
+    return model_type(document) == "BPE"
 
 
 def _scheme(document: dict[str, Any]) -> str:

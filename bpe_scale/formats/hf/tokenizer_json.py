@@ -7,38 +7,25 @@ from typing import Any
 from bpe_scale.errors import BpeError
 from bpe_scale.forks import imported
 from bpe_scale.formats.checks import RESTORE, UnsupportedModel, field, shown, with_ids_around
-from bpe_scale.formats.hf.steps import flattened, ids_around, without_ids
+from bpe_scale.formats.hf.steps import ids_around, without_ids
 from bpe_scale.formats.hf.vocabulary import added_tokens_decoder, read_added, vocab_of
 from bpe_scale.formats.transformers import metadata
 from bpe_scale.formats.transformers.config import NO_CONFIG, Config
 from bpe_scale.model.model import Metadata, Model
+from bpe_scale.pickles import FAMILIES
 
 TOKENIZER = "tokenizer.json"
 # The class GPT2Tokenizer would put its own pattern in place of the file's.
 _PLAIN_CONFIG = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-_MODULES = {"byte_bpe": "bpe", "char_bpe": "characters", "wordpiece": "wordpiece", "tokenizers": "backend"}
 
 
 def _module(kind: str) -> Any:
-    """A family's module has `read_model`, `write_json`, and `config_members` for tokenizer_config.json."""
-    return imported(f"{__package__}.{_MODULES[kind]}")
+    """A family's module has `recognizes`, `read_model`, `write_json` and `config_members`.
 
-
-def is_wordpiece(document: dict[str, Any]) -> bool:
-    model = field(document, "model", dict)
-    return model.get("type") in (None, "WordPiece") and "max_input_chars_per_word" in model
-
-
-def _kind(document: dict[str, Any]) -> str:
-    """Of the family that may run the model. Early files do not name their model's type."""
-    if is_wordpiece(document):
-        return "wordpiece"
-    model = document["model"]
-    guess = "BPE" if "merges" in model else "Unigram" if isinstance(model.get("vocab"), list) else "WordLevel"
-    if (name := field(model, "type", str, guess)) != "BPE":
-        raise UnsupportedModel(f"The model {shown(name)}")
-    steps = [step["type"] for step in flattened(document.get("pre_tokenizer"), "pretokenizers")]
-    return "char_bpe" if model.get("byte_fallback") is True and "ByteLevel" not in steps else "byte_bpe"
+    It may have `configured`, if a config can change its steps.
+    If `read_model` raises `UnsupportedModel`, the tokenizers library runs the model.
+    """
+    return imported(f"bpe_scale.{FAMILIES[kind].files}")
 
 
 def parse(content: bytes) -> Any:
@@ -56,12 +43,13 @@ def read_tokenizer(document: Any, config: Config = NO_CONFIG) -> Model:
     batching = _batching(document)
     if config.kind == "gptneox" and any(ids_around(document.get("post_processor"))):
         document = document | {"post_processor": None}  # that class replaces it with one that adds nothing
-    if is_wordpiece(document):
-        document, config = _module("wordpiece").configured(document, config)
+    module = next(module for module in map(_module, FAMILIES) if module.recognizes(document))
+    if hasattr(module, "configured"):
+        document, config = module.configured(document, config)
     vocab = vocab_of(document["model"])
     added = config.complete(read_added(field(document, "added_tokens", list, []), vocab), vocab)
     try:
-        model: Model = _module(_kind(document)).read_model(document, added, config)
+        model: Model = module.read_model(document, added, config)
     except UnsupportedModel as lack:
         model = _module("tokenizers").read_model(document, added, config, lack.what)
     post_processor = document.get("post_processor")

@@ -28,6 +28,15 @@ _OPTIONS = {
 }
 
 
+def model_type(document: dict[str, Any]) -> str:
+    """Early files do not name it."""
+    model = field(document, "model", dict)
+    if "max_input_chars_per_word" in model:
+        return field(model, "type", str, "WordPiece")
+    guess = "BPE" if "merges" in model else "Unigram" if isinstance(model.get("vocab"), list) else "WordLevel"
+    return field(model, "type", str, guess)
+
+
 def bpe_parts(bpe: dict[str, Any]) -> tuple[Mapping[str, Any], list[Any] | ScannedMerges]:
     """The vocabulary and the merges of a model that we can run."""
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):

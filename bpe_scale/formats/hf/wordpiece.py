@@ -19,7 +19,7 @@ from bpe_scale.formats.checks import (
     shown,
     utf8,
 )
-from bpe_scale.formats.hf.vocabulary import first_members
+from bpe_scale.formats.hf.vocabulary import first_members, model_type
 from bpe_scale.formats.transformers.config import GENERIC_CLASSES, Config
 from bpe_scale.model.model import Model
 from bpe_scale.model.rules import AddedToken, Rules
@@ -50,6 +50,10 @@ _OPTIONS = {  # a field of `Normalizing` -> its name in tokenizer.json, and in t
     "strip_accents": ("strip_accents", "strip_accents"),
     "split_ideographs": ("handle_chinese_chars", "tokenize_chinese_chars"),
 }
+
+
+def recognizes(document: dict[str, Any]) -> bool:
+    return model_type(document) == "WordPiece" and "max_input_chars_per_word" in document["model"]
 
 
 def stated_normalizing(document: Any, config: Config) -> dict[str, bool]:
