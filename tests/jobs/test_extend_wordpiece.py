@@ -200,6 +200,14 @@ def test_a_base_whose_class_finds_words_otherwise_is_refused(tmp_path):
         extend_tiny(tmp_path)
 
 
+def test_a_base_under_its_own_name_is_not_held_to_the_manifest_beside_it(tmp_path, caplog):
+    extend_tiny(tmp_path)
+    BertWordPieceTokenizer({"[UNK]": 0, "[CLS]": 1, "[SEP]": 2}).save(str(tmp_path / "out/other.json"))
+    (tmp_path / "out/vocab.txt").write_text("[UNK]")
+    assert len(stored.find_vocabulary(tmp_path / "out/other.json").vocab) == 3
+    assert "not as bpe_scale wrote it" not in caplog.text
+
+
 def test_signs_of_the_wrong_base_get_warnings(tmp_path, caplog):
     extend_tiny(tmp_path)
     assert [message[:10] for message in caplog.messages] == ["ASCII text"]
