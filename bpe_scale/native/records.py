@@ -74,7 +74,7 @@ def allocate(count: int, dtype: DTypeLike, huge: bool = True) -> NDArray[Any]:
     """Zeros straight from the system: they take memory once touched, and give it back when dropped.
 
     Large arrays ask for huge pages, which make scattered access about twice as fast. Pass `huge=False`
-    for one of which only the start is used, as a rule.
+    for one of which only a small part is used, as a rule.
     """
     size = max(count * np.dtype(dtype).itemsize, 1)
     slack = HUGE_PAGE if huge and size >= HUGE_PAGE else 0

@@ -40,7 +40,7 @@ class CharBPE(Family):
     plain_bytes: bytes = b""  # ASCII with no byte token, so that `byte_ids` has its character's id
 
     def miss_handler(self, model: Model) -> MissHandler:
-        characters, ids = allocate(CODE_POINTS, np.int32), alphabet(model)
+        characters, ids = allocate(CODE_POINTS, np.int32, huge=False), alphabet(model)
         characters[[*map(ord, ids)]] = np.array([*ids.values()]) + 1
         characters[ord(MARK)] = characters[ord(" ")]
         tables = CharacterTables(

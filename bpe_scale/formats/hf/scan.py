@@ -92,7 +92,7 @@ def parse_scanning(content: bytes) -> Any:
     """The document, if its model is BPE with a sound vocabulary and then sound merges. Otherwise None."""
     if not (before_vocab := _VOCAB.search(content)):
         return None
-    entries, ids = _new_strings(len(content)), allocate(len(content) // 4, np.int64)
+    entries, ids = _new_strings(len(content)), allocate(len(content) // 4, np.int64, huge=False)
     _scan_vocab(np.frombuffer(content, np.uint8)[before_vocab.end() :], entries, ids)
     vocab_end = before_vocab.end() + entries.extent.size
     if not content.startswith(b"}", vocab_end) or not (before_merges := _MERGES.search(content, vocab_end)):
@@ -134,7 +134,8 @@ def as_parsed(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _new_strings(size: int) -> Strings:
-    return Strings(allocate(size + 16, np.uint8), allocate(size, np.int32), Extent(0, 0))
+    data, offsets = allocate(size + 16, np.uint8, huge=False), allocate(size, np.int32, huge=False)
+    return Strings(data, offsets, Extent(0, 0))
 
 
 def _resolved(entries: Strings, ids: I64, parts: Strings) -> tuple[ScannedVocab, I32] | None:

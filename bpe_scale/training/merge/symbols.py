@@ -86,7 +86,7 @@ class CharacterAlphabet(NamedTuple):
         return np.arange(256, 256 + len(self.characters), dtype=np.int32)
 
     def first_symbols(self, chunks: Rows) -> Sequences:
-        ids, size = allocate(CODE_POINTS, np.int32), int(chunks.offsets[-1])
+        ids, size = allocate(CODE_POINTS, np.int32, huge=False), int(chunks.offsets[-1])
         ids[np.frombuffer(self.characters.encode("utf-32-le"), "<u4")] = self.ids
         ids[ord(MARK)] = ids[ord(" ")]
         symbols, most = np.empty(size + SPARE, np.uint32), size // 2
