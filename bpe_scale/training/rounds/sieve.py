@@ -17,7 +17,7 @@ from bpe_scale.settings import ID_BITS
 from bpe_scale.training.merge.pairs import HASH_FACTOR
 from bpe_scale.training.merge.symbols import Sequences
 
-BUCKETS_PER_PAIR = 8  # that is to be ranked, at least
+BUCKETS_PER_PAIR = 16  # that is to be ranked, at least
 PAIRS_AT_ONCE = 1 << 14
 PREFETCH_DISTANCE = 32  # symbols
 
