@@ -21,7 +21,7 @@ from bpe_scale.encoding.families.sentencepiece import (
     UNUSED,
     USER_DEFINED,
     SentencePiece,
-    model_classes,
+    sentencepiece_library,
 )
 from bpe_scale.encoding.merger import empty_merges, index_merges, merge_all
 from bpe_scale.encoding.ranks import LACKING, last_merges
@@ -101,7 +101,7 @@ def check_class(config: Config, path: StoredPath) -> None:
 
 
 def _parse(content: bytes) -> Any:
-    classes = model_classes()
+    classes = sentencepiece_library().sentencepiece_model_pb2
     with suppress(imported("google.protobuf.message").DecodeError):
         proto = classes.ModelProto.FromString(content)
         if proto.pieces and proto.HasField("normalizer_spec"):
@@ -231,7 +231,7 @@ def convert(model: Model, out: StoredPath) -> Converted:
         kinds[token.id] = CONTROL if token.special else USER_DEFINED
     scores = _scores(model, texts, kinds)
     _check_fixed_rules(model.rules)
-    proto, note = model_classes().ModelProto(), None
+    proto, note = sentencepiece_library().sentencepiece_model_pb2.ModelProto(), None
     for text, score, kind in zip(texts, scores.tolist(), kinds.tolist(), strict=True):
         proto.pieces.add(piece=text, score=score, type=kind)
     if family.unknown not in texts:

@@ -4,10 +4,7 @@ That library never looks for control pieces in text, and decodes them to nothing
 special tokens, and the library encodes each stretch of text between them.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 from bpe_scale.encoding.families.tokenizers_backend import (
@@ -33,17 +30,6 @@ def sentencepiece_library() -> Any:
     for classes in ("sentencepiece_model_pb2", "sentencepiece_pb2"):
         imported(f"sentencepiece.{classes}", _IF_MISSING)
     return imported("sentencepiece", _IF_MISSING)
-
-
-def model_classes() -> Any:
-    """The package's protobuf classes for a .model file, without the rest of it, which is slow to import."""
-    with no_fork(), suppress(ImportError):
-        package = find_spec("sentencepiece")
-        folders = (package and package.submodule_search_locations) or []
-        if (spec := PathFinder.find_spec("sentencepiece_model_pb2", folders)) and spec.loader:
-            spec.loader.exec_module(classes := module_from_spec(spec))
-            return classes
-    return sentencepiece_library().sentencepiece_model_pb2
 
 
 @dataclass(frozen=True)
