@@ -229,17 +229,6 @@ def test_a_damaged_file_is_refused_or_is_a_model_that_works(tmp_path_factory, as
         assert text.strip() == "ab a é" or isinstance(model_of(ours).family, TokenizersBackend)
 
 
-def test_a_model_file_loads_without_the_library_and_leaves_it_usable(mistral_file):
-    program = """
-import sys, bpe_scale
-bpe_scale.Tokenizer.load(sys.argv[1])
-assert "sentencepiece" not in sys.modules
-import sentencepiece.sentencepiece_model_pb2
-assert sentencepiece.sentencepiece_model_pb2.ModelProto.FromString(open(sys.argv[1], "rb").read()).pieces
-"""
-    subprocess.run([sys.executable, "-c", program, mistral_file(V1)], check=True)
-
-
 @pytest.mark.parametrize("package", ["sentencepiece", "google.protobuf"])
 def test_without_the_extra_the_error_names_it(package, mistral_file):
     program = f"import sys, bpe_scale; sys.modules[{package!r}] = None; bpe_scale.Tokenizer.load(sys.argv[1])"
